@@ -1,0 +1,53 @@
+"""Reductions and softmax at the memory roofline, for PyTorch, MLX and NumPy.
+
+The names in `__all__` are the public API. The modules behind them are private.
+"""
+
+from .api.explanation import Explanation, explain
+from .api.reductions import (
+    all,
+    any,
+    argmax,
+    argmin,
+    logsumexp,
+    max,
+    mean,
+    min,
+    norm,
+    prod,
+    std,
+    sum,
+    var,
+    var_mean,
+)
+from .api.softmaxes import log_softmax, softmax
+from .config import Config, use_config
+from .errors import AxisError, BackendError, ConfigError
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "AxisError",
+    "BackendError",
+    "Config",
+    "ConfigError",
+    "Explanation",
+    "all",
+    "any",
+    "argmax",
+    "argmin",
+    "explain",
+    "log_softmax",
+    "logsumexp",
+    "max",
+    "mean",
+    "min",
+    "norm",
+    "prod",
+    "softmax",
+    "std",
+    "sum",
+    "use_config",
+    "var",
+    "var_mean",
+]

@@ -1,0 +1,67 @@
+"""`explain`: what a call would do."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..call import Array
+from ..config import Config
+from ..dispatch import DRY_RUN, Prepared
+
+
+@dataclass(frozen=True, repr=False)
+class Explanation:
+    """How a call runs. Print it to see the plan too.
+
+    Attributes:
+        backend: `"triton"`, `"metal"` or `"cpu"`, which is the portable path.
+        kernels: the kernels that it launches, in order. An empty input needs none.
+        config: the launch choices, or None where no GPU kernel runs.
+        config_source: where the config came from: `"override"`, `"heuristic"` or `"none"`.
+    """
+
+    backend: str
+    kernels: tuple[str, ...]
+    config: Config | None
+    config_source: str
+    _prepared: Prepared = field(compare=False)
+
+    def __repr__(self) -> str:
+        call = self._prepared.call
+        x = call.x
+        rows = {
+            "backend": self.backend,
+            "plan": self._prepared.plan or "the input is empty",
+            "kernels": ", ".join(self.kernels) or "none",
+            "config": f"{self.config} (from {self.config_source})" if self.config else "none",
+        }
+        title = (
+            f"{call.op.name} of {x.dtype}{list(x.shape)} on {x.device} over axes {list(call.axes)}"
+            f" -> {call.result_dtype}{list(call.result_shape)}"
+        )
+        return "\n".join([title, *(f"  {name:8} {value}" for name, value in rows.items())])
+
+
+def explanation_of(prepared: Prepared) -> Explanation:
+    kernels = prepared.program.kernels
+    return Explanation(prepared.backend, kernels, prepared.config, prepared.config_source, prepared)
+
+
+def dry_run(fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Prepared:
+    """Takes a call of one of our functions through every step but the last."""
+    if not getattr(fn, "__module__", "").startswith(f"{__package__}.") or fn is explain:
+        raise TypeError(
+            f"fn must be one of ferrum_triton's reductions or softmaxes, as in ft.sum; got {fn!r}"
+        )
+    calls: list[Prepared] = []
+    token = DRY_RUN.set(calls)
+    try:
+        fn(*args, **kwargs)
+    finally:
+        DRY_RUN.reset(token)
+    return calls[0]
+
+
+def explain(fn: Callable[..., Any], x: Array, *args: Any, **kwargs: Any) -> Explanation:
+    """Describes `fn(x, *args, **kwargs)`. It checks the arguments, and compiles and runs nothing."""
+    return explanation_of(dry_run(fn, x, *args, **kwargs))

@@ -1,0 +1,48 @@
+"""Softmax and log-softmax."""
+
+from .. import normalize, ops
+from ..call import Array, Operands
+from ..dispatch import run
+from .spelling import LAST, Axis, axis_or_dim
+
+
+def softmax(
+    x: Array,
+    axis: Axis = LAST,
+    *,
+    scale: Array | float = 1.0,
+    softcap: float | None = None,
+    mask: Array | None = None,
+    dtype: object = None,
+    out: Array | None = None,
+    dim: Axis = LAST,
+) -> Array:
+    """`exp(z) / sum(exp(z))` over `axis`, where `z = x * scale`, then `z = softcap * tanh(z / softcap)`.
+
+    Args:
+        x: a floating-point torch tensor, MLX array or NumPy array, with any strides.
+        axis: an axis, several, or None for all of them. `dim` is another spelling.
+        scale: a number, or an array that broadcasts to x with length 1 on the reduced axes.
+        softcap: a positive bound on the logits, or None.
+        mask: a bool array that broadcasts to x. False gives probability 0, whatever x holds there.
+        dtype: the result's type, as the framework's object or its name.
+        out: where to write the result: x itself, or an array that does not overlap it.
+    """
+    operands = Operands(x, mask, normalize.scale(scale), normalize.softcap(softcap), out=out)
+    return run(ops.SOFTMAX, operands, axis_or_dim(axis, dim), dtype=dtype)
+
+
+def log_softmax(
+    x: Array,
+    axis: Axis = LAST,
+    *,
+    scale: Array | float = 1.0,
+    softcap: float | None = None,
+    mask: Array | None = None,
+    dtype: object = None,
+    out: Array | None = None,
+    dim: Axis = LAST,
+) -> Array:
+    """The logarithm of `softmax`, with the same arguments. It stays accurate for probabilities near 1."""
+    operands = Operands(x, mask, normalize.scale(scale), normalize.softcap(softcap), out=out)
+    return run(ops.LOG_SOFTMAX, operands, axis_or_dim(axis, dim), dtype=dtype)

@@ -1,0 +1,67 @@
+"""A call, in two halves: the `Call` that decides how it runs, and the `Operands` that it runs on."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from .dtypes import DType
+from .ops import Op
+
+# A torch tensor, an MLX array or a NumPy array. None of the three can be imported to say so.
+Array = Any
+
+
+class Operands(NamedTuple):
+    """The values that may change between calls with no new plan."""
+
+    x: Array
+    mask: Array | None = None
+    scale: Array | float = 1.0
+    softcap: float | None = None
+    correction: float = 0.0
+    out: Array | None = None
+
+
+@dataclass(frozen=True)
+class ArrayInfo:
+    """An array without its values."""
+
+    framework: str  # "torch", "mlx" or "numpy"
+    device: str  # as the framework spells it: "cpu", "cuda:0"
+    dtype: DType
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # in elements; row-major for MLX, which hides the real ones
+    misalignment: int = 0  # bytes past a 16-byte boundary
+
+
+@dataclass(frozen=True)
+class Call:
+    """A call that has passed every check."""
+
+    op: Op
+    x: ArrayInfo
+    axes: tuple[int, ...]  # sorted and not negative
+    result_dtype: DType
+    keepdims: bool = False
+    mask: ArrayInfo | None = None
+    scale: ArrayInfo | None = None  # when the scale is an array
+    scaled: bool = False  # the scale is an array, or a number other than 1
+    capped: bool = False
+    out: ArrayInfo | None = None
+    in_place: bool = False
+
+    @property
+    def accumulator(self) -> DType:
+        return self.op.accumulator(self.x.dtype, self.result_dtype)
+
+    @property
+    def reduced_count(self) -> int:
+        return math.prod(self.x.shape[axis] for axis in self.axes)
+
+    @property
+    def result_shape(self) -> tuple[int, ...]:
+        if self.op.elementwise:
+            return self.x.shape
+        if self.keepdims:
+            return tuple(1 if axis in self.axes else size for axis, size in enumerate(self.x.shape))
+        return tuple(size for axis, size in enumerate(self.x.shape) if axis not in self.axes)

@@ -1,0 +1,70 @@
+"""The launch choices of one call, and how a caller overrides them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, fields
+
+from .errors import ConfigError
+
+VARIANTS = ("stream", "split", "resident", "relay")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config:
+    """How a kernel covers its input. A slice is the set of elements that reduce to one result.
+
+    Blocks count lanes, each of which loads one vector at a time. They are upper bounds: a block shrinks
+    to fit a smaller input, so one config serves a range of shapes.
+
+    Attributes:
+        variant: `"stream"`: one program loops over each slice, and softmax loops again to write.
+            `"split"`: programs share a slice and a second launch merges their states.
+            `"resident"` (softmax): one program holds the slice in registers.
+            `"relay"` (softmax on Triton): programs share a slice within one launch.
+        block_kept: lanes across slices, a power of two.
+        block_reduced: lanes along a slice, a power of two.
+        unroll: vectors that a lane loads per step. `"resident"` takes as many as the slice needs.
+        vector: the most elements in one load, a power of two. Loads never exceed 16 bytes.
+        warps: groups of 32 threads in a program: warps on NVIDIA, simdgroups on Apple GPUs.
+        split: the parts that `"split"` and `"relay"` cut a slice into.
+    """
+
+    variant: str = "stream"
+    block_kept: int = 1
+    block_reduced: int = 128
+    unroll: int = 4
+    vector: int = 16
+    warps: int = 4
+    split: int = 1
+
+    def __post_init__(self) -> None:
+        if self.variant not in VARIANTS:
+            raise ConfigError(f"variant must be one of {', '.join(VARIANTS)}; got {self.variant!r}")
+        for name in ("block_kept", "block_reduced", "unroll", "vector", "warps", "split"):
+            value = getattr(self, name)
+            if type(value) is not int or value < 1:
+                raise ConfigError(f"{name} must be a positive integer; got {value!r}")
+            if name not in ("warps", "split") and value & (value - 1):
+                raise ConfigError(f"{name} must be a power of two; got {value}")
+
+    def __str__(self) -> str:
+        return " ".join(f"{field.name}={getattr(self, field.name)}" for field in fields(self))
+
+
+OVERRIDE: ContextVar[Config | None] = ContextVar("ferrum_triton_config", default=None)
+
+
+@contextmanager
+def use_config(config: Config | None) -> Iterator[None]:
+    """Runs this thread's GPU kernels with `config`, or with the usual lookup for None.
+
+    A call that the config does not fit raises `ConfigError`. The portable path has no configs.
+    """
+    if config is not None and not isinstance(config, Config):
+        raise TypeError(f"config must be a ferrum_triton.Config or None; got {config!r}")
+    token = OVERRIDE.set(config)
+    try:
+        yield
+    finally:
+        OVERRIDE.reset(token)

@@ -1,0 +1,116 @@
+"""The one pipeline: check, plan, choose a config, run. All but the last is cached by call signature."""
+
+import os
+from collections.abc import Hashable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+from . import normalize
+from .backends import Problem, Program, kernel_backend, select_backend
+from .call import Array, Call, Operands
+from .config import OVERRIDE, Config
+from .frameworks import Framework, framework_of
+from .lookup import choose
+from .ops import Op
+from .plan import Plan, make_plan
+
+_CACHE_LIMIT = 4096
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """Everything that was decided about a call."""
+
+    call: Call
+    backend: str
+    program: Program
+    plan: Plan | None = None
+    config: Config | None = None
+    config_source: str = "none"
+
+
+# While this holds a list, calls add themselves to it instead of running. `explain` uses that.
+DRY_RUN: ContextVar[list[Prepared] | None] = ContextVar("ferrum_triton_dry_run", default=None)
+
+_cache: dict[Hashable, Prepared] = {}
+
+
+def run(op: Op, operands: Operands, axis: object, keepdims: object = False, dtype: object = None) -> Any:
+    x, mask, scale, softcap, _, out = operands
+    framework = framework_of(x, "x")
+    axis = normalize.axis_spec(axis)
+    if type(keepdims) is not bool:
+        keepdims = normalize.flag("keepdims", keepdims)
+    forced, override = os.environ.get("FERRUM_BACKEND"), OVERRIDE.get()
+    key = (
+        op,
+        framework.signature(x, "x"),
+        axis,
+        keepdims,
+        None if dtype is None else framework.dtype_name(dtype) or repr(dtype),
+        None if mask is None else _signature(mask, "mask"),
+        scale == 1.0 if type(scale) is float else _signature(scale, "scale"),
+        softcap is None,
+        None if out is None else (_signature(out, "out"), _is_in_place(framework, x, out)),
+        forced,
+        override,
+    )
+    prepared = _cache.get(key)
+    if prepared is None:
+        prepared = prepare(normalize.make_call(op, operands, axis, keepdims, dtype), forced, override)
+        if len(_cache) >= _CACHE_LIMIT:
+            clear_cache()
+        _cache[key] = prepared
+    if out is not None:
+        normalize.check_out_overlap(prepared.call, operands, framework)
+    dry_run = DRY_RUN.get()
+    if dry_run is not None:
+        dry_run.append(prepared)
+        return None
+    return prepared.program(operands)
+
+
+def prepare(call: Call, forced_backend: str | None = None, override: Config | None = None) -> Prepared:
+    name = select_backend(call, forced_backend)
+    if 0 in call.x.shape:
+        return Prepared(call, name, _EmptyInput(call))
+    plan = make_plan(call)
+    if name == "cpu":
+        from .backends import portable
+
+        return Prepared(call, name, portable.prepare(call), plan)
+    backend = kernel_backend(name)
+    choice = choose(backend, Problem(call, plan, backend.device(call)), override)
+    return Prepared(call, name, choice.program, plan, choice.config, choice.source)
+
+
+def clear_cache() -> None:
+    """Forgets every decision. Compiled kernels are kept."""
+    _cache.clear()
+
+
+def _signature(array: Array, argument: str) -> Hashable:
+    return framework_of(array, argument).signature(array, argument)
+
+
+def _is_in_place(framework: Framework, x: Array, out: Array) -> bool:
+    return framework_of(out, "out") is framework and framework.same_view(x, out)
+
+
+@dataclass(frozen=True)
+class _EmptyInput:
+    """With no elements to read, the result is a constant on every backend."""
+
+    call: Call
+    kernels: tuple[str, ...] = ()
+
+    def __call__(self, operands: Operands) -> Array | tuple[Array, Array]:
+        if operands.out is not None:
+            return operands.out
+        call, framework = self.call, framework_of(operands.x, "x")
+        results = tuple(
+            framework.full(operands.x, call.result_shape, call.op.empty or 0, call.result_dtype)
+            for _ in range(call.op.result_count)
+        )
+        return results if len(results) > 1 else results[0]

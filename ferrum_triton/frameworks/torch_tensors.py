@@ -1,0 +1,85 @@
+"""torch tensors."""
+
+import os
+from collections.abc import Hashable
+
+import torch
+from torch.autograd import forward_ad
+
+from ..call import Array, ArrayInfo
+from ..dtypes import DType
+from ..layout.alignment import VECTOR_BYTES
+from ..layout.overlap import Memory
+from . import element_type, type_name
+
+
+def torch_dtype(dtype: DType) -> torch.dtype:
+    result: torch.dtype = getattr(torch, dtype.name)
+    return result
+
+
+class Torch:
+    name = "torch"
+
+    def signature(self, array: Array, argument: str) -> Hashable:
+        if (array.requires_grad and torch.is_grad_enabled()) or _has_tangent(array):
+            raise NotImplementedError(
+                f"{argument} requires a gradient, and these functions are forward only; "
+                f"call them under torch.no_grad(), or pass {argument}.detach()"
+            )
+        if argument == "out" and array.is_inference() and not torch.is_inference_mode_enabled():
+            raise ValueError("out is an inference tensor, which only torch.inference_mode() may write to")
+        try:
+            layout = array.shape, array.stride(), array.data_ptr() % VECTOR_BYTES
+        except RuntimeError:
+            raise _not_plain(array, argument) from None
+        # The interpreter's switch decides which backend a CPU tensor takes.
+        where = array.get_device() if array.is_cuda else (array.device, os.environ.get("TRITON_INTERPRET"))
+        return type(array), array.dtype, where, layout
+
+    def describe(self, array: Array, argument: str) -> ArrayInfo:
+        wrapper = type(array).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+        if wrapper or array.layout is not torch.strided or array.is_nested:
+            raise _not_plain(array, argument)
+        dtype = element_type(self.dtype_name(array.dtype) or "", argument)
+        misalignment = array.data_ptr() % VECTOR_BYTES
+        return ArrayInfo(
+            self.name, str(array.device), dtype, tuple(array.shape), array.stride(), misalignment
+        )
+
+    def dtype_name(self, dtype: object) -> str | None:
+        return str(dtype).removeprefix("torch.") if isinstance(dtype, (str, torch.dtype)) else None
+
+    def has_dtype(self, dtype: DType) -> bool:
+        return True
+
+    def same_view(self, a: Array, b: Array) -> bool:
+        return a is b or self.memory(a) == self.memory(b)
+
+    def memory(self, array: Array) -> Memory | None:
+        if array.is_meta:
+            return None
+        size = array.element_size()
+        return Memory.of(array.data_ptr(), size, array.shape, [stride * size for stride in array.stride()])
+
+    def full(self, like: Array, shape: tuple[int, ...], value: float, dtype: DType) -> Array:
+        return torch.full(shape, value, dtype=torch_dtype(dtype), device=like.device)
+
+
+def _has_tangent(tensor: torch.Tensor) -> bool:
+    return forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None
+
+
+def _not_plain(tensor: torch.Tensor, argument: str) -> TypeError:
+    if tensor.is_nested:
+        given = "a nested tensor"
+    elif tensor.layout is not torch.strided:
+        given = f"layout {tensor.layout}"
+    elif type(tensor) is torch.Tensor:
+        given = "a tensor without storage, as inside torch.func transforms"
+    else:
+        given = type_name(tensor)
+    return TypeError(f"{argument} must be a dense, strided tensor with storage of its own; got {given}")
+
+
+FRAMEWORK = Torch()

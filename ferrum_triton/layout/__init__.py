@@ -1,0 +1,1 @@
+"""Algebra on shapes, strides and addresses. Needs no framework."""

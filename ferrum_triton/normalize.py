@@ -1,0 +1,188 @@
+"""Turns arguments into a `Call`, or into an error that names the argument and what it accepts."""
+
+import math
+import numbers
+import operator
+from typing import Any
+
+from .call import Array, ArrayInfo, Call, Operands
+from .dtypes import BOOL, DTYPES, DType
+from .errors import AxisError
+from .frameworks import Framework, framework_of, type_name
+from .layout.overlap import overlaps, overlaps_itself
+from .ops import Op
+
+AxisSpec = int | tuple[int, ...] | None
+
+
+def axis_spec(axis: object) -> AxisSpec:
+    """`axis` as plain integers. This precedes the cache, where True, 1.0 and 1 would be one key."""
+    if axis is None or type(axis) is int:
+        return axis
+    if isinstance(axis, (tuple, list)):
+        return tuple(_one_axis(item, axis) for item in axis)
+    return _one_axis(axis, axis)
+
+
+def _one_axis(item: Any, axis: object) -> int:
+    if isinstance(item, numbers.Integral) and not isinstance(item, bool):
+        return operator.index(item)
+    raise TypeError(f"axis must be an integer, a tuple or list of integers, or None; got {axis!r}")
+
+
+def flag(name: str, value: Any) -> bool:
+    if isinstance(value, numbers.Integral) or type(value).__name__ in ("bool", "bool_"):
+        return bool(value)
+    raise TypeError(f"{name} must be True or False; got {value!r}")
+
+
+def number(name: str, value: object) -> float:
+    if isinstance(value, numbers.Real) and not isinstance(value, bool):
+        return float(value)
+    raise TypeError(f"{name} must be a number; got {type_name(value)}")
+
+
+def correction(value: object) -> float:
+    result = number("correction", value)
+    if not math.isfinite(result):
+        raise ValueError(f"correction must be a finite number; got {value!r}")
+    return result
+
+
+def softcap(value: object) -> float | None:
+    if value is None:
+        return None
+    result = number("softcap", value)
+    if not 0 < result < math.inf:
+        raise ValueError(f"softcap must be a positive finite number, or None for no cap; got {value!r}")
+    return result
+
+
+def scale(value: object) -> Array | float:
+    """A float, or the value itself for the checks on arrays."""
+    return value if type(value) is float or not isinstance(value, numbers.Real) else number("scale", value)
+
+
+def make_call(op: Op, operands: Operands, axis: AxisSpec, keepdims: bool, dtype: object) -> Call:
+    """Runs every check that depends on the call's signature alone."""
+    framework = framework_of(operands.x, "x")
+    x = framework.describe(operands.x, "x")
+    axes = _axes(op, axis, x.shape)
+    result_dtype = _result_dtype(op, x.dtype, dtype, framework)
+    mask = None if operands.mask is None else _mask(operands.mask, x)
+    scale = None if type(operands.scale) is float else _scale_array(operands.scale, x, axes)
+    out = None if operands.out is None else _out(operands.out, x, result_dtype)
+    return Call(
+        op,
+        x,
+        axes,
+        result_dtype,
+        keepdims,
+        mask,
+        scale,
+        scaled=scale is not None or operands.scale != 1.0,
+        capped=operands.softcap is not None,
+        out=out,
+        in_place=out is not None and framework.same_view(operands.x, operands.out),
+    )
+
+
+def check_out_overlap(call: Call, operands: Operands, framework: Framework) -> None:
+    """Overlap depends on addresses, so this check runs on every call that has an `out`."""
+    target = framework.memory(operands.out)
+    if target is None:
+        return
+    inputs = {
+        "x": None if call.in_place else operands.x,
+        "mask": operands.mask,
+        "scale": operands.scale if call.scale else None,
+    }
+    for name, array in inputs.items():
+        source = None if array is None else framework.memory(array)
+        if source is not None and overlaps(target, source):
+            raise ValueError(f"out overlaps {name} in memory; it must be x itself or share no memory with it")
+
+
+def _axes(op: Op, axis: AxisSpec, shape: tuple[int, ...]) -> tuple[int, ...]:
+    rank = len(shape)
+    if isinstance(axis, tuple) and op.result_rule == "index":
+        raise TypeError(f"{op.name} takes one axis or None; got axis={axis}")
+    given = tuple(range(rank)) if axis is None else (axis,) if isinstance(axis, int) else axis
+    for item in given:
+        if not -rank <= item < rank:
+            accepted = f"axes {-rank} to {rank - 1}" if rank else "only axis=None"
+            raise AxisError(f"axis {item} is out of range for shape {shape}, which has {accepted}")
+    axes = tuple(sorted(item % rank for item in given))
+    if len(set(axes)) < len(axes):
+        raise ValueError(f"axis {axis} has a repeated axis for shape {shape}; name each axis once")
+    if op.empty is None and any(shape[item] == 0 for item in axes):
+        raise ValueError(
+            f"{op.name} of an empty axis has no value: axis={axis} of shape {shape}; "
+            "the reduced axes need at least one element"
+        )
+    return axes
+
+
+def _result_dtype(op: Op, element: DType, requested: object, framework: Framework) -> DType:
+    floats = "float16, bfloat16, float32 or float64"
+    if op.result_rule == "floating" and not element.is_float:
+        raise TypeError(f"{op.name} needs a floating-point x ({floats}); got {element}")
+    if requested is None:
+        return op.default_result(element)
+    result = DTYPES.get(framework.dtype_name(requested) or "")
+    if result is None or not framework.has_dtype(result):
+        names = ", ".join(name for name, dtype in DTYPES.items() if framework.has_dtype(dtype))
+        raise TypeError(f"dtype must be a {framework.name} dtype or its name ({names}); got {requested!r}")
+    takes_integers = op.result_rule == "total" and not element.is_float
+    if not result.is_float and (result is BOOL or not takes_integers):
+        accepted = f"an integer type, {floats}" if takes_integers else floats
+        raise TypeError(f"dtype for {op.name} of {element} must be {accepted}; got {result}")
+    return result
+
+
+def _companion(name: str, array: Array, x: ArrayInfo) -> ArrayInfo:
+    """An array that accompanies x, and so has its framework and device."""
+    framework = framework_of(array, name)
+    if framework.name != x.framework:
+        raise TypeError(f"{name} must be a {x.framework} array, as x is; got {type_name(array)}")
+    info = framework.describe(array, name)
+    if info.device != x.device:
+        raise ValueError(f"{name} must be on x's device, {x.device}; got {info.device}")
+    return info
+
+
+def _check_broadcasts(name: str, shape: tuple[int, ...], target: tuple[int, ...], described: str) -> None:
+    pairs = zip(reversed(shape), reversed(target), strict=False)
+    if len(shape) > len(target) or any(size not in (1, wanted) for size, wanted in pairs):
+        raise ValueError(f"{name} must broadcast to {described}, {target}; got shape {shape}")
+
+
+def _mask(array: Array, x: ArrayInfo) -> ArrayInfo:
+    mask = _companion("mask", array, x)
+    if mask.dtype is not BOOL:
+        raise TypeError(f"mask must be bool, with True for the elements to keep; got {mask.dtype}")
+    _check_broadcasts("mask", mask.shape, x.shape, "x's shape")
+    return mask
+
+
+def _scale_array(array: Array, x: ArrayInfo, axes: tuple[int, ...]) -> ArrayInfo:
+    scale = _companion("scale", array, x)
+    if scale.dtype is BOOL:
+        raise TypeError("scale must be a number, or an array of floats or integers; got bool")
+    per_row = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
+    _check_broadcasts("scale", scale.shape, per_row, "x's shape with length 1 on the reduced axes")
+    return scale
+
+
+def _out(array: Array, x: ArrayInfo, dtype: DType) -> ArrayInfo:
+    out = _companion("out", array, x)
+    if out.shape != x.shape:
+        raise ValueError(f"out must have the result's shape, {x.shape}; got {out.shape}")
+    if out.dtype is not dtype:
+        raise TypeError(f"out must have the result's dtype, {dtype}; got {out.dtype} (dtype= changes it)")
+    if overlaps_itself(out.shape, out.strides):
+        raise ValueError(
+            f"out has elements that share memory (shape {out.shape}, strides {out.strides}); "
+            "it must not be a broadcast or overlapping view"
+        )
+    return out

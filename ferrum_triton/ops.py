@@ -1,0 +1,82 @@
+"""The table of ops. An op maps each element, folds the results with a monoid and finishes the state.
+
+Every backend implements these maps, monoids and finishes under these names.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from .dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT32, UINT64, DType
+
+Map = Literal["identity", "absolute", "square", "nonzero"]
+Monoid = Literal["add", "counted_add", "multiply", "max", "min", "argmax", "argmin", "moments", "logsumexp"]
+Finish = Literal["value", "mean", "sqrt", "index", "var", "std", "var_mean", "log", "softmax", "log_softmax"]
+
+# total: floats keep their type and integers widen to 64 bits. real: integers give float32.
+# floating: integers are an error. same, index, truth: the input's type, int64, bool.
+ResultRule = Literal["total", "real", "floating", "same", "index", "truth"]
+
+
+@dataclass(frozen=True, eq=False)
+class Op:
+    name: str  # the public function
+    map: Map
+    monoid: Monoid
+    finish: Finish
+    result_rule: ResultRule
+    empty: float | None  # the result over no elements, or None where there is none
+
+    @property
+    def elementwise(self) -> bool:
+        """Whether the result has the input's shape, as softmax's does."""
+        return self.finish in ("softmax", "log_softmax")
+
+    @property
+    def result_count(self) -> int:
+        return 2 if self.finish == "var_mean" else 1
+
+    def default_result(self, element: DType) -> DType:
+        """The result's type when the caller names none."""
+        if self.result_rule == "index":
+            return INT64
+        if self.result_rule == "truth":
+            return BOOL
+        if element.is_float or self.result_rule == "same":
+            return element
+        if self.result_rule == "total":
+            return UINT64 if element is UINT64 else INT64
+        return FLOAT32
+
+    def accumulator(self, element: DType, result: DType) -> DType:
+        """The type that elements are widened to before the map."""
+        if self.result_rule in ("same", "index", "truth"):
+            if element.size >= 4:
+                return element
+            return FLOAT32 if element.is_float else UINT32 if element.kind == "uint" else INT32
+        if not result.is_float:
+            return UINT64 if element is UINT64 else INT64
+        # float32 would round away the spread of large integers, such as timestamps.
+        wide_integers = self.monoid == "moments" and not element.is_float and element.size >= 4
+        return FLOAT64 if FLOAT64 in (element, result) or wide_integers else FLOAT32
+
+
+SUM = Op("sum", "identity", "add", "value", "total", 0)
+PROD = Op("prod", "identity", "multiply", "value", "total", 1)
+MEAN = Op("mean", "identity", "add", "mean", "real", math.nan)
+MASKED_MEAN = Op("mean", "identity", "counted_add", "mean", "real", math.nan)
+MAX = Op("max", "identity", "max", "value", "same", None)
+MIN = Op("min", "identity", "min", "value", "same", None)
+ARGMAX = Op("argmax", "identity", "argmax", "index", "index", None)
+ARGMIN = Op("argmin", "identity", "argmin", "index", "index", None)
+ANY = Op("any", "nonzero", "max", "value", "truth", False)
+ALL = Op("all", "nonzero", "min", "value", "truth", True)
+VAR = Op("var", "identity", "moments", "var", "real", math.nan)
+STD = Op("std", "identity", "moments", "std", "real", math.nan)
+VAR_MEAN = Op("var_mean", "identity", "moments", "var_mean", "real", math.nan)
+NORM_1 = Op("norm", "absolute", "add", "value", "real", 0)
+NORM_2 = Op("norm", "square", "add", "sqrt", "real", 0)
+NORM_INF = Op("norm", "absolute", "max", "value", "real", 0)
+LOGSUMEXP = Op("logsumexp", "identity", "logsumexp", "log", "real", -math.inf)
+SOFTMAX = Op("softmax", "identity", "logsumexp", "softmax", "floating", math.nan)
+LOG_SOFTMAX = Op("log_softmax", "identity", "logsumexp", "log_softmax", "floating", math.nan)
