@@ -1,0 +1,162 @@
+"""The contract in float64, on the rounded inputs, with the error that it allows. Shares no library code."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from . import host
+
+# Per float type: the relative error of one rounding, and the gap between subnormals.
+_ROUNDING = {
+    "float16": (2.0**-11, 2.0**-24),
+    "bfloat16": (2.0**-8, 2.0**-126),  # GPUs may flush float32's subnormals, which are bfloat16's too
+    "float32": (2.0**-24, 2.0**-126),
+    "float64": (2.0**-53, 2.0**-1022),
+}
+
+
+class Expected(NamedTuple):
+    values: np.ndarray
+    dtype: str
+    error: np.ndarray | float = 0.0  # allowed before the rounding to `dtype`
+
+
+class _Precision(NamedTuple):
+    bound: float  # the contract's relative bound
+    rounding: float  # of one operation in the accumulator
+
+
+def expected(name, x, axis="default", *, keepdims=False, dtype=None, mask=None, **options):
+    """A tuple with one `Expected` per result of `ft.<name>(x, ...)`."""
+    is_softmax = name in ("softmax", "log_softmax")
+    if isinstance(axis, str):
+        axis = -1 if is_softmax else None
+    axes = tuple(range(x.ndim)) if axis is None else tuple(np.atleast_1d(axis).astype(int) % max(x.ndim, 1))
+    dtype = dtype or result_dtype(name, host.dtype_name(x))
+    wide = "float64" in (dtype, host.dtype_name(x))
+    precision = _Precision(1e-13, 2.0**-53) if wide else _Precision(1e-5, 2.0**-24)
+    keep = np.broadcast_to(True if mask is None else mask, x.shape)
+    with np.errstate(all="ignore"):
+        if is_softmax:
+            values, error = _softmax(name, _rows(x, axes), _rows(keep, axes), x, axes, precision, **options)
+            return (Expected(_from_rows(values, x, axes), dtype, _from_rows(error, x, axes)),)
+        results = _reduce(name, _rows(x, axes), _rows(keep, axes), dtype, precision, **options)
+    shape = [1 if a in axes else size for a, size in enumerate(x.shape) if keepdims or a not in axes]
+    return tuple(
+        Expected(values.reshape(shape), dtype, np.broadcast_to(error, values.shape).reshape(shape))
+        for values, error in results
+    )
+
+
+def result_dtype(name, element):
+    if name in ("argmax", "argmin"):
+        return "int64"
+    if name in ("any", "all"):
+        return "bool"
+    if element in host.FLOATS or name in ("max", "min"):
+        return element
+    if name in ("sum", "prod"):
+        return "uint64" if element == "uint64" else "int64"
+    return "float32"
+
+
+def assert_matches(actual, want, context=""):
+    """Checks the dtype, the shape, the special values and the error of a host array."""
+    assert (host.dtype_name(actual), actual.shape) == (want.dtype, want.values.shape), context
+    if want.dtype not in host.FLOATS:
+        np.testing.assert_array_equal(actual, want.values.astype(want.dtype), err_msg=context)
+        return
+    got, exact = actual.astype(np.float64), want.values.astype(np.float64)
+    relative, absolute = _ROUNDING[want.dtype]
+    with np.errstate(all="ignore"):
+        allowed = want.error + relative * (np.abs(exact) + want.error) + absolute
+        close = np.isfinite(exact) & (np.abs(got - exact) <= allowed)
+    right = close | (got == host.array(exact, want.dtype)) | (np.isnan(got) & np.isnan(exact))
+    if not right.all():
+        at = tuple(int(i) for i in np.argwhere(~right)[0])
+        raise AssertionError(
+            f"{context}: {np.count_nonzero(~right)} of {right.size} values are wrong; "
+            f"at {at} got {got[at]!r}, expected {exact[at]!r} within {np.asarray(allowed)[at]:.3g}"
+        )
+
+
+def _rows(x, axes):
+    """One contiguous row per slice, which NumPy sums pairwise."""
+    moved = x.transpose(_order(x, axes))
+    kept = x.ndim - len(axes)
+    return np.ascontiguousarray(moved).reshape(math.prod(moved.shape[:kept]), math.prod(moved.shape[kept:]))
+
+
+def _from_rows(rows, x, axes):
+    order = _order(x, axes)
+    return rows.reshape([x.shape[a] for a in order]).transpose([order.index(a) for a in range(x.ndim)])
+
+
+def _order(x, axes):
+    return [a for a in range(x.ndim) if a not in axes] + sorted(axes)
+
+
+def _reduce(name, rows, keep, dtype, precision, correction=0, ord=2):
+    """A list of (values, allowed error)."""
+    if name in ("argmax", "argmin"):
+        return [(getattr(rows, name)(axis=1), 0)]
+    if name in ("any", "all"):
+        return [(getattr(rows != 0, name)(axis=1), 0)]
+    if name in ("max", "min"):
+        identity = _limits(dtype)[name == "min"]
+        return [(getattr(rows, name)(axis=1, where=keep, initial=identity), 0)]
+    if dtype not in host.FLOATS:
+        return [(getattr(rows.astype(np.uint64), name)(axis=1, where=keep), 0)]
+
+    x, count = rows.astype(np.float64), keep.sum(axis=1)
+    if name == "prod":
+        product = np.where(keep, x, 1).prod(axis=1)
+        return [(product, np.maximum(precision.bound, count * precision.rounding) * np.abs(product))]
+    if name == "logsumexp":
+        top, log_total = _top_and_log_total(np.where(keep, x, -np.inf))
+        values = np.where(np.isfinite(top), top + log_total, top)
+        return [(values, precision.bound * (np.abs(top) + log_total))]
+    if name == "norm":
+        values = np.abs(x).max(axis=1, initial=0) if ord == np.inf else (np.abs(x) ** ord).sum(1) ** (1 / ord)
+        return [(values, precision.bound * values)]
+
+    x = np.where(keep, x, 0)
+    total, error = x.sum(axis=1), precision.bound * np.abs(x).sum(axis=1)
+    mean = (total / count, error / count)
+    if name in ("sum", "mean"):
+        return [(total, error) if name == "sum" else mean]
+    centred = x - x[:, :1]
+    centred -= centred.sum(axis=1, keepdims=True) / count[:, None]
+    freedom = np.where((count > correction) & (count > 0), count - correction, np.nan)
+    std = np.sqrt((centred**2).sum(axis=1) / freedom)
+    # Partial means are rounded before they merge, which moves the spread by as much. Constant data is exact.
+    std_error = precision.bound / 2 * std + np.where(std > 0, precision.rounding * np.abs(mean[0]), 0)
+    var = (std**2, std_error * (2 * std + std_error))
+    return {"var": [var], "std": [(std, std_error)], "var_mean": [var, mean]}[name]
+
+
+def _limits(dtype):
+    if dtype in host.FLOATS:
+        return -np.inf, np.inf
+    return (False, True) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+
+
+def _top_and_log_total(z):
+    """The max of each row, and log(sum(exp(z - max))) with the max's own 1 left to log1p."""
+    top = z.max(axis=1, initial=-np.inf)
+    terms = np.exp(z - top[:, None])
+    if z.size:
+        terms[np.arange(len(z)), z.argmax(axis=1)] -= 1
+    return top, np.log1p(terms.sum(axis=1))
+
+
+def _softmax(name, rows, keep, x, axes, precision, scale=1.0, softcap=None):
+    z = rows.astype(np.float64) * _rows(np.broadcast_to(scale, x.shape), axes).astype(np.float64)
+    if softcap is not None:
+        z = softcap * np.tanh(z / softcap)
+    z = np.where(keep, z, -np.inf)
+    top, log_total = _top_and_log_total(z)
+    logs = np.where(keep, (z - top[:, None]) - log_total[:, None], -np.inf)
+    values = logs if name == "log_softmax" else np.exp(logs)
+    return values, precision.bound * np.abs(values)
