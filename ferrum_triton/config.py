@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, fields
 
 from .errors import ConfigError
+from .layout.swizzle import Swizzle
 
 VARIANTS = ("stream", "split", "resident", "relay")
 
@@ -28,6 +29,8 @@ class Config:
         vector: the most elements in one load, a power of two. Loads never exceed 16 bytes.
         warps: groups of 32 threads in a program: warps on NVIDIA, simdgroups on Apple GPUs.
         split: the parts that `"split"` and `"relay"` cut a slice into.
+        swizzle: (Metal) the swizzle of the tile through which column kernels transpose their states.
+            None takes the one that has no bank conflicts.
     """
 
     variant: str = "stream"
@@ -37,6 +40,7 @@ class Config:
     vector: int = 16
     warps: int = 4
     split: int = 1
+    swizzle: Swizzle | None = None
 
     def __post_init__(self) -> None:
         if self.variant not in VARIANTS:
@@ -47,9 +51,12 @@ class Config:
                 raise ConfigError(f"{name} must be a positive integer; got {value!r}")
             if name not in ("warps", "split") and value & (value - 1):
                 raise ConfigError(f"{name} must be a power of two; got {value}")
+        if self.swizzle is not None and not isinstance(self.swizzle, Swizzle):
+            raise ConfigError(f"swizzle must be a Swizzle or None; got {self.swizzle!r}")
 
     def __str__(self) -> str:
-        return " ".join(f"{field.name}={getattr(self, field.name)}" for field in fields(self))
+        values = ((field.name, getattr(self, field.name)) for field in fields(self))
+        return " ".join(f"{name}={value}" for name, value in values if value is not None)
 
 
 OVERRIDE: ContextVar[Config | None] = ContextVar("ferrum_triton_config", default=None)
