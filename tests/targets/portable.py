@@ -1,9 +1,28 @@
-"""The portable path, in each framework that is installed."""
+"""The portable path in each framework that is installed, as it is and with every input cut into tiles."""
+
+import math
+from unittest import mock
+
+from ferrum_triton.backends.portable.tiling import Frame
 
 from . import MLXArrays, NumPyArrays, Target, TorchArrays, installed
 
+
+def small_tiles(bands=Frame.bands):
+    """Sends a small input down the routes that a large one takes."""
+
+    def smaller(frame, limit):
+        return bands(frame, min(limit, math.prod(frame.shape) // 5 + 1))
+
+    return mock.patch.object(Frame, "bands", smaller)
+
+
 TARGETS = [
-    Target(arrays.framework, arrays, "cpu")
+    target
     for arrays in (NumPyArrays(), TorchArrays(), MLXArrays())
     if installed(arrays.framework)
+    for target in (
+        Target(arrays.framework, arrays, "cpu"),
+        Target(f"{arrays.framework}-tiled", arrays, "cpu", context=small_tiles),
+    )
 ]

@@ -1,0 +1,182 @@
+"""The monoids. Each folds a whole tile into a state, and merges any number of states at once."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from ...call import Array
+from ...dtypes import INT64
+from ...layout.strides import cdiv
+from .library import Axes, Extreme, Library
+from .tiling import Index
+
+State = tuple[Array, ...]  # arrays that have length 1 on the reduced axes
+
+_MOST_MERGED = 32  # states held at once, on each level of the tree
+_STACKED = (0,)
+
+
+@dataclass(frozen=True)
+class Tile:
+    values: Array  # widened and mapped, with the identity in masked slots
+    axes: Axes
+    index: Index
+    mask: Array | None = None  # not expanded
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.values.shape[axis] for axis in self.axes)
+
+
+class Monoid(Protocol):
+    def fold(self, tile: Tile) -> State: ...
+
+    def merge(self, stacked: State) -> State:
+        """Reduces a new leading axis, along which states are stacked."""
+
+
+def fold_tiles(
+    library: Library, monoid: Monoid, load: Callable[[Index], Tile], tiles: Sequence[Index]
+) -> State:
+    """Folds tiles that cover the same slices, and merges their states as a tree."""
+    if len(tiles) == 1:
+        return monoid.fold(load(tiles[0]))
+    step = cdiv(len(tiles), _MOST_MERGED)
+    states = [fold_tiles(library, monoid, load, tiles[i : i + step]) for i in range(0, len(tiles), step)]
+    merged = monoid.merge(tuple(library.xp.stack(list(field)) for field in zip(*states, strict=True)))
+    return tuple(field[0] for field in merged)
+
+
+@dataclass(frozen=True)
+class Simple:
+    """The state is the result so far, and `reduce` both folds and merges."""
+
+    reduce: Callable[[Array, Axes], Array]
+
+    def fold(self, tile: Tile) -> State:
+        return (self.reduce(tile.values, tile.axes),)
+
+    def merge(self, stacked: State) -> State:
+        return (self.reduce(stacked[0], _STACKED),)
+
+
+@dataclass(frozen=True)
+class CountedAdd:
+    """The state is the total, and the number of elements that the mask kept."""
+
+    library: Library
+
+    def fold(self, tile: Tile) -> State:
+        library, mask = self.library, tile.mask
+        assert mask is not None
+        repeats = tile.count // math.prod(mask.shape[axis] for axis in tile.axes)
+        kept = library.sum(library.convert(mask, INT64), tile.axes) * repeats
+        return library.sum(tile.values, tile.axes), kept
+
+    def merge(self, stacked: State) -> State:
+        return tuple(self.library.sum(field, _STACKED) for field in stacked)
+
+
+@dataclass(frozen=True)
+class ArgExtreme:
+    """The state is the logical index of the best element, and that element where the tile is not alone."""
+
+    library: Library
+    which: Extreme
+    shape: tuple[int, ...]  # of the whole input
+
+    def fold(self, tile: Tile) -> State:
+        library, values, axis = self.library, tile.values, tile.axes[0]
+        is_alone = tile.count == math.prod(self.shape[axis] for axis in tile.axes)
+        if len(tile.axes) > 1:
+            values = values.reshape(-1, *[1] * (values.ndim - 1))
+        local = library.arg_extreme(self.which, values, axis)
+        if is_alone:
+            return (local,)
+        return self._logical(local, tile), library.take(values, local, axis)
+
+    def merge(self, stacked: State) -> State:
+        library, (indexes, values) = self.library, stacked
+        best = library.extreme(self.which, values, _STACKED)
+        wins = (values == best) | (values != values)
+        never = library.constant(math.prod(self.shape), indexes)
+        return library.extreme("min", library.where(wins, indexes, never), _STACKED), best
+
+    def _logical(self, local: Array, tile: Tile) -> Array:
+        """Turns a row-major index into the tile's reduced axes into one into the input's."""
+        index, stride = 0, 1
+        for axis in reversed(tile.axes):
+            extent = tile.values.shape[axis]
+            start, step = (self.library.constant(n, local) for n in (tile.index[axis].start, stride))
+            index, local = index + (local % extent + start) * step, local // extent
+            stride *= self.shape[axis]
+        return index
+
+
+@dataclass(frozen=True)
+class Moments:
+    """The state is the mean, the sum of squared deviations, what rounding took from the mean, and the count.
+
+    With that residue the deviations stay accurate under a large mean, and are exactly 0 for constant data.
+    """
+
+    library: Library
+
+    def fold(self, tile: Tile) -> State:
+        library, values, axes = self.library, tile.values, tile.axes
+        count = library.constant(tile.count, values).reshape([1] * values.ndim)
+        mean = library.sum(values, axes) / count
+        deviations = values - mean
+        residue = library.sum(deviations, axes) / count
+        deviations -= residue
+        deviations *= deviations
+        return mean, library.sum(deviations, axes), residue, count
+
+    def merge(self, stacked: State) -> State:
+        library, (means, squares, residues, counts) = self.library, stacked
+        count = library.sum(counts, _STACKED)
+        weights = counts / count
+        mean = library.sum(means * weights, _STACKED)
+        offsets = (means - means[:1]) + (residues - residues[:1])
+        offset = library.sum(offsets * weights, _STACKED)
+        offsets -= offset
+        residue = (means[:1] - mean) + residues[:1] + offset
+        return mean, library.sum(squares + offsets * offsets * counts, _STACKED), residue, count
+
+
+@dataclass(frozen=True)
+class LogSumExp:
+    """The state is the max, and `sum(exp((x - max) * sharpness)) - 1`, ready for log1p.
+
+    Attributes:
+        sharpness: a positive scale. It applies after the max is subtracted, so large logits lose nothing.
+    """
+
+    library: Library
+    sharpness: Array | None = None
+
+    def fold(self, tile: Tile) -> State:
+        top = self.library.extreme("max", tile.values, tile.axes)
+        return top, self.sum_less_one(self.library.exp_in_place(self.shifted(tile.values, top)), tile.axes)
+
+    def merge(self, stacked: State) -> State:
+        library, (tops, excesses) = self.library, stacked
+        top = library.extreme("max", tops, _STACKED)
+        weights = library.xp.exp(self.shifted(tops, top))
+        return top, library.sum(weights * excesses, _STACKED) + self.sum_less_one(weights, _STACKED)
+
+    def shifted(self, values: Array, top: Array) -> Array:
+        """A new array. Where the max is -inf it is left out, so that those values add 0 and not NaN."""
+        library = self.library
+        shifted = values - library.where(top == -math.inf, library.constant(0, top), top)
+        if self.sharpness is not None:
+            shifted *= self.sharpness
+        return shifted
+
+    def sum_less_one(self, scratch: Array, axes: Axes) -> Array:
+        """Terms of exactly 1 are counted apart: added to one, the small terms would be rounded away."""
+        ones = self.library.xp.floor(scratch)
+        extra_ones = self.library.sum(ones, axes) - 1
+        scratch -= ones
+        return self.library.sum(scratch, axes) + extra_ones

@@ -1,0 +1,78 @@
+"""NumPy, for the portable path."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from types import ModuleType
+
+import numpy as np
+
+from ...call import Array
+from ...dtypes import DType
+from .library import Axes, Extreme, Library
+from .summation import axis_by_axis, contiguous_run, staged_sum
+
+
+class NumPyLibrary:
+    xp: ModuleType = np
+    has_float64 = True
+    is_immutable = False
+
+    def tile_elements(self) -> int:
+        return 2**17
+
+    def scope(self) -> AbstractContextManager[object]:
+        return np.errstate(all="ignore")  # the contract gives every special value a result
+
+    def plain(self, array: Array) -> Array:
+        return np.asarray(array)
+
+    def empty(self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType) -> Array:
+        order = sorted(range(len(shape)), key=lambda axis: -strides[axis])
+        dense = np.empty([shape[axis] for axis in order], dtype.name)
+        return dense.transpose([order.index(axis) for axis in range(len(shape))])
+
+    def constant(self, values: float | Sequence[float], like: Array) -> Array:
+        return np.array(values, like.dtype)
+
+    def convert(self, x: Array, dtype: DType) -> Array:
+        # NumPy would sum an unaligned array a buffer at a time, and not pairwise.
+        return x.astype(dtype.name, copy=not x.flags.aligned)
+
+    def store(self, target: Array, index: tuple[slice, ...], values: Array) -> None:
+        target[index] = values
+
+    def where(self, condition: Array, chosen: Array, other: Array) -> Array:
+        return np.where(condition, chosen, other)
+
+    def exp_in_place(self, scratch: Array) -> Array:
+        return np.exp(scratch, out=scratch)
+
+    def sum(self, x: Array, axes: Axes) -> Array:
+        if x.dtype.kind != "f":
+            return x.sum(axes, keepdims=True)
+        # NumPy sums pairwise along its inner loop alone. A broadcast axis could take that place.
+        broadcast = any(size > 1 and not stride for size, stride in zip(x.shape, x.strides, strict=True))
+        run = () if broadcast else contiguous_run(x.shape, x.strides, axes, x.itemsize)
+        return axis_by_axis(x.sum(run, keepdims=True) if run else x, axes, staged_sum)
+
+    def prod(self, x: Array, axes: Axes) -> Array:
+        return x.prod(axes, keepdims=True)
+
+    def any(self, x: Array, axes: Axes) -> Array:
+        return x.any(axes, keepdims=True)
+
+    def all(self, x: Array, axes: Axes) -> Array:
+        return x.all(axes, keepdims=True)
+
+    def extreme(self, which: Extreme, x: Array, axes: Axes) -> Array:
+        return getattr(x, which)(axes, keepdims=True)
+
+    def arg_extreme(self, which: Extreme, x: Array, axis: int) -> Array:
+        return getattr(x, f"arg{which}")(axis, keepdims=True).astype(np.int64, copy=False)
+
+    def take(self, x: Array, index: Array, axis: int) -> Array:
+        return np.take_along_axis(x, index, axis)
+
+
+def library_for(device: str) -> Library:
+    return NumPyLibrary()

@@ -1,0 +1,106 @@
+"""Reductions on the portable path: map, fold and finish, one band of slices at a time."""
+
+import functools
+import math
+
+from ...call import Array, Call, Operands
+from ...dtypes import BFLOAT16, INT64, DType
+from ...layout.strides import dense_strides
+from .library import Library
+from .monoids import ArgExtreme, CountedAdd, LogSumExp, Moments, Monoid, Simple, State, Tile, fold_tiles
+from .tiling import Frame, Index, part
+
+# A fold that makes no temporary the size of its tile gains nothing from the cache, and pays for each call.
+_READ_ONLY_GROWTH = 16
+
+
+class Reduction:
+    def __init__(self, call: Call, library: Library) -> None:
+        self.call, self.library, self.frame = call, library, Frame.of(call)
+        self.kernels = (f"{call.x.framework}_{call.op.name}",)
+        self.working_dtype = _working_dtype(call)
+        self.monoid = self._monoid()
+        self.shape = tuple(1 if a in self.frame.axes else size for a, size in enumerate(self.frame.shape))
+        self.only_reads = (
+            self.working_dtype is call.x.dtype
+            and call.mask is None
+            and call.op.map == "identity"
+            and call.op.monoid not in ("moments", "logsumexp")
+        )
+
+    def __call__(self, operands: Operands) -> Array | tuple[Array, Array]:
+        call, library, frame = self.call, self.library, self.frame
+        limit = library.tile_elements() * (_READ_ONLY_GROWTH if self.only_reads else 1)
+        with library.scope():
+            mask = None if operands.mask is None else frame.align(library, operands.mask)
+            load = functools.partial(self._load, frame.align(library, operands.x), mask)
+            results = [
+                library.empty(self.shape, dense_strides(self.shape), call.result_dtype)
+                for _ in range(call.op.result_count)
+            ]
+            for band, tiles in frame.bands(limit):
+                state = fold_tiles(library, self.monoid, load, tiles)
+                for result, values in zip(results, self._finish(state, operands.correction), strict=True):
+                    library.store(result, band, values)
+            first, *others = (result.reshape(call.result_shape) for result in results)
+        return (first, others[0]) if others else first
+
+    def _monoid(self) -> Monoid:
+        library, op = self.library, self.call.op
+        match op.monoid:
+            case "add":
+                return Simple(library.sum)
+            case "counted_add":
+                return CountedAdd(library)
+            case "multiply":
+                return Simple(library.prod)
+            case "max" | "min" if op.map == "nonzero":
+                return Simple(library.any if op.monoid == "max" else library.all)
+            case "max" | "min":
+                return Simple(functools.partial(library.extreme, op.monoid))
+            case "argmax" | "argmin":
+                return ArgExtreme(library, "max" if op.monoid == "argmax" else "min", self.frame.shape)
+            case "moments":
+                return Moments(library)
+            case "logsumexp":
+                return LogSumExp(library)
+
+    def _load(self, x: Array, mask: Array | None, index: Index) -> Tile:
+        library, op = self.library, self.call.op
+        values = library.convert(x[index], self.working_dtype)
+        if op.map == "absolute":
+            values = abs(values)
+        elif op.map == "square":
+            values = values * values
+        if mask is not None:
+            mask = part(mask, index)
+            lowest, highest = self.working_dtype.limits
+            identity = {"multiply": 1, "max": lowest, "logsumexp": lowest, "min": highest}.get(op.monoid, 0)
+            values = library.where(mask, values, library.constant(identity, values))
+        return Tile(values, self.frame.axes, index, mask)
+
+    def _finish(self, state: State, correction: float) -> tuple[Array, ...]:
+        library, op, first = self.library, self.call.op, state[0]
+        match op.finish:
+            case "mean" if op.monoid == "counted_add":
+                return (first / library.convert(state[1], self.working_dtype),)
+            case "mean":
+                return (first / library.constant(self.call.reduced_count, first),)
+            case "sqrt":
+                return (library.xp.sqrt(first),)
+            case "log":
+                return (library.where(library.xp.isfinite(first), first + library.xp.log1p(state[1]), first),)
+            case "var" | "std" | "var_mean":
+                freedom = self.call.reduced_count - correction
+                var = state[1] / library.constant(freedom if freedom > 0 else math.nan, first)
+                return (library.xp.sqrt(var),) if op.finish == "std" else (var, first)[: op.result_count]
+        return (first,)
+
+
+def _working_dtype(call: Call) -> DType:
+    element = call.x.dtype
+    if call.op.result_rule in ("same", "index", "truth"):
+        # Comparing is exact in any type, but NumPy's bfloat16 is a plug-in with its own rules for NaN.
+        return call.accumulator if element is BFLOAT16 and call.x.framework == "numpy" else element
+    # Modulo 2**64, signed and unsigned arithmetic give the same bits, and torch has only the signed.
+    return call.accumulator if call.accumulator.is_float else INT64
