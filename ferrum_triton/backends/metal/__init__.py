@@ -1,0 +1,70 @@
+"""The Metal backend: turns a problem and a config into a `metal_mlx` pipeline."""
+
+from dataclasses import dataclass
+
+import mlx.core as mx
+
+from metal_mlx.ops import builtin_op
+from metal_mlx.pipeline import Pipeline
+
+from ...call import Array, Call, Operands
+from ...config import Config
+from ...errors import ConfigError
+from ...frameworks.mlx_arrays import mlx_dtype
+from .. import Device, Problem
+from .heuristic import heuristic
+from .tiling import make_tiling
+
+# Metal does not report a chip's GPU cores. These are typical of each tier, by the last word of its name.
+_CORES = {"Pro": 20, "Max": 40, "Ultra": 80}
+_BASE_CORES = 10
+
+_MAX_ARRAY_LENGTH = 2**31 - 1  # of one axis in MLX
+
+
+@dataclass(frozen=True)
+class MetalProgram:
+    pipeline: Pipeline
+    result_shape: tuple[int, ...]
+
+    @property
+    def kernels(self) -> tuple[str, ...]:
+        return tuple(kernel.name for kernel in self.pipeline.kernels)
+
+    def __call__(self, operands: Operands) -> Array | tuple[Array, Array]:
+        x, mask, scale, softcap, correction, out = operands
+        results = self.pipeline(
+            x, self.result_shape, mask=mask, scale=scale, softcap=softcap, correction=correction
+        )
+        if out is not None:
+            out[...] = results[0]
+            return out
+        return results[0] if len(results) == 1 else tuple(results)
+
+
+class MetalBackend:
+    name = "metal"
+
+    def device(self, call: Call) -> Device:
+        # With no Metal, a call can still be explained and traced.
+        name = str(mx.device_info(mx.gpu)["device_name"]) if mx.metal.is_available() else "no Apple GPU"
+        return Device(name, _CORES.get(name.split()[-1], _BASE_CORES))
+
+    def heuristic(self, problem: Problem) -> Config:
+        return heuristic(problem)
+
+    def prepare(self, problem: Problem, config: Config) -> MetalProgram:
+        call, op = problem.call, problem.call.op
+        spelled = builtin_op(
+            op.map, op.monoid, op.finish, mlx_dtype(call.x.dtype), mlx_dtype(call.result_dtype)
+        )
+        pipeline = Pipeline(spelled, call.x.shape, call.axes, config.variant, make_tiling(problem, config))
+        if pipeline.partial_words > _MAX_ARRAY_LENGTH:
+            raise ConfigError(
+                f"split={config.split} needs {pipeline.partial_words} words for partial states, more than an "
+                "MLX array holds; use a smaller split, or variant='stream'"
+            )
+        return MetalProgram(pipeline, call.result_shape)
+
+
+BACKEND = MetalBackend()

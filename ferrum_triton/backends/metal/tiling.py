@@ -1,0 +1,84 @@
+"""What a config means on Metal.
+
+A threadgroup has `32 * warps` threads. The block of the fast axis says how many of them lie along that
+axis, and the rest lie across it. A lane always reads four elements at a step, so `unroll` has no effect.
+"""
+
+from dataclasses import astuple
+
+from metal_mlx.launch import LONGEST_CHAIN, MAX_THREADS, SIMD_WIDTH, VECTOR, Tiling
+
+from ...config import Config
+from ...errors import ConfigError
+from ...layout.alignment import align_up
+from ...layout.banks import transposing_swizzle
+from ...layout.strides import cdiv, next_power_of_2, previous_power_of_2
+from ...layout.swizzle import IDENTITY, Swizzle
+from .. import Problem
+
+
+def make_tiling(problem: Problem, config: Config) -> Tiling:
+    """Raises ConfigError when the config does not fit."""
+    _check_supported(problem, config)
+    plan, threads = problem.plan, SIMD_WIDTH * config.warps
+    length, vectors = plan.reduced_count, config.vector >= VECTOR
+    if plan.fast_axis == "reduced":
+        lanes = _row_lanes(min(config.block_reduced, lanes_to_cover(length)), threads)
+        tiling = Tiling("rows", threads // lanes, lanes, _part_length(length, lanes, config), vectors)
+    else:
+        wanted = min(config.block_kept, lanes_to_cover(plan.kept_count))
+        width = threads if wanted >= threads else min(wanted, threads & -threads)
+        height = threads // width
+        swizzle = astuple(_checked(config.swizzle or tile_swizzle(width, height)))
+        tiling = Tiling("columns", width, height, _part_length(length, height, config), vectors, swizzle)
+    if config.variant == "resident" and length > tiling.resident_length:
+        raise ConfigError(
+            f"variant 'resident' holds slices of up to {tiling.resident_length} elements with this config "
+            f"({config}); got {length}. Use 'stream' or 'split'"
+        )
+    return tiling
+
+
+def lanes_to_cover(elements: int) -> int:
+    return next_power_of_2(cdiv(elements, VECTOR))
+
+
+def tile_swizzle(width: int, height: int) -> Swizzle:
+    """The swizzle with no bank conflicts for `Columns::join_lanes` in walks.h."""
+    if height == 1:
+        return IDENTITY
+    return transposing_swizzle(width, min(previous_power_of_2(height), SIMD_WIDTH))
+
+
+def _check_supported(problem: Problem, config: Config) -> None:
+    op = problem.call.op
+    variants = ("stream", "split", "resident") if op.elementwise else ("stream", "split")
+    if config.variant not in variants:
+        raise ConfigError(
+            f"{op.name} on Metal has the variants {', '.join(variants)}; got {config.variant!r}"
+        )
+    if SIMD_WIDTH * config.warps > MAX_THREADS:
+        raise ConfigError(f"warps must be at most {MAX_THREADS // SIMD_WIDTH} on Metal; got {config.warps}")
+
+
+def _row_lanes(wanted: int, threads: int) -> int:
+    """Rows share a threadgroup evenly. Where they cannot, as 64 lanes in 96 threads, one row takes it all."""
+    return wanted if threads % wanted == 0 else threads
+
+
+def _part_length(length: int, lanes: int, config: Config) -> int:
+    if config.variant != "split":
+        return length
+    share = cdiv(length, min(config.split, LONGEST_CHAIN * min(lanes, SIMD_WIDTH)))
+    step = VECTOR * lanes
+    return align_up(share, step if share > step else VECTOR)
+
+
+def _checked(swizzle: Swizzle) -> Swizzle:
+    reach = swizzle.bits + swizzle.base + abs(swizzle.shift)
+    if reach >= 32 or max(map(swizzle, range(MAX_THREADS))) >= MAX_THREADS:
+        raise ConfigError(
+            f"swizzle must keep the tile's offsets below {MAX_THREADS}, and use only their lowest 31 bits; "
+            f"got {swizzle}"
+        )
+    return swizzle

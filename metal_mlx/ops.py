@@ -1,0 +1,73 @@
+"""An op as the kernels spell it: a map, a monoid and a finish, each the name of a Metal type."""
+
+from typing import NamedTuple
+
+import mlx.core as mx
+
+_MAPS = {"identity": "Identity", "absolute": "Absolute", "square": "Square", "nonzero": "Nonzero"}
+_FINISHES = {
+    "value": "FinishValue",
+    "mean": "FinishMean",
+    "sqrt": "FinishSqrt",
+    "index": "FinishIndex",
+    "var": "FinishVar",
+    "std": "FinishStd",
+    "var_mean": "FinishVarMean",
+    "log": "FinishLog",
+    "softmax": "Softmax",
+    "log_softmax": "LogSoftmax",
+}
+
+
+class MetalOp(NamedTuple):
+    """Types are Metal's names for them, but for `results`, which MLX allocates."""
+
+    element: str
+    map: str
+    monoid: str
+    state_words: int  # the size of the monoid's state in 32-bit words; the kernel checks it
+    finish: str
+    results: tuple[mx.Dtype, ...]
+
+    @property
+    def takes_logits(self) -> bool:
+        return self.map == "ScaleAndCap"
+
+    @property
+    def elementwise(self) -> bool:
+        """Whether the result has the input's shape."""
+        return self.finish in ("Softmax", "LogSoftmax")
+
+
+def metal_type(dtype: mx.Dtype) -> str:
+    name = str(dtype).removeprefix("mlx.core.")
+    return {"bool": "bool", "float32": "float"}.get(name, f"{name}_t")
+
+
+def builtin_op(map: str, monoid: str, finish: str, element: mx.Dtype, result: mx.Dtype) -> MetalOp:
+    """The op with these names in `ferrum_triton.ops`, from elements of one type to results of another."""
+    monoid_type, state_words = _monoid(monoid, map, element, result)
+    map_type = "ScaleAndCap" if monoid == "logsumexp" else f"{_MAPS[map]}<Monoid::Value>"
+    results = (result,) * (2 if finish == "var_mean" else 1)
+    return MetalOp(metal_type(element), map_type, monoid_type, state_words, _FINISHES[finish], results)
+
+
+def _monoid(name: str, map: str, element: mx.Dtype, result: mx.Dtype) -> tuple[str, int]:
+    def over(template: str, dtype: mx.Dtype, values: int = 1, extra_words: int = 0) -> tuple[str, int]:
+        return f"{template}<{metal_type(dtype)}>", values * max(dtype.size // 4, 1) + extra_words
+
+    # Unsigned arithmetic wraps by definition, and gives the same bits for signed inputs.
+    total = mx.float32 if mx.issubdtype(result, mx.floating) else mx.uint64
+    ordered = {"identity": element, "nonzero": mx.bool_}.get(map, mx.float32)
+    centre = {mx.int32: mx.int64, mx.uint32: mx.int64, mx.int64: mx.int64, mx.uint64: mx.uint64}
+    return {
+        "add": over("Add", total),
+        "counted_add": over("CountedAdd", mx.float32, values=2),
+        "multiply": over("Multiply", total),
+        "max": over("Max", ordered),
+        "min": over("Min", ordered),
+        "argmax": over("ArgMax", ordered, extra_words=2),
+        "argmin": over("ArgMin", ordered, extra_words=2),
+        "moments": over("Moments", centre.get(element, mx.float32), values=2, extra_words=2),
+        "logsumexp": ("LogSumExp", 3),
+    }[name]

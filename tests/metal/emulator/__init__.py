@@ -1,0 +1,58 @@
+"""Runs Metal kernels on the CPU, thread by thread, and fails on whatever is undefined on a GPU.
+
+Inside `with emulated():`, `mx.fast.metal_kernel` gives kernels that run at once. MLX generates their
+source as it does on a Mac, and clang compiles that source. docs/metal.md says what this can catch.
+"""
+
+import threading
+from contextlib import contextmanager
+from unittest import mock
+
+import mlx.core as mx
+
+from metal_mlx import kernel as metal_kernels
+
+from .kernel_source import dispatches, trace
+from .machine import KernelFault, run
+from .toolchain import CompileError
+
+__all__ = ["CompileError", "KernelFault", "dispatches", "emulated", "trace"]
+
+_metal_kernel = mx.fast.metal_kernel
+_uncached = metal_kernels.compiled.__wrapped__
+_running = threading.Lock()  # the runtime is one machine
+
+
+@contextmanager
+def emulated(record=False):
+    """Gives a list, which gains the `Accesses` of each dispatch if `record` is set."""
+    recorded = []
+
+    def metal_kernel(name, input_names, output_names, source, header="", ensure_row_contiguous=True):
+        real = _metal_kernel(name, input_names, output_names, source, header, ensure_row_contiguous)
+
+        def launch(*, inputs, output_shapes, output_dtypes, **options):
+            def call(*arrays):
+                return real(
+                    inputs=arrays, output_shapes=output_shapes, output_dtypes=output_dtypes, **options
+                )
+
+            with _running:
+                (dispatch,) = dispatches(trace(call, *inputs))
+                arrays = list(map(mx.contiguous, inputs)) if ensure_row_contiguous else inputs
+                outputs = dict(zip(output_names, zip(output_shapes, output_dtypes, strict=True), strict=True))
+                results, accesses = run(
+                    dispatch, dict(zip(input_names, arrays, strict=True)), outputs, record
+                )
+            if record:
+                recorded.append(accesses)
+            return results
+
+        return launch
+
+    # Emulated kernels must neither come from the cache of real ones nor enter it.
+    with (
+        mock.patch.object(mx.fast, "metal_kernel", metal_kernel),
+        mock.patch.object(metal_kernels, "compiled", _uncached),
+    ):
+        yield recorded
