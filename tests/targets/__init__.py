@@ -44,7 +44,7 @@ class Target:
             `.plan`, `.config`), and returns None where it has no config for that. A target with no config
             is its backend's default, and also gets the wide sweeps.
         softmax_only: its variant serves no reduction, so the tests of reductions leave it out.
-        simulated: an interpreter or emulator runs the kernels, so tests keep their inputs small.
+        simulated: an interpreter, emulator or patch stands in for the real thing, so inputs stay small.
         missing_dtypes: those that the framework has and the backend has not.
         context: entered around every call, to install an emulator, say.
     """

@@ -23,6 +23,6 @@ TARGETS = [
     if installed(arrays.framework)
     for target in (
         Target(arrays.framework, arrays, "cpu"),
-        Target(f"{arrays.framework}-tiled", arrays, "cpu", context=small_tiles),
+        Target(f"{arrays.framework}-tiled", arrays, "cpu", simulated=True, context=small_tiles),
     )
 ]
