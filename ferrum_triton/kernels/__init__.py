@@ -1,0 +1,1 @@
+"""The `@triton.jit` code. It imports no framework; `backends.triton` launches it."""

@@ -1,0 +1,317 @@
+"""The maps, monoids and finishes that `ops.py` names."""
+
+from dataclasses import dataclass
+
+import triton
+import triton.language as tl
+
+from . import logsumexp
+from .folding import within_lanes
+from .numerics import INF, add, divide, highest, is_finite, lowest, maximum, minimum, multiply, sqrt
+from .values import Value
+
+
+@dataclass(frozen=True, repr=False)
+class Monoid(Value):
+    """A state is a tuple of tensors of one shape.
+
+    Attributes:
+        identity: `(zero, zero_index) -> state`, shaped and typed after its arguments.
+        fold: `(x, index, valid, TILE) -> state`, of the valid elements that each lane holds. A whole tile
+            goes in at once, because updating the state per element costs 10 to 30%.
+        combine: `(*a, *b) -> state`; a bare tensor when the state has one field.
+        fields: the length of the state.
+    """
+
+    identity: triton.JITFunction
+    fold: triton.JITFunction
+    combine: triton.JITFunction
+    fields: int = 1
+
+
+@dataclass(frozen=True, repr=False)
+class Reduction(Value):
+    """`finish` takes the state and `(count, count - correction)`, and returns a tuple of results."""
+
+    accumulator: tl.dtype
+    map: triton.JITFunction
+    monoid: Monoid
+    finish: triton.JITFunction
+
+
+# Maps
+
+
+@triton.jit
+def unchanged(x: tl.tensor) -> tl.tensor:
+    return x
+
+
+@triton.jit
+def absolute(x: tl.tensor) -> tl.tensor:
+    return tl.abs(x)
+
+
+@triton.jit
+def square(x: tl.tensor) -> tl.tensor:
+    return x * x
+
+
+@triton.jit
+def nonzero(x: tl.tensor) -> tl.tensor:
+    return (x != 0).to(tl.int32)
+
+
+# add, counted_add, multiply
+
+
+@triton.jit
+def _zero(zero: tl.tensor, zero_index: tl.tensor) -> tl.tuple:
+    return (zero,)
+
+
+@triton.jit
+def _fold_add(x: tl.tensor, index: tl.tensor, valid: tl.tensor, TILE: tl.constexpr) -> tl.tuple:
+    return (within_lanes(tl.where(valid, x, 0), add, TILE),)
+
+
+@triton.jit
+def _zero_and_count(zero: tl.tensor, zero_index: tl.tensor) -> tl.tuple:
+    return zero, zero
+
+
+@triton.jit
+def _count(x: tl.tensor, valid: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
+    return within_lanes(tl.broadcast_to(valid.to(x.dtype), x.shape), add, TILE)
+
+
+@triton.jit
+def _fold_counted_add(x: tl.tensor, index: tl.tensor, valid: tl.tensor, TILE: tl.constexpr) -> tl.tuple:
+    return _fold_add(x, index, valid, TILE)[0], _count(x, valid, TILE)
+
+
+@triton.jit
+def _counted_add(total_a: tl.tensor, count_a: tl.tensor, total_b: tl.tensor, count_b: tl.tensor) -> tl.tuple:
+    return total_a + total_b, count_a + count_b
+
+
+@triton.jit
+def _one(zero: tl.tensor, zero_index: tl.tensor) -> tl.tuple:
+    return (zero + 1,)
+
+
+@triton.jit
+def _fold_multiply(x: tl.tensor, index: tl.tensor, valid: tl.tensor, TILE: tl.constexpr) -> tl.tuple:
+    return (within_lanes(tl.where(valid, x, 1), multiply, TILE),)
+
+
+# max, min
+
+
+@triton.jit
+def _lowest(zero: tl.tensor, zero_index: tl.tensor) -> tl.tuple:
+    return (lowest(zero),)
+
+
+@triton.jit
+def _fold_max(x: tl.tensor, index: tl.tensor, valid: tl.tensor, TILE: tl.constexpr) -> tl.tuple:
+    return (within_lanes(tl.where(valid, x, lowest(x)), maximum, TILE),)
+
+
+@triton.jit
+def _highest(zero: tl.tensor, zero_index: tl.tensor) -> tl.tuple:
+    return (highest(zero),)
+
+
+@triton.jit
+def _fold_min(x: tl.tensor, index: tl.tensor, valid: tl.tensor, TILE: tl.constexpr) -> tl.tuple:
+    return (within_lanes(tl.where(valid, x, highest(x)), minimum, TILE),)
+
+
+# argmax, argmin: the state is (value, logical index)
+
+
+@triton.jit
+def _first_index(best: tl.tensor, x: tl.tensor, index: tl.tensor, valid: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
+    found = valid & ((x == best) | (x != x))  # with a NaN among them, best is NaN and equals nothing
+    return within_lanes(tl.where(found, index, highest(index)), minimum, TILE)
+
+
+@triton.jit
+def _pick(b_beats_a: tl.tensor, a: tl.tensor, i: tl.tensor, b: tl.tensor, j: tl.tensor) -> tl.tuple:
+    take_b = tl.where(b != b, (a == a) | (j < i), b_beats_a | ((b == a) & (j < i)))
+    return tl.where(take_b, b, a), tl.where(take_b, j, i)
+
+
+@triton.jit
+def _lowest_and_last(zero: tl.tensor, zero_index: tl.tensor) -> tl.tuple:
+    return lowest(zero), highest(zero_index)
+
+
+@triton.jit
+def _fold_argmax(x: tl.tensor, index: tl.tensor, valid: tl.tensor, TILE: tl.constexpr) -> tl.tuple:
+    best = _fold_max(x, index, valid, TILE)[0]
+    return best, _first_index(best, x, index, valid, TILE)
+
+
+@triton.jit
+def _argmax(a: tl.tensor, i: tl.tensor, b: tl.tensor, j: tl.tensor) -> tl.tuple:
+    return _pick(b > a, a, i, b, j)
+
+
+@triton.jit
+def _highest_and_last(zero: tl.tensor, zero_index: tl.tensor) -> tl.tuple:
+    return highest(zero), highest(zero_index)
+
+
+@triton.jit
+def _fold_argmin(x: tl.tensor, index: tl.tensor, valid: tl.tensor, TILE: tl.constexpr) -> tl.tuple:
+    best = _fold_min(x, index, valid, TILE)[0]
+    return best, _first_index(best, x, index, valid, TILE)
+
+
+@triton.jit
+def _argmin(a: tl.tensor, i: tl.tensor, b: tl.tensor, j: tl.tensor) -> tl.tuple:
+    return _pick(b < a, a, i, b, j)
+
+
+# moments: the state is (count, mean, the mean's rounding error, sum of squared deviations).
+# Without the third field, the means of 1e5 + noise are too coarse to subtract from one another.
+
+
+@triton.jit
+def _no_moments(zero: tl.tensor, zero_index: tl.tensor) -> tl.tuple:
+    return zero, zero, zero, zero
+
+
+@triton.jit
+def _sum_and_error(large: tl.tensor, small: tl.tensor) -> tl.tuple:
+    total = large + small
+    return total, small - (total - large)
+
+
+@triton.jit
+def _fold_moments(x: tl.tensor, index: tl.tensor, valid: tl.tensor, TILE: tl.constexpr) -> tl.tuple:
+    # Centring on an element, rather than on a rounded mean, makes constant data exactly 0.
+    pivot = _fold_max(x, index, valid, TILE)[0]
+    pivot = tl.where(is_finite(pivot), pivot, 0)
+    below = tl.where(valid, x - pivot, 0)
+    count, total = _count(x, valid, TILE), within_lanes(below, add, TILE)
+    shift = total / tl.maximum(count, 1)
+    squares = maximum(within_lanes(below * below, add, TILE) - total * shift, 0.0)
+    mean, error = _sum_and_error(pivot, shift)
+    return count, mean, error, squares
+
+
+@triton.jit
+def _moments(
+    count_a: tl.tensor,
+    mean_a: tl.tensor,
+    error_a: tl.tensor,
+    squares_a: tl.tensor,
+    count_b: tl.tensor,
+    mean_b: tl.tensor,
+    error_b: tl.tensor,
+    squares_b: tl.tensor,
+) -> tl.tuple:
+    # Chan's update, moving the heavier side's mean, so that an empty side changes nothing.
+    count, a_leads = count_a + count_b, count_a >= count_b
+    gap = (mean_b - mean_a) + (error_b - error_a)
+    move = gap * (tl.minimum(count_a, count_b) / tl.maximum(count, 1))
+    mean, error = _sum_and_error(
+        tl.where(a_leads, mean_a, mean_b), tl.where(a_leads, error_a + move, error_b - move)
+    )
+    squares = squares_a + squares_b + move * tl.maximum(count_a, count_b) * gap
+    return count, tl.where(is_finite(gap), mean, mean_a + mean_b), error, squares
+
+
+# logsumexp
+
+
+@triton.jit
+def _no_terms(zero: tl.tensor, zero_index: tl.tensor) -> tl.tuple:
+    return lowest(zero), zero
+
+
+@triton.jit
+def _fold_logsumexp(x: tl.tensor, index: tl.tensor, valid: tl.tensor, TILE: tl.constexpr) -> tl.tuple:
+    return logsumexp.fold((tl.where(valid, x, -INF),), 1.0, TILE, WHOLE=False, PRECISE=True)
+
+
+@triton.jit
+def _logsumexp(top_a: tl.tensor, rest_a: tl.tensor, top_b: tl.tensor, rest_b: tl.tensor) -> tl.tuple:
+    return logsumexp.combine((top_a, rest_a), (top_b, rest_b), 1.0)
+
+
+# Finishes
+
+
+@triton.jit
+def _value(state: tl.tuple, counts: tl.tuple) -> tl.tuple:
+    return (state[0],)
+
+
+@triton.jit
+def _index(state: tl.tuple, counts: tl.tuple) -> tl.tuple:
+    return (state[1],)
+
+
+@triton.jit
+def _over(total: tl.tensor, number: tl.tensor) -> tl.tensor:
+    return divide(total, tl.broadcast_to(tl.full((), number, total.dtype), total.shape))
+
+
+@triton.jit
+def _mean(state: tl.tuple, counts: tl.tuple) -> tl.tuple:
+    return (divide(state[0], state[1]) if len(state) == 2 else _over(state[0], counts[0]),)
+
+
+@triton.jit
+def _sqrt(state: tl.tuple, counts: tl.tuple) -> tl.tuple:
+    return (sqrt(state[0]),)
+
+
+@triton.jit
+def _var(state: tl.tuple, counts: tl.tuple) -> tl.tuple:
+    return (_over(state[3], counts[1]),)
+
+
+@triton.jit
+def _std(state: tl.tuple, counts: tl.tuple) -> tl.tuple:
+    return _sqrt(_var(state, counts), counts)
+
+
+@triton.jit
+def _var_mean(state: tl.tuple, counts: tl.tuple) -> tl.tuple:
+    return _var(state, counts)[0], state[1]
+
+
+@triton.jit
+def _log(state: tl.tuple, counts: tl.tuple) -> tl.tuple:
+    return (tl.where(is_finite(state[0]), state[0] + logsumexp.log_of_sum(state), state[0]),)
+
+
+MAPS = {"identity": unchanged, "absolute": absolute, "square": square, "nonzero": nonzero}
+
+MONOIDS = {
+    "add": Monoid(_zero, _fold_add, add),
+    "counted_add": Monoid(_zero_and_count, _fold_counted_add, _counted_add, fields=2),
+    "multiply": Monoid(_one, _fold_multiply, multiply),
+    "max": Monoid(_lowest, _fold_max, maximum),
+    "min": Monoid(_highest, _fold_min, minimum),
+    "argmax": Monoid(_lowest_and_last, _fold_argmax, _argmax, fields=2),
+    "argmin": Monoid(_highest_and_last, _fold_argmin, _argmin, fields=2),
+    "moments": Monoid(_no_moments, _fold_moments, _moments, fields=4),
+    "logsumexp": Monoid(_no_terms, _fold_logsumexp, _logsumexp, fields=2),
+}
+
+FINISHES = {
+    "value": _value,
+    "index": _index,
+    "mean": _mean,
+    "sqrt": _sqrt,
+    "var": _var,
+    "std": _std,
+    "var_mean": _var_mean,
+    "log": _log,
+}

@@ -1,0 +1,108 @@
+"""Arithmetic that gives the same answers compiled and interpreted, with NaN kept and no precision lost."""
+
+import triton
+import triton.language as tl
+
+INTERPRETED = tl.constexpr(bool(triton.knobs.runtime.interpret))
+
+INF = tl.constexpr(float("inf"))
+LOG2_E = tl.constexpr(1.4426950408889634)
+
+
+@triton.jit
+def widen(x: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
+    if INTERPRETED and x.dtype == tl.bfloat16:  # the interpreter mangles subnormals
+        x = (x.to(tl.uint16, bitcast=True).to(tl.uint32) << 16).to(tl.float32, bitcast=True)
+    return x.to(DTYPE)
+
+
+@triton.jit
+def narrow(x: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
+    if tl.bfloat16 == DTYPE:
+        x = x.to(tl.float32)
+        if INTERPRETED:  # the interpreter truncates, where a GPU rounds to the nearest even
+            bits = x.to(tl.uint32, bitcast=True)
+            bits = tl.where(x == x, bits + 0x7FFF + ((bits >> 16) & 1), 0x7FC00000)
+            x = (bits >> 16).to(tl.uint16).to(tl.bfloat16, bitcast=True)
+    return x.to(DTYPE)
+
+
+@triton.jit
+def lowest(like: tl.tensor) -> tl.tensor:
+    return tl.full(like.shape, -INF if like.dtype.is_floating() else like.dtype.get_int_min_value(), like.dtype)
+
+
+@triton.jit
+def highest(like: tl.tensor) -> tl.tensor:
+    return tl.full(like.shape, INF if like.dtype.is_floating() else like.dtype.get_int_max_value(), like.dtype)
+
+
+@triton.jit
+def is_finite(x: tl.tensor) -> tl.tensor:
+    return tl.abs(x) < INF
+
+
+@triton.jit
+def add(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    return a + b
+
+
+@triton.jit
+def multiply(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    return a * b
+
+
+@triton.jit
+def maximum(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    return tl.maximum(a, b, propagate_nan=tl.PropagateNan.ALL)
+
+
+@triton.jit
+def minimum(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    return tl.minimum(a, b, propagate_nan=tl.PropagateNan.ALL)
+
+
+@triton.jit
+def divide(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    """Correctly rounded, which float32's `/` is not: the mean of ones must be 1."""
+    return tl.div_rn(a, b) if a.dtype == tl.float32 else a / b
+
+
+@triton.jit
+def sqrt(x: tl.tensor) -> tl.tensor:
+    return tl.sqrt_rn(x) if x.dtype == tl.float32 else tl.sqrt(x)
+
+
+@triton.jit
+def exp_of_product(x: tl.tensor, factor: tl.tensor) -> tl.tensor:
+    """`exp(x * factor)`, at one multiplication per element when the factor is shared."""
+    return tl.exp2(x * (factor * LOG2_E)) if x.dtype == tl.float32 else tl.exp(x * factor)
+
+
+@triton.jit
+def log1p(x: tl.tensor) -> tl.tensor:
+    # The quotient undoes the rounding of 1 + x. libdevice has log1p, but the interpreter has no libdevice.
+    rounded = 1 + x
+    return tl.where(rounded == 1, x, tl.log(rounded) * (x / (rounded - 1)))
+
+
+@triton.jit
+def tanh(x: tl.tensor) -> tl.tensor:
+    """Accurate to a few ulps, since softcap multiplies the error by 30 or more before an exponential."""
+    size = tl.abs(x)
+    grown = exp_of_product(size, 2.0)
+    far = 1 - 2 / (grown + 1)
+    if x.dtype == tl.float32:
+        # Taylor's series to x^13, which is exact in float32 below 0.5.
+        square = x * x
+        series = tl.fma(square, 21844 / 6081075, -1382 / 155925)
+        series = tl.fma(square, series, 62 / 2835)
+        series = tl.fma(square, series, -17 / 315)
+        series = tl.fma(square, series, 2 / 15)
+        series = tl.fma(square, series, -1 / 3)
+        near = tl.fma(size * square, series, size)
+    else:
+        expm1 = tl.where(grown == 1, 2 * size, (grown - 1) * (2 * size / tl.log(grown)))
+        near = expm1 / (expm1 + 2)
+    result = tl.where(size < 0.5, near, far)
+    return tl.where(x < 0, -result, result)

@@ -1,0 +1,163 @@
+"""The reduction kernels, for any op, axes and strides."""
+
+from typing import NamedTuple
+
+import triton
+import triton.language as tl
+
+from .folding import combine_states, reduce_axis
+from .launch_order import await_previous_kernel, release_next_kernel
+from .numerics import narrow, widen
+from .tiles import (
+    REDUCED_AXIS,
+    VECTOR_AXIS,
+    Operand,
+    Shape,
+    Slices,
+    Strides,
+    axis_range,
+    inner_tiles,
+    lane_zeros,
+    load,
+    locate,
+    locate_slices,
+    store_per_slice,
+    strided_offset,
+    unravel,
+)
+
+
+class Source(NamedTuple):
+    x: Operand
+    mask: Operand  # optional
+    index_strides: tl.tuple  # of the logical index, on the reduced dims
+
+
+class Partials(NamedTuple):
+    """The states of a split reduction: per field, an array of `[parts, results]`."""
+
+    pointer: tl.tensor
+    field_bytes: tl.tensor
+    parts: tl.tensor
+    results: tl.tensor
+
+
+@triton.jit
+def _fold_step(
+    step: tl.tensor, slices: Slices, source: Source, shape: Shape, OP: tl.constexpr, TILE: tl.constexpr
+) -> tl.tuple:
+    site = locate(step, slices, source.x, shape, TILE)
+    x = OP.map(widen(load(source.x, site, TILE), OP.accumulator))
+    valid = site.valid
+    if len(source.mask) > 0:
+        valid = valid & load(source.mask, site, TILE)
+    index = strided_offset(site.reduced, source.index_strides)
+    if not TILE.columns:
+        index = index + axis_range(TILE.vector, VECTOR_AXIS) * source.index_strides[-1]
+    return OP.monoid.fold(x, index, valid, TILE)
+
+
+@triton.jit
+def _identity(zero_index: tl.tensor, OP: tl.constexpr) -> tl.tuple:
+    return OP.monoid.identity(OP.map(zero_index.to(OP.accumulator)), zero_index)
+
+
+@triton.jit
+def fold_steps(
+    first: tl.tensor,
+    steps: tl.tuple,
+    slices: Slices,
+    source: Source,
+    shape: Shape,
+    OP: tl.constexpr,
+    TILE: tl.constexpr,
+) -> tl.tuple:
+    """The state of each slice over some steps. `steps` is optional: one step needs no loop."""
+    if len(steps) == 0:
+        state = _fold_step(first, slices, source, shape, OP, TILE)
+    else:
+        state = _identity(lane_zeros(TILE.index, TILE), OP)
+        step, last = first, tl.minimum(first + steps[0] - 1, (shape.slice_vectors - 1) // TILE.step)
+        while step <= last:  # Triton 3.6's interpreter cannot run `range` to a run-time bound
+            state = combine_states(state, _fold_step(step, slices, source, shape, OP, TILE), OP.monoid.combine)
+            step += 1
+    return reduce_axis(state, REDUCED_AXIS, OP.monoid.combine)
+
+
+@triton.jit
+def _field(partials: Partials, FIELD: tl.constexpr, DTYPE: tl.constexpr) -> tl.tensor:
+    return (partials.pointer + FIELD * partials.field_bytes.to(tl.int64)).to(tl.pointer_type(DTYPE))
+
+
+@triton.jit
+def reduce_slices(
+    source: Source,
+    results: tl.tuple,
+    counts: tl.tuple,
+    shape: Shape,
+    steps: tl.tuple,
+    OP: tl.constexpr,
+    TILE: tl.constexpr,
+    TRANSPOSE: tl.constexpr,
+) -> None:
+    """Each program reduces a tile of whole slices."""
+    tile = tl.program_id(0).to(TILE.index)
+    slices = locate_slices(tile, shape, TILE)
+    values = OP.finish(fold_steps(tile * 0, steps, slices, source, shape, OP, TILE), counts)
+    for i in tl.static_range(len(results)):
+        store_per_slice(results[i], slices, values[i], TILE, TRANSPOSE)
+
+
+@triton.jit
+def reduce_parts(
+    source: Source,
+    partials: Partials,
+    result_strides: Strides,
+    shape: Shape,
+    steps: tl.tuple,
+    OP: tl.constexpr,
+    TILE: tl.constexpr,
+    TRANSPOSE: tl.constexpr,
+    OVERLAP: tl.constexpr,
+) -> None:
+    """Each program reduces one part of a tile of slices, and leaves its state for `merge_parts`."""
+    release_next_kernel(OVERLAP)
+    # Programs that run together read neighbouring memory: the fast axis varies fastest.
+    across = inner_tiles(shape, TILE) if TILE.columns else tl.full((), 1, TILE.index)
+    outer, part, inner = unravel(tl.program_id(0).to(TILE.index), (shape.outer_count, partials.parts, across))
+    slices = locate_slices(outer * across + inner, shape, TILE)
+    state = fold_steps(part * steps[0] if len(steps) > 0 else part, steps, slices, source, shape, OP, TILE)
+    for i in tl.static_range(len(state)):
+        field = Operand(_field(partials, i, state[i].dtype) + part * partials.results, result_strides, ())
+        store_per_slice(field, slices, state[i], TILE, TRANSPOSE)
+
+
+@triton.jit
+def merge_parts(
+    partials: Partials,
+    results: tl.tuple,
+    counts: tl.tuple,
+    OP: tl.constexpr,
+    INDEX: tl.constexpr,
+    PARTS: tl.constexpr,
+    RESULTS: tl.constexpr,
+    OVERLAP: tl.constexpr,
+) -> None:
+    """Merges the parts' states in a fixed order, so the bits do not depend on which finished first."""
+    result = tl.program_id(0).to(INDEX) * RESULTS + tl.arange(0, RESULTS)[None, :]
+    identity = _identity(tl.zeros((PARTS, RESULTS), INDEX), OP)
+    state, first = identity, 0
+    await_previous_kernel(OVERLAP)
+    while first < partials.parts:
+        part = first + tl.arange(0, PARTS)[:, None].to(INDEX)
+        valid = (part < partials.parts) & (result < partials.results)
+        loaded = ()
+        for i in tl.static_range(len(identity)):
+            pointers = _field(partials, i, identity[i].dtype) + (part * partials.results + result)
+            pointers = tl.max_contiguous(pointers, (1, 2))  # as in `tile_pointers`
+            loaded = loaded + (tl.load(pointers, valid, identity[i]),)
+        state = combine_states(state, loaded, OP.monoid.combine)
+        first += PARTS
+    values = OP.finish(reduce_axis(state, 0, OP.monoid.combine), counts)
+    for i in tl.static_range(len(results)):
+        tl.store(results[i] + result, narrow(values[i], results[i].dtype.element_ty), result < partials.results)

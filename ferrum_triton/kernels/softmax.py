@@ -1,0 +1,113 @@
+"""Softmax and log_softmax, as ops for the kernels of `rowwise.py`."""
+
+from typing import NamedTuple
+
+import triton
+import triton.language as tl
+
+from . import logsumexp
+from .rowwise import RowOp
+from .numerics import INF, exp_of_product, is_finite, tanh, widen
+from .tiles import Operand, Site, Slices, load, slice_pointers
+
+
+class Logits(NamedTuple):
+    x: Operand
+    mask: Operand  # optional, as are the rest
+    scale: tl.tuple
+    scale_array: Operand
+    softcap: tl.tuple
+
+
+class Scaling(NamedTuple):
+    """The logits are `gain * x * factor`, or `gain * tanh(x * factor)` under a softcap."""
+
+    factor: tl.tensor
+    gain: tl.tensor
+
+
+@triton.jit
+def scaling_of(inputs: Logits, slices: Slices, DTYPE: tl.constexpr, TILE: tl.constexpr) -> Scaling:
+    if len(inputs.scale_array) > 0:
+        scale = widen(tl.load(slice_pointers(inputs.scale_array, slices, TILE), slices.valid), DTYPE)
+    else:
+        scale = tl.full((), inputs.scale[0] if len(inputs.scale) > 0 else 1.0, DTYPE)
+    if len(inputs.softcap) > 0:
+        softcap = tl.full((), inputs.softcap[0], DTYPE)
+        return Scaling(scale / softcap, softcap)
+    else:
+        # Only the sign is applied before the maximum is subtracted, since that product is exact.
+        ordinary = is_finite(scale) & (scale != 0)
+        sign = tl.where(scale < 0, -1.0, 1.0).to(DTYPE)
+        return Scaling(tl.where(ordinary, sign, scale), tl.where(ordinary, tl.abs(scale), 1))
+
+
+@triton.jit
+def load_logits(inputs: Logits, site: Site, TILE: tl.constexpr, EVICT: tl.constexpr) -> tl.tuple:
+    """x as it is stored, and which elements count."""
+    keep = site.valid
+    if len(inputs.mask) > 0:
+        keep = keep & load(inputs.mask, site, TILE)
+    return load(inputs.x, site, TILE, EVICT), keep
+
+
+@triton.jit
+def before_gain(inputs: Logits, loaded: tl.tuple, scaling: Scaling) -> tl.tensor:
+    z = widen(loaded[0], scaling.gain.dtype) * scaling.factor
+    if len(inputs.softcap) > 0:
+        z = tanh(z)
+    return tl.where(loaded[1], z, -INF)
+
+
+@triton.jit
+def _fold(
+    inputs: Logits, slabs: tl.tuple, scaling: Scaling, TILE: tl.constexpr, WHOLE: tl.constexpr, PRECISE: tl.constexpr
+) -> tl.tuple:
+    return logsumexp.fold([before_gain(inputs, slab, scaling) for slab in slabs], scaling.gain, TILE, WHOLE, PRECISE)
+
+
+@triton.jit
+def _fold_softmax(
+    inputs: Logits, slabs: tl.tuple, scaling: Scaling, TILE: tl.constexpr, WHOLE: tl.constexpr
+) -> tl.tuple:
+    return _fold(inputs, slabs, scaling, TILE, WHOLE, PRECISE=False)
+
+
+@triton.jit
+def _fold_log_softmax(
+    inputs: Logits, slabs: tl.tuple, scaling: Scaling, TILE: tl.constexpr, WHOLE: tl.constexpr
+) -> tl.tuple:
+    return _fold(inputs, slabs, scaling, TILE, WHOLE, PRECISE=True)
+
+
+@triton.jit
+def _combine(a: tl.tuple, b: tl.tuple, scaling: Scaling) -> tl.tuple:
+    return logsumexp.combine(a, b, scaling.gain)
+
+
+@triton.jit
+def _merge_lanes(state: tl.tuple, scaling: Scaling) -> tl.tuple:
+    return logsumexp.merge_lanes(state, scaling.gain)
+
+
+@triton.jit
+def _probabilities(inputs: Logits, loaded: tl.tuple, state: tl.tuple, scaling: Scaling) -> tl.tensor:
+    # Spelled as in `logsumexp.fold`, so that a resident row computes each exponential once.
+    terms = exp_of_product(before_gain(inputs, loaded, scaling) - logsumexp.origin(state[0]), scaling.gain)
+    result = terms * tl.where(is_finite(state[0]), 1 / (1 + state[1]), float("nan"))
+    return tl.where(loaded[1], result, 0) if len(inputs.mask) > 0 else result
+
+
+@triton.jit
+def _log_probabilities(inputs: Logits, loaded: tl.tuple, state: tl.tuple, scaling: Scaling) -> tl.tensor:
+    below = before_gain(inputs, loaded, scaling) - logsumexp.origin(state[0])
+    result = below * scaling.gain - logsumexp.log_of_sum(state)
+    return tl.where(loaded[1], result, -INF) if len(inputs.mask) > 0 else result
+
+
+def softmax_op(finish: str, accumulator: tl.dtype) -> RowOp:
+    fold, emit = {
+        "softmax": (_fold_softmax, _probabilities),
+        "log_softmax": (_fold_log_softmax, _log_probabilities),
+    }[finish]
+    return RowOp(accumulator, -INF.value, scaling_of, load_logits, fold, _combine, _merge_lanes, emit)
