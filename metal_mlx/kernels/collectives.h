@@ -9,7 +9,7 @@ template <typename State>
 inline State shuffle_state(State state, uint source_lane) {
   Words<State> packed;
   packed.state = state;
-  for (uint i = 0; i < sizeof(State) / 4; ++i) {
+  FERRUM_UNROLL for (uint i = 0; i < sizeof(State) / 4; ++i) {
     packed.word[i] = metal::simd_shuffle(packed.word[i], ushort(source_lane));
   }
   return packed.state;

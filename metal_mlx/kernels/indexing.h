@@ -1,6 +1,8 @@
 // From logical indices to memory. MLX shows an array's strides only to the kernel, so the kernel finds
 // out for itself which axes merge and whether a vector can be read.
 
+#include "numerics.h"
+
 namespace ferrum {
 
 // XORs the `bits` bits at `base + shift` into those at `base`. A negative shift moves them upwards.
@@ -25,7 +27,9 @@ struct ArrayLayout {
   const constant int64_t* strides;  // null for a row-major array
   int rank;
 
-  int64_t stride(int axis, int64_t row_major) const thread { return strides ? strides[axis] : row_major; }
+  int64_t stride(int axis, int64_t row_major) const thread {
+    return strides == nullptr ? row_major : int64_t(strides[axis]);
+  }
 };
 
 // Some of an array's axes, counted through in row-major order by one index. The fastest of them merge
@@ -89,7 +93,7 @@ inline Span locate(thread const Axes& axes, int64_t index, int64_t end, bool vec
   const bool one_run = axes.slow == 0 || index + 4 <= (quotient(index, axes.run) + 1) * axes.run;
   span.contiguous = vectors && one_run && axes.step == 1 && span.count == 4;
   span.offset[0] = strided_offset(axes, index);
-  for (uint j = 1; j < 4; ++j) {
+  FERRUM_UNROLL for (uint j = 1; j < 4; ++j) {
     span.offset[j] = one_run ? span.offset[j - 1] + axes.step : strided_offset(axes, index + j);
   }
   return span;
@@ -108,7 +112,7 @@ inline Quad<T> load_quad(const device T* data, thread const Span& span) {
     return *reinterpret_cast<const device Quad<T>*>(data + span.offset[0]);
   }
   Quad<T> quad = {};
-  for (uint j = 0; j < 4; ++j) {
+  FERRUM_UNROLL for (uint j = 0; j < 4; ++j) {
     if (j < span.count) {
       quad.at[j] = data[span.offset[j]];
     }
@@ -122,7 +126,7 @@ inline void store_quad(device T* data, thread const Span& span, Quad<T> quad) {
     *reinterpret_cast<device Quad<T>*>(data + span.offset[0]) = quad;
     return;
   }
-  for (uint j = 0; j < 4; ++j) {
+  FERRUM_UNROLL for (uint j = 0; j < 4; ++j) {
     if (j < span.count) {
       data[span.offset[j]] = quad.at[j];
     }

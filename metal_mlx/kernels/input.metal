@@ -14,12 +14,12 @@ input.mask_cursor = open_cursor(ArrayLayout{x_shape, mask_strides, x_ndim}, plac
 
 #if TAKES_LOGITS && HAS_SCALES
 const Span scales_at = open_cursor(ArrayLayout{x_shape, scales_strides, x_ndim}, place).kept;
-for (uint slice = 0; slice < Walk::slices; ++slice) {
+FERRUM_UNROLL for (uint slice = 0; slice < Walk::slices; ++slice) {
   const float scale = place.has_slice(slice) ? static_cast<float>(scales[scales_at.offset[slice]]) : 1.0f;
   input.maps[slice] = scale_and_cap(scale, numbers[SOFTCAP]);
 }
 #elif TAKES_LOGITS
-for (uint slice = 0; slice < Walk::slices; ++slice) {
+FERRUM_UNROLL for (uint slice = 0; slice < Walk::slices; ++slice) {
   input.maps[slice] = scale_and_cap(numbers[SCALE], numbers[SOFTCAP]);
 }
 #endif

@@ -62,12 +62,12 @@ struct LogSumExp {
 inline LogSumExp::State fold_batch(LogSumExp, thread const Batch<Logit>& batch) {
   LogSumExp::State state = {-INFINITY, 0.0f, batch.value[0].gain};
   float value[4];
-  for (uint j = 0; j < 4; ++j) {
+  FERRUM_UNROLL for (uint j = 0; j < 4; ++j) {
     value[j] = batch.keep[j] ? batch.value[j].value : -INFINITY;
     state.top = metal::fmax(state.top, value[j]);
   }
   bool seen_top = false;
-  for (uint j = 0; j < 4; ++j) {
+  FERRUM_UNROLL for (uint j = 0; j < 4; ++j) {
     const bool left_out = !seen_top && value[j] == state.top;
     seen_top = seen_top || left_out;
     state.rest += left_out ? 0.0f : LogSumExp::weight(value[j], state.top, state.gain);

@@ -74,7 +74,7 @@ struct Moments {
 template <typename High>
 inline typename Moments<High>::State fold_batch(Moments<High>, thread const Batch<High>& batch) {
   float offset[4];
-  for (uint j = 0; j < 4; ++j) {
+  FERRUM_UNROLL for (uint j = 0; j < 4; ++j) {
     offset[j] = gap(batch.value[0], batch.value[j]);
   }
   const float middle = ((offset[0] + offset[1]) + (offset[2] + offset[3])) * 0.25f;
@@ -82,7 +82,7 @@ inline typename Moments<High>::State fold_batch(Moments<High>, thread const Batc
     return fold_each<Moments<High>>(batch);
   }
   float squares = 0.0f;
-  for (uint j = 0; j < 4; ++j) {
+  FERRUM_UNROLL for (uint j = 0; j < 4; ++j) {
     squares += (offset[j] - middle) * (offset[j] - middle);
   }
   const Centre<High> mean = recentre(batch.value[0], middle);

@@ -23,7 +23,7 @@ struct Batch {
 template <typename Monoid>
 inline typename Monoid::State fold_each(thread const Batch<typename Monoid::Value>& batch) {
   typename Monoid::State lifted[4];
-  for (uint j = 0; j < 4; ++j) {
+  FERRUM_UNROLL for (uint j = 0; j < 4; ++j) {
     lifted[j] = batch.keep[j] ? Monoid::lift(batch.value[j], batch.index + j * batch.pitch)
                               : Monoid::identity();
   }

@@ -1,5 +1,8 @@
 // Facts about element types, and arithmetic that must hold for every value.
 
+// An array stays in registers only if every loop that indexes it is unrolled.
+#define FERRUM_UNROLL _Pragma("clang loop unroll(full)")
+
 namespace ferrum {
 
 // Wide is the type of at least 32 bits that holds any T. The limits are the identities of max and min.
@@ -67,7 +70,7 @@ template <typename State, typename Pointer>
 inline void put_state(Pointer words, uint pitch, State state) {
   Words<State> packed;
   packed.state = state;
-  for (uint i = 0; i < sizeof(State) / 4; ++i) {
+  FERRUM_UNROLL for (uint i = 0; i < sizeof(State) / 4; ++i) {
     words[i * pitch] = packed.word[i];
   }
 }
@@ -75,7 +78,7 @@ inline void put_state(Pointer words, uint pitch, State state) {
 template <typename State, typename Pointer>
 inline State get_state(Pointer words, uint pitch) {
   Words<State> packed;
-  for (uint i = 0; i < sizeof(State) / 4; ++i) {
+  FERRUM_UNROLL for (uint i = 0; i < sizeof(State) / 4; ++i) {
     packed.word[i] = words[i * pitch];
   }
   return packed.state;

@@ -21,11 +21,11 @@ struct Reader {
       wanted = Walk::load(mask, mask_cursor, place, index);
     }
     PerSlice<Walk, Batch<Value>> batches;
-    for (uint slice = 0; slice < Walk::slices; ++slice) {
+    FERRUM_UNROLL for (uint slice = 0; slice < Walk::slices; ++slice) {
       thread Batch<Value>& batch = batches.of[slice];
       batch.index = index;
       batch.pitch = place.pitch;
-      for (uint j = 0; j < 4; ++j) {
+      FERRUM_UNROLL for (uint j = 0; j < 4; ++j) {
         batch.value[j] = maps[slice](elements.of[slice].at[j]);
         batch.keep[j] = index + j * place.pitch < place.end && (!masked || wanted.of[slice].at[j]);
       }
@@ -44,20 +44,20 @@ struct Accumulator {
 
   static Accumulator empty() {
     Accumulator states;
-    for (uint slice = 0; slice < Walk::slices; ++slice) {
+    FERRUM_UNROLL for (uint slice = 0; slice < Walk::slices; ++slice) {
       states.of[slice] = Monoid::identity();
     }
     return states;
   }
 
   void add(thread const PerSlice<Walk, Batch<typename Monoid::Value>>& batches) thread {
-    for (uint slice = 0; slice < Walk::slices; ++slice) {
+    FERRUM_UNROLL for (uint slice = 0; slice < Walk::slices; ++slice) {
       of[slice] = Monoid::combine(of[slice], fold_batch(Monoid{}, batches.of[slice]));
     }
   }
 
   void absorb(thread const Accumulator& other) thread {
-    for (uint slice = 0; slice < Walk::slices; ++slice) {
+    FERRUM_UNROLL for (uint slice = 0; slice < Walk::slices; ++slice) {
       of[slice] = Monoid::combine(of[slice], other.of[slice]);
     }
   }
@@ -84,7 +84,7 @@ struct Accumulator {
 
   // Afterwards every thread of a slice holds the state of all of them.
   void join_lanes(thread const Place& place, threadgroup uint* scratch) thread {
-    for (uint slice = 0; slice < Walk::slices; ++slice) {
+    FERRUM_UNROLL for (uint slice = 0; slice < Walk::slices; ++slice) {
       of[slice] = Walk::template join_lanes<Monoid>(of[slice], place, scratch);
     }
   }
@@ -95,7 +95,7 @@ struct Accumulator {
   }
 
   void store_partials(thread const Place& place, device uint* partials) const thread {
-    for (uint slice = 0; slice < Walk::slices; ++slice) {
+    FERRUM_UNROLL for (uint slice = 0; slice < Walk::slices; ++slice) {
       if (place.lane == 0 && place.has_slice(slice)) {
         put_state(partials + partial_offset(place, slice, place.part), 1, of[slice]);
       }
@@ -104,7 +104,7 @@ struct Accumulator {
 
   static Accumulator of_partials(const device uint* partials, thread const Place& place) {
     Accumulator total = empty();
-    for (uint slice = 0; slice < Walk::slices; ++slice) {
+    FERRUM_UNROLL for (uint slice = 0; slice < Walk::slices; ++slice) {
       const uint parts = place.has_slice(slice) ? place.tiling.parts : 0;
       for (uint part = place.lane; part < parts; part += place.tiling.reduced_lanes) {
         const State partial = get_state<State>(partials + partial_offset(place, slice, part), 1);
@@ -116,7 +116,7 @@ struct Accumulator {
 
   template <typename Finish, typename... Results>
   void store_results(thread const Place& place, float divisor, Results... results) const thread {
-    for (uint slice = 0; slice < Walk::slices; ++slice) {
+    FERRUM_UNROLL for (uint slice = 0; slice < Walk::slices; ++slice) {
       if (place.lane == 0 && place.has_slice(slice)) {
         Finish::store(of[slice], divisor, place.kept + slice, results...);
       }
@@ -134,8 +134,8 @@ struct Writer {
   template <typename Value>
   void write(thread const Place& place, thread const PerSlice<Walk, Batch<Value>>& batches) const thread {
     PerSlice<Walk, Quad<R>> quads;
-    for (uint slice = 0; slice < Walk::slices; ++slice) {
-      for (uint j = 0; j < 4; ++j) {
+    FERRUM_UNROLL for (uint slice = 0; slice < Walk::slices; ++slice) {
+      FERRUM_UNROLL for (uint j = 0; j < 4; ++j) {
         const float finished = finishes[slice](batches.of[slice].value[j], batches.of[slice].keep[j]);
         quads.of[slice].at[j] = static_cast<R>(finished);
       }
@@ -158,7 +158,7 @@ inline Writer<Walk, Finish, R> open_writer(
   Writer<Walk, Finish, R> writer;
   writer.result = result;
   writer.cursor = open_cursor(ArrayLayout{x.shape, nullptr, x.rank}, place);
-  for (uint slice = 0; slice < Walk::slices; ++slice) {
+  FERRUM_UNROLL for (uint slice = 0; slice < Walk::slices; ++slice) {
     writer.finishes[slice] = Finish::of(states.of[slice]);
   }
   return writer;

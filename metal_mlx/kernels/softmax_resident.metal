@@ -1,5 +1,4 @@
-// Softmax of slices that fit in registers, so that x is read once. The loops must unroll for `held` to
-// stay there.
+// Softmax of slices that fit in registers, so that x is read once.
 
 #include "input.metal"
 
@@ -7,8 +6,7 @@ constexpr uint steps = RESIDENT_ELEMENTS / (4 * Walk::slices);
 PerSlice<Walk, Batch<Monoid::Value>> held[steps];
 States states = States::empty();
 
-#pragma clang loop unroll(full)
-for (uint i = 0; i < steps; ++i) {
+FERRUM_UNROLL for (uint i = 0; i < steps; ++i) {
   const int64_t index = place.first + i * place.stride();
   if (index < place.end) {
     held[i] = input.read(place, index);
@@ -19,8 +17,7 @@ states.join_lanes(place, scratch);
 
 const Writer<Walk, Finish, R> writer = open_writer<Finish, R>(RESULTS, x_layout, place, states);
 
-#pragma clang loop unroll(full)
-for (uint i = 0; i < steps; ++i) {
+FERRUM_UNROLL for (uint i = 0; i < steps; ++i) {
   if (place.first + i * place.stride() < place.end) {
     writer.write(place, held[i]);
   }

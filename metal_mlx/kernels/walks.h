@@ -115,10 +115,10 @@ struct Columns {
   static PerSlice<Columns, Quad<T>>
   load(const device T* data, thread const Cursor& cursor, thread const Place& place, int64_t index) {
     PerSlice<Columns, Quad<T>> quads = {};
-    for (uint j = 0; j < 4; ++j, index += place.pitch) {
+    FERRUM_UNROLL for (uint j = 0; j < 4; ++j, index += place.pitch) {
       if (index < place.end) {
         const Quad<T> across = load_quad(data + strided_offset(cursor.reduced, index), cursor.kept);
-        for (uint slice = 0; slice < 4; ++slice) {
+        FERRUM_UNROLL for (uint slice = 0; slice < 4; ++slice) {
           quads.of[slice].at[j] = across.at[slice];
         }
       }
@@ -130,7 +130,7 @@ struct Columns {
   static void store(
       device T* data, thread const Cursor& cursor, thread const Place& place, int64_t index,
       PerSlice<Columns, Quad<T>> quads) {
-    for (uint j = 0; j < 4; ++j, index += place.pitch) {
+    FERRUM_UNROLL for (uint j = 0; j < 4; ++j, index += place.pitch) {
       if (index < place.end) {
         const Quad<T> across = {{quads.of[0].at[j], quads.of[1].at[j], quads.of[2].at[j], quads.of[3].at[j]}};
         store_quad(data + strided_offset(cursor.reduced, index), cursor.kept, across);

@@ -39,7 +39,7 @@ def _rows(problem: Problem) -> Config:
 
 
 def _columns(problem: Problem) -> Config:
-    """A simdgroup side by side, or more where the columns are short, or fewer if they then fit in registers."""
+    """A simdgroup side by side: more for short columns, and fewer if they then fit in registers."""
     plan = problem.plan
     height = min(next_power_of_2(cdiv(plan.reduced_count, 2 * VECTOR)), MAX_THREADS)
     holds = problem.call.op.elementwise and plan.reduced_count <= (

@@ -8,7 +8,16 @@ from ferrum_triton.layout.banks import bank_conflicts
 
 # `Record` in machine.h.
 RECORD = np.dtype(
-    [("site", "u8"), ("offset", "u8"), ("group", "u4"), ("thread", "u2"), ("buffer", "u1"), ("bytes", "u1")]
+    [
+        ("site", "u8"),
+        ("offset", "u8"),
+        ("group", "u4"),
+        ("phase", "u4"),
+        ("thread", "u2"),
+        ("buffer", "u1"),
+        ("bytes", "u1"),
+    ],
+    align=True,
 )
 
 
@@ -40,10 +49,10 @@ class Accesses:
 
 
 def _in_lockstep(records):
-    """Lanes run together when they pass the same instruction for the same time."""
+    """Lanes run together when they pass the same instruction for the same time since they last met."""
     passes, instructions = {}, {}
-    columns = (records[field].tolist() for field in ("group", "thread", "site"))
-    for index, (group, thread, site) in enumerate(zip(*columns, strict=True)):
-        count = passes[group, thread, site] = passes.get((group, thread, site), 0) + 1
-        instructions.setdefault((group, thread // 32, site, count), []).append(index)
+    columns = (records[field].tolist() for field in ("thread", "group", "phase", "site"))
+    for index, key in enumerate(zip(*columns, strict=True)):
+        count = passes[key] = passes.get(key, 0) + 1
+        instructions.setdefault((key[0] // 32, *key[1:], count), []).append(index)
     return [records[indices] for indices in instructions.values()]

@@ -4,10 +4,11 @@
 
 extern "C" {
 
-__bf16 __truncsfbf2(float value) {
+// Returns the bfloat in the low bits of a float's register. Returning __bf16 would call this very function.
+float __truncsfbf2(float value) {
   const u32 bits = __builtin_bit_cast(u32, value);
-  const u16 rounded = value != value ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
-  return __builtin_bit_cast(__bf16, rounded);
+  const u32 rounded = value != value ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+  return __builtin_bit_cast(float, rounded);
 }
 
 float __extendhfsf2(_Float16 value) {

@@ -44,14 +44,18 @@ class Dispatch(NamedTuple):
     source: str
     grid: tuple[int, int, int]
     threadgroup: tuple[int, int, int]
+    copies_inputs: bool  # where they are not row-major
 
 
 def dispatches(primitives):
     kernels = (primitive.arguments for primitive in primitives if primitive.name == "CustomKernel")
     found = []
     for name, source, *rest in kernels:
-        sizes = rest[: next(i for i, value in enumerate(rest) if isinstance(value, list))][-6:]
-        found.append(Dispatch(name, source, tuple(sizes[:3]), tuple(sizes[3:])))
+        # The sizes come just before the one list, which says what each input's shape parameters are.
+        at = next(index for index, value in enumerate(rest) if isinstance(value, list))
+        found.append(
+            Dispatch(name, source, tuple(rest[at - 6 : at - 3]), tuple(rest[at - 3 : at]), rest[at + 1])
+        )
     return found
 
 
@@ -69,7 +73,8 @@ def translate(source):
 
     # OpenCL allows a threadgroup variable only in its own kind of kernel, so the runtime provides it.
     body = _THREADGROUP_VARIABLE.sub(
-        r"threadgroup \1 (&\2)\3 = *(threadgroup \1 (*)\3)emulator_threadgroup_memory(__LINE__, sizeof(\1\3));",
+        r"threadgroup \1 (&\2)\3 = *(threadgroup \1 (*)\3)"
+        r"emulator_threadgroup_memory(__COUNTER__, sizeof(\1\3));",
         _INSTANTIATION.sub("", body),
     )
     buffers, arguments = [], []

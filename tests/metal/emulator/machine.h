@@ -54,6 +54,7 @@ struct Record {
   u64 site;  // the instruction
   u64 offset;
   u32 group;
+  u32 phase;
   u16 thread;
   u8 buffer;
   u8 bytes;
@@ -81,6 +82,7 @@ struct Thread {
   void* stack_pointer;
   Status status;
   int line;
+  u32 phase;  // the times that it has waited for others
   u32 word;  // what it offers to an exchange, or a barrier's fences
   u32 position[ATTRIBUTES][3];
 };
@@ -128,6 +130,7 @@ static void pause_thread(Status status, int line = 0, u32 word = 0) {
   thread.status = status;
   thread.line = line;
   thread.word = word;
+  ++thread.phase;
   switch_stack(&thread.stack_pointer, machine.scheduler);
 }
 

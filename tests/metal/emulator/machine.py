@@ -112,7 +112,7 @@ def run(dispatch, inputs, outputs, record=False):
     if math.prod(dispatch.threadgroup) > _MAX_THREADS or not all(dispatch.grid):
         raise KernelFault(f"{dispatch.name}: Metal cannot launch {dispatch.grid} in {dispatch.threadgroup}")
 
-    views = {name: np.empty(shape, f"u{dtype.size}") for name, (shape, dtype) in outputs.items()}
+    views = {name: np.empty(math.prod(shape), f"u{dtype.size}") for name, (shape, dtype) in outputs.items()}
     for name, array in inputs.items():
         view = views[name] = _bits(array)
         views[f"{name}_shape"] = np.array(view.shape, np.int32)
@@ -140,8 +140,6 @@ def run(dispatch, inputs, outputs, record=False):
     if launch.fault:
         raise KernelFault(f"{dispatch.name}: {launch.fault.decode()}")
 
-    results = [
-        mx.array(views[name].ravel()).view(dtype).reshape(shape) for name, (shape, dtype) in outputs.items()
-    ]
+    results = [mx.array(views[name]).view(dtype).reshape(shape) for name, (shape, dtype) in outputs.items()]
     sizes = {name: (memory.view.itemsize, memory.length) for name, memory in memories.items()}
     return results, Accesses(dispatch, sizes, log[: launch.log_length].copy()) if record else None

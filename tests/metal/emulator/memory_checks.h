@@ -62,7 +62,8 @@ __attribute__((noinline)) static void check_shared(const char* address, u64 byte
     }
     if (launch.log) {
       if (launch.log_length == launch.log_capacity) fail("too many accesses to record");
-      launch.log[launch.log_length++] = {u64(site), offset, machine.group - 1, u16(machine.running), u8(i), u8(bytes)};
+      launch.log[launch.log_length++] = {
+          u64(site), offset, machine.group - 1, threads[machine.running].phase, u16(machine.running), u8(i), u8(bytes)};
     }
     return;
   }

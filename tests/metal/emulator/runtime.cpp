@@ -39,6 +39,7 @@ static u32 start_threads(const u32 (&group)[3], const u32 (&groups)[3]) {
     *frame = (void*)thread_main;
     thread.stack_pointer = frame - SAVED_REGISTERS;
     thread.status = RUNNABLE;
+    thread.phase = 0;
   }
   return count;
 }

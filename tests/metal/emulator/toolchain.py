@@ -21,6 +21,7 @@ LANGUAGE = (
         "-cl-ext=-all,+cl_khr_fp16,+cles_khr_int64,+__opencl_c_int64,+__opencl_c_generic_address_space",
     ),
     *("-Wall", "-Wimplicit-float-conversion", "-Werror", "-Wno-unknown-attributes", "-Wno-unused"),
+    "-Wno-pass-failed",
     "-Wpre-c++17-compat",  # Metal 3 is C++14
 )
 _CHECKS = (
@@ -97,7 +98,7 @@ def runtime():
 
 
 def _check_pointers_name_a_space(source):
-    """OpenCL takes a pointer with no address space as generic, and needs that to copy structs. Metal has none."""
+    """Metal rejects a pointer with no address space, which OpenCL takes as a generic one."""
     code = re.sub(r"//.*", "", source)
     while (shorter := re.sub(r"<[^<>;()]*>", "", code)) != code:
         code = shorter

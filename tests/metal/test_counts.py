@@ -1,0 +1,125 @@
+"""What speed depends on, counted in the emulator: passes over x, coalescing, vectors and bank conflicts."""
+
+import numpy as np
+import pytest
+
+import ferrum_triton as ft
+from ferrum_triton.layout.swizzle import Swizzle
+
+mx = pytest.importorskip("mlx.core")
+
+SECTOR = 32  # bytes
+
+
+def record(emulator, fn, x, axis, config=None, **options):
+    """The `Accesses` of each dispatch, and the kernels' names."""
+    with emulator.emulated(record=True) as dispatches, ft.use_config(config):
+        fn(x, axis, **options)
+        return dispatches, ft.explain(fn, x, axis, **options).kernels
+
+
+def reads(dispatches, name="x"):
+    return set(sum(each.per_element(name) for each in dispatches if name in each.buffers).tolist())
+
+
+def efficiency(dispatch, name):
+    """The bytes used, over the bytes of the sectors that each simdgroup instruction touches."""
+    used = moved = 0
+    for lanes in dispatch.instructions(name):
+        first, last = lanes["offset"], lanes["offset"] + lanes["bytes"] - 1
+        used += int(lanes["bytes"].sum())
+        moved += SECTOR * len(np.union1d(first // SECTOR, last // SECTOR))
+    return used / moved
+
+
+REDUCTIONS = [
+    ((300, 4), 1, ("reduce_rows",)),
+    ((70, 49), 1, ("reduce_rows",)),
+    ((5, 2049), 1, ("reduce_rows",)),
+    ((1, 40_001), 1, ("partial_rows", "merge")),
+    ((50, 301), 0, ("reduce_columns",)),
+    ((3, 70, 50), 1, ("reduce_columns",)),
+    ((4000, 17), 0, ("partial_columns", "merge")),
+    ((6, 10, 7, 9), (0, 2, 3), ("reduce_rows",)),
+]
+
+
+@pytest.mark.parametrize("fn", [ft.sum, ft.argmax, ft.var_mean, ft.logsumexp], ids=lambda fn: fn.__name__)
+def test_a_reduction_reads_each_element_once(emulator, fn):
+    for shape, axis, wanted in REDUCTIONS:
+        if fn is not ft.argmax or isinstance(axis, int):
+            dispatches, kernels = record(emulator, fn, mx.zeros(shape), axis)
+            assert (kernels, reads(dispatches)) == (wanted, {1}), shape
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis", "wanted", "passes"),
+    [
+        ((300, 4), 1, ("softmax_resident_rows",), 1),
+        ((9, 197), 1, ("softmax_resident_rows",), 1),
+        ((2, 8192), 1, ("softmax_resident_rows",), 1),
+        ((2, 8193), 1, ("softmax_stream_rows",), 2),
+        ((1, 50_257), 1, ("partial_rows", "softmax_split_rows"), 2),
+        ((2, 256, 50), 1, ("softmax_resident_columns",), 1),
+        ((300, 130), 0, ("softmax_stream_columns",), 2),
+        ((4000, 17), 0, ("partial_columns", "softmax_split_columns"), 2),
+    ],
+    ids=str,
+)
+def test_softmax_reads_once_from_registers_and_twice_otherwise(emulator, shape, axis, wanted, passes):
+    mask = mx.ones(shape, mx.bool_)
+    dispatches, kernels = record(emulator, ft.softmax, mx.zeros(shape), axis, mask=mask, softcap=30.0)
+    assert kernels == wanted
+    assert reads(dispatches) == reads(dispatches, "mask") == {passes}
+    assert set(dispatches[-1].per_element("result0")) == {1}
+
+
+LAYOUTS = [((512, 4), 1), ((64, 64), 1), ((4, 4096), 1), ((64, 256), 0), ((3, 40, 128), 1), ((2048, 16), 0)]
+
+
+@pytest.mark.parametrize(("shape", "axis"), LAYOUTS, ids=str)
+@pytest.mark.parametrize("fn", [ft.sum, ft.softmax], ids=lambda fn: fn.__name__)
+def test_neighbouring_lanes_take_neighbouring_vectors(emulator, fn, shape, axis):
+    dispatches, _ = record(emulator, fn, mx.zeros(shape), axis)
+    streams = [(dispatches[0], "x"), *([(dispatches[-1], "result0")] if fn is ft.softmax else [])]
+    for dispatch, name in streams:
+        assert set(dispatch.of(name)["bytes"]) == {16}
+        assert efficiency(dispatch, name) == 1
+        steps = np.concatenate(
+            [np.diff(lanes["offset"].astype(int)) for lanes in dispatch.instructions(name)]
+        )
+        assert np.mean(steps == 16) > 0.85  # the rest are where a simdgroup moves to the next row
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_vectors_survive_slicing_and_reversed_rows(emulator, axis):
+    x = mx.zeros((64, 300), mx.float16)[::-2, 3:259]
+    (dispatch,), _ = record(emulator, ft.sum, x, axis)
+    assert set(dispatch.of("x")["bytes"]) == {8}
+
+
+def test_a_config_can_turn_vectors_off(emulator):
+    (dispatch,), _ = record(emulator, ft.sum, mx.zeros((4, 256)), 1, ft.Config(vector=1))
+    assert set(dispatch.of("x")["bytes"]) == {4}
+
+
+def test_a_broadcast_mask_is_read_where_it_lies(emulator):
+    mask = mx.ones(64, mx.bool_)
+    (dispatch,), _ = record(emulator, ft.softmax, mx.zeros((10, 64)), 1, mask=mask)
+    assert dispatch.per_element("mask").tolist() == [10] * 64
+
+
+@pytest.mark.parametrize("warps", [1, 2, 3, 8])
+@pytest.mark.parametrize("width", [1, 2, 8, 16, 32, 64, 128])
+def test_the_swizzled_tile_has_no_bank_conflicts(emulator, width, warps):
+    config = ft.Config(block_kept=width, warps=warps)
+    (dispatch,), _ = record(emulator, ft.var, mx.zeros((9, 4 * width + 1)), 0, config)
+    assert dispatch.worst_bank_conflict() == (1 if width < 32 * warps else 0)  # one row needs no tile
+
+
+def test_the_config_chooses_the_swizzle(emulator):
+    x = mx.zeros((40, 128))
+    assert ft.explain(ft.sum, x, 0).config.swizzle == Swizzle(3, 2, 3)
+    for swizzle, conflicts in [(Swizzle(0, 0, 0), 8), (Swizzle(1, 2, 3), 4), (Swizzle(3, 2, 3), 1)]:
+        (dispatch,), _ = record(emulator, ft.sum, x, 0, ft.Config(block_kept=32, warps=8, swizzle=swizzle))
+        assert dispatch.worst_bank_conflict() == conflicts
