@@ -1,0 +1,143 @@
+"""A benchmark run: compile in parallel, then time one job at a time.
+
+On a GPU each contender has worker processes of its own. A job is timed in the worker that compiled it, so
+nothing is traced twice, and a peer that crashes or corrupts its CUDA context takes no one else with it.
+"""
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from .. import __version__
+from ..jsonfile import write_json
+from . import measure
+from .contenders import CONTENDERS, ours
+from .measure import Job, Measurement
+from .rigs import Rig
+from .workers import Worker, WorkerError, one_line, usable_cores
+from .workload import Workload
+
+_JOB_SECONDS = 90
+_BYTES_PER_WORKER = 4 * 2**30  # of device memory, for its context and a large input with its results
+_PEER_DISTRIBUTIONS = ("quack-kernels", "liger-kernel", "flag-gems")
+
+
+def jobs_for(
+    rig: Rig, workloads: Iterable[Workload], contenders: Sequence[str], passes: Sequence[str]
+) -> list[Job]:
+    """Every pairing that exists on this rig, whether or not the contender is installed."""
+    return [
+        Job(workload, name, backward)
+        for workload in workloads
+        for backward in (False, True)
+        if ("backward" if backward else "forward") in passes and (workload.backward or not backward)
+        for name in contenders
+        if rig.name in CONTENDERS[name].builders and CONTENDERS[name].takes(workload, backward)
+    ]
+
+
+def machine(rig: Rig) -> dict[str, Any]:
+    versions = {"ferrum-triton": __version__, **rig.versions()}
+    for name in _PEER_DISTRIBUTIONS:
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
+    return {"device": rig.device_name(), "backend": rig.backend, "versions": versions}
+
+
+class Session:
+    """Use it as a context manager: `compile()` once, then `measure(job)` for each job."""
+
+    def __init__(
+        self, rig: Rig, jobs: Sequence[Job], workers: int | None = None, path: Path | None = None
+    ) -> None:
+        """`workers=0` runs everything in this process. Results are saved to `path` as they arrive."""
+        if workers is None:
+            workers = min(usable_cores(), rig.free_bytes() // _BYTES_PER_WORKER) if rig.name == "cuda" else 0
+        self._rig, self._path = rig, path
+        self._settled = {job: Measurement(job, "skipped", why) for job in jobs if (why := self._refusal(job))}
+        self._jobs = [job for job in jobs if job not in self._settled]
+        self._teams = _share_out(self._jobs, workers) if workers else {}
+        self._owners: dict[Job, Worker] = {}
+        self._entries: list[dict[str, Any]] = []
+
+    def __enter__(self) -> "Session":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        workers = [worker for team in self._teams.values() for worker in team]
+        with ThreadPoolExecutor(len(workers) or 1) as threads:
+            list(threads.map(Worker.close, workers))
+
+    def _refusal(self, job: Job) -> str | None:
+        if not CONTENDERS[job.contender].installed:
+            return f"{job.contender} is not installed"
+        return self._rig.refusal(job.workload) or ours.lack(self._rig, job.workload, job.backward)
+
+    def compile(self, advance: Callable[[int], object] = lambda total: None) -> None:
+        """Compiles every job, calling `advance(total)` after each, and then measures the floor."""
+        queues = {name: iter([job for job in self._jobs if job.contender == name]) for name in self._teams}
+
+        def drain(name: str, worker: Worker) -> None:
+            for job in queues[name]:
+                self._owners[job] = worker
+                result = self._call(worker, measure.warm, job)
+                # Memory is short only while the workers share it, so that failure gets another try.
+                if result.status == "error" and "out of memory" not in result.note.lower():
+                    self._settled[job] = result
+                advance(len(self._jobs))
+
+        pairs = [(name, worker) for name, team in self._teams.items() for worker in team]
+        threads = ThreadPoolExecutor(len(pairs) or 1)
+        try:
+            for future in [threads.submit(drain, *pair) for pair in pairs]:
+                future.result()
+        finally:
+            threads.shutdown(wait=False)
+        self.floor = measure.measure_floor(self._rig.name)
+        self.machine = machine(self._rig) | {
+            key: round(value, 3) for key, value in asdict(self.floor).items()
+        }
+
+    def _call(self, worker: Worker, step: Callable[[str, Job], Measurement], job: Job) -> Measurement:
+        try:
+            result = worker.call(step, self._rig.name, job, timeout=_JOB_SECONDS)
+        except WorkerError as error:
+            return Measurement(job, "error", one_line(error))
+        if result.device_lost:
+            worker.restart()
+        return result
+
+    def measure(self, job: Job) -> Measurement:
+        if job in self._settled:
+            result = self._settled[job]
+        elif job in self._owners:
+            result = self._call(self._owners[job], measure.measure, job)
+        else:
+            result = measure.measure(self._rig.name, job)
+        self._entries.append(result.to_json(self.floor))
+        if self._path is not None:
+            write_json(self._path, self.results())
+        return result
+
+    def results(self) -> dict[str, Any]:
+        return {"schema": 1, "machine": self.machine, "measurements": self._entries}
+
+
+def _share_out(jobs: Sequence[Job], workers: int) -> dict[str, list[Worker]]:
+    """A worker for each contender, and the rest to whichever has the most compiling left per worker."""
+    seconds: dict[str, float] = defaultdict(float)
+    for job in jobs:
+        seconds[job.contender] += CONTENDERS[job.contender].compile_seconds * (1 + job.backward)
+    counts = dict.fromkeys(seconds, 1)
+    for _ in range(workers - len(counts) if counts else 0):
+        busiest = max(counts, key=lambda name: seconds[name] / counts[name])
+        if seconds[busiest] / counts[busiest] < 3:  # less than a worker takes to start
+            break
+        counts[busiest] += 1
+    environment = {"TORCHINDUCTOR_COMPILE_THREADS": "1"}
+    return {name: [Worker(environment) for _ in range(count)] for name, count in counts.items()}

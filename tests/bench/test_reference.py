@@ -1,0 +1,65 @@
+"""The float64 check accepts each framework's own results and gradients, and rejects damaged ones."""
+
+import math
+
+import pytest
+
+from ferrum_triton.bench.contenders import CONTENDERS
+from ferrum_triton.bench.reference import Reference
+from ferrum_triton.bench.rigs import available_rigs
+from ferrum_triton.bench.workload import OPS, parse_workload
+
+RIGS = {rig.name: rig for rig in available_rigs()}
+CASES = [
+    *({"op": op, "shape": [3, 5, 33], "axis": -1} for op in OPS),
+    {"op": "sum", "shape": [4, 6, 5], "strides": [1, 40, 8], "offset": 3, "axis": [0, 2]},
+    {"op": "sum", "shape": [7, 9], "dtype": "int8"},
+    {"op": "argmin", "shape": [7, 9], "strides": [1, 7]},
+    {"op": "mean", "shape": [4, 30, 5], "axis": 1, "mask": [4, 30, 1]},
+    {"op": "max", "shape": [4, 30], "axis": 1, "mask": [30]},
+    {"op": "norm", "shape": [4, 30], "axis": 0, "ord": 1},
+    {"op": "norm", "shape": [4, 30], "axis": 0, "ord": "inf"},
+    {"op": "softmax", "shape": [4, 6, 30], "mask": [6, 30], "scale": "rows", "softcap": 2},
+    {"op": "log_softmax", "shape": [4, 6, 30], "axis": [0, 2], "scale": 0.5},
+    {"op": "log_softmax", "shape": [4, 30], "dtype": "float16", "out_dtype": "float32"},
+]
+
+
+@pytest.mark.parametrize("rig", RIGS.values(), ids=RIGS)
+@pytest.mark.parametrize("workload", [*map(parse_workload, CASES)], ids=lambda workload: workload.label)
+def test_the_frameworks_own_results_pass(rig, workload):
+    forward, inputs = CONTENDERS["eager"].build(rig.name, workload), rig.inputs(workload)
+    assert Reference(rig, workload, inputs).check(forward(inputs)).right
+    if rig.framework != "numpy" and workload.element.is_float and workload.result_dtype.is_float:
+        inputs = rig.inputs(workload, backward=True)
+        reference, (result, gradient) = Reference(rig, workload, inputs), rig.with_backward(forward)(inputs)
+        assert reference.check((result, gradient)).right
+        assert not reference.check((result, gradient * 1.1)).right
+
+
+@pytest.mark.parametrize("op", ["sum", "argmax", "softmax", "logsumexp"])
+@pytest.mark.parametrize("damage", [math.nan, math.inf, 1000])
+def test_one_damaged_element_fails(op, damage):
+    rig, workload = RIGS["numpy"], parse_workload({"op": op, "shape": [50, 40], "axis": -1})
+    inputs = rig.inputs(workload)
+    result = CONTENDERS["eager"].build("numpy", workload)(inputs).astype("float64")
+    result.flat[17] = damage
+    assert not Reference(rig, workload, inputs).check(result).right
+
+
+def test_a_large_result_is_sampled_to_its_last_slice_and_searched_for_nan(monkeypatch):
+    monkeypatch.setattr("ferrum_triton.bench.reference._CHUNK", 64)
+    rig, workload = RIGS["numpy"], parse_workload({"op": "softmax", "shape": [100, 32]})
+    inputs = rig.inputs(workload)
+    reference, softmax = Reference(rig, workload, inputs), CONTENDERS["eager"].build("numpy", workload)
+    assert reference.check(softmax(inputs)).right
+    for row, damage in ((99, 0.5), (1, math.nan)):
+        result = softmax(inputs)
+        result[row, 3] = damage
+        assert not reference.check(result).right
+
+
+def test_a_result_of_another_shape_fails():
+    rig, workload = RIGS["numpy"], parse_workload({"op": "sum", "shape": [5, 4], "axis": -1})
+    inputs = rig.inputs(workload)
+    assert not Reference(rig, workload, inputs).check(inputs.x.sum(-1, keepdims=True)).right
