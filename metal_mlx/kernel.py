@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import mlx.core as mx
 
@@ -69,7 +69,7 @@ def compiled(kernel: Kernel, inputs: tuple[str, ...]) -> Callable[..., Any]:
     )
     # MLX caches compiled kernels by name, so each source needs its own.
     digest = hashlib.sha256(source.encode()).hexdigest()[:12]
-    function: Callable[..., Any] = mx.fast.metal_kernel(
+    function = mx.fast.metal_kernel(
         f"ferrum_{kernel.name}_{digest}", list(inputs), outputs, source, header(), ensure_row_contiguous=False
     )
-    return function
+    return cast(Callable[..., Any], function)

@@ -11,6 +11,9 @@ from .ops import MetalOp
 # MLX puts a smaller input in the `constant` address space, and a 0-d one comes with no shape at all.
 _SMALLEST_DEVICE_ARRAY = 8
 
+# Beyond this, or its inverse, float32 could not hold the cap, or a logit divided by it.
+_WIDEST_CAP = 1e30
+
 _MAX_RANK = 62  # the kernels take sets of axes as the bits of an int64
 
 # By variant, and whether the result has the input's shape.
@@ -62,7 +65,7 @@ class Pipeline:
         divisor = self.launches[0].reduced_count - correction
         values = {
             "scale": 1.0 if isinstance(scale, mx.array) else scale,
-            "softcap": softcap or 0.0,
+            "softcap": 0.0 if softcap is None else min(max(softcap, 1 / _WIDEST_CAP), _WIDEST_CAP),
             "divisor": divisor if divisor > 0 else math.nan,
         }
         numbers = {"numbers": mx.array([values[name] for name in NUMBERS], mx.float32)}

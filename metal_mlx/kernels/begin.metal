@@ -6,5 +6,6 @@ static_assert(sizeof(Monoid::State) == 4 * STATE_WORDS, "the host has the wrong 
 
 threadgroup uint scratch[States::scratch_words];
 
-const Place place = find_place<Walk>(
-    unpack_tiling(sizes, tile), thread_index_in_threadgroup, threadgroup_position_in_grid, threadgroups_per_grid);
+const Tiling tiling = unpack_tiling(sizes, tile);
+const Place place =
+    find_place<Walk>(tiling, thread_index_in_threadgroup, threadgroup_position_in_grid, threadgroups_per_grid);

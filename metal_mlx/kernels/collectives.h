@@ -78,12 +78,14 @@ inline typename Element<T>::Wide warp_reduce_max(T value) {
 }
 
 template <typename T>
-inline typename Element<T>::Wide block_reduce_sum(T value, threadgroup uint* scratch, uint index, uint threads) {
+inline typename Element<T>::Wide
+block_reduce_sum(T value, threadgroup uint* scratch, uint index, uint threads) {
   return block_reduce<Add<T>>(static_cast<typename Element<T>::Wide>(value), scratch, index, threads);
 }
 
 template <typename T>
-inline typename Element<T>::Wide block_reduce_max(T value, threadgroup uint* scratch, uint index, uint threads) {
+inline typename Element<T>::Wide
+block_reduce_max(T value, threadgroup uint* scratch, uint index, uint threads) {
   return block_reduce<Max<T>>(static_cast<typename Element<T>::Wide>(value), scratch, index, threads);
 }
 

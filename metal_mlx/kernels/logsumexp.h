@@ -94,7 +94,9 @@ struct LogSoftmax {
   float top;
   float log_sum;
 
-  static LogSoftmax of(LogSumExp::State state) { return LogSoftmax{finite_top(state), log_one_plus(state.rest)}; }
+  static LogSoftmax of(LogSumExp::State state) {
+    return LogSoftmax{finite_top(state), log_one_plus(state.rest)};
+  }
   float operator()(Logit logit, bool keep) const thread {
     return keep ? (logit.value - top) * logit.gain - log_sum : -INFINITY;
   }

@@ -154,7 +154,8 @@ struct Writer {
 
 template <typename Finish, typename R, typename Walk, typename Monoid>
 inline Writer<Walk, Finish, R> open_writer(
-    device R* result, ArrayLayout x, thread const Place& place, thread const Accumulator<Walk, Monoid>& states) {
+    device R* result, ArrayLayout x, thread const Place& place,
+    thread const Accumulator<Walk, Monoid>& states) {
   Writer<Walk, Finish, R> writer;
   writer.result = result;
   writer.cursor = open_cursor(ArrayLayout{x.shape, nullptr, x.rank}, place);

@@ -52,8 +52,8 @@ inline Place find_place(Tiling tiling, uint index, uint3 group, uint3 groups) {
   const int64_t block = int64_t(group.y) * groups.x + group.x;
   const int64_t kept = (block * tiling.kept_lanes + kept_lane) * Walk::slices;
   const int64_t begin = group.z * tiling.part_length;
-  const int64_t left = tiling.reduced_count - begin;
-  const int64_t length = kept >= tiling.kept_count ? 0 : left < tiling.part_length ? left : tiling.part_length;
+  const int64_t left = kept < tiling.kept_count ? tiling.reduced_count - begin : 0;
+  const int64_t length = left < tiling.part_length ? left : tiling.part_length;
   const int64_t first = begin + (rows ? 4 * lane : lane);
   return Place{tiling, index, lane, group.z, kept, first, begin + length, rows ? 1u : tiling.reduced_lanes};
 }

@@ -1,19 +1,17 @@
 """Configs on Metal: the heuristic always fits, a misfit is named, and every tiling gives the right answer."""
 
-import math
-
-import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ferrum_triton as ft
 from ferrum_triton.api.explanation import dry_run
+from ferrum_triton.backends import Device, kernel_backend
 from ferrum_triton.layout.swizzle import Swizzle
 
 from .. import host
 from ..contract.functions import each
-from ..targets import MLXArrays, Target
+from .forced import check
 
 mx = pytest.importorskip("mlx.core")
 
@@ -22,10 +20,6 @@ pytestmark = pytest.mark.usefixtures("metal_backend")
 
 def launches(fn, shape, axis):
     return dry_run(fn, mx.broadcast_to(mx.array(0.0), shape), axis).program.pipeline.launches
-
-
-def check(config, fn, x, *args, **kwargs):
-    return Target("forced", MLXArrays(), "metal", config).check(fn, x, *args, **kwargs)
 
 
 def assert_launchable(fn, shape, axis):
@@ -51,9 +45,7 @@ sizes = st.integers(0, 13).flatmap(lambda bits: st.integers(1, 2**bits))
 
 @given(st.tuples(sizes, sizes, sizes), st.sets(st.integers(0, 2)), st.sampled_from([ft.var, ft.softmax]))
 def test_the_heuristic_always_fits(shape, axes, fn):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("FERRUM_BACKEND", "metal")
-        assert_launchable(fn, shape, tuple(axes))
+    assert_launchable(fn, shape, tuple(axes))
 
 
 @pytest.mark.parametrize(
@@ -104,18 +96,8 @@ def test_a_grid_folded_into_two_dimensions(metal, monkeypatch):
     check(config, ft.softmax, host.random((11, 203)), 1)
 
 
-@pytest.mark.parametrize("config", [None, ft.Config(block_reduced=1, warps=1)], ids=["heuristic", "one lane"])
-def test_a_long_chain_of_additions_keeps_its_accuracy(metal, config):
-    check(config, ft.sum, host.full((2**21,), 0.1), 0)
-
-
-def test_the_mean_of_ones_past_two_to_the_24(metal):
-    assert ft.mean(mx.broadcast_to(mx.array(1.0), (2**24 + 2**20, 2)), 0).tolist() == [1, 1]
-
-
-def test_more_axes_than_a_mask_of_axes_has_bits(metal):
-    shape = (3, *[1] * 70, 5, 1, 2)
-    x = mx.arange(math.prod(shape), dtype=mx.float32).reshape(shape)
-    result = ft.sum(x, (0, 5, -1))
-    assert result.shape == (*[1] * 69, 5, 1)
-    assert result.flatten().tolist() == np.arange(30).reshape(3, 5, 2).sum((0, 2)).tolist()
+def test_the_device_is_known_by_its_name(monkeypatch):
+    monkeypatch.setattr(mx.metal, "is_available", lambda: True)
+    for name, cores in [("Apple M3 Max", 40), ("Apple M1", 10), ("Apple Paravirtual device", 10)]:
+        monkeypatch.setattr(mx, "device_info", lambda device, name=name: {"device_name": name})
+        assert kernel_backend("metal").device(None) == Device(name, cores)

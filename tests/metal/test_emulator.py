@@ -91,7 +91,7 @@ def test_small_inputs_are_in_constant_memory(emulator):
     source = "const device float* first = x; y[thread_position_in_grid.x] = *first;"
     with emulator.emulated():
         assert launch(source, mx.ones(8), threads=1).tolist() == [1, 1, 1]
-        with pytest.raises(emulator.CompileError, match="__global.*__constant"):
+        with pytest.raises(emulator.CompileError, match=r"__global.*__constant"):
             launch(source, mx.ones(7), threads=1)
         assert launch("y[thread_position_in_grid.x] = x;", mx.array(2.0), threads=1).tolist() == [2, 2, 2]
 

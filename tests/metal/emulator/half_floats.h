@@ -15,8 +15,7 @@ float __extendhfsf2(_Float16 value) {
   const u32 bits = __builtin_bit_cast(u16, value);
   const u32 shifted = (bits & 0x7fff) << 13;
   const bool finite = (bits & 0x7c00) != 0x7c00;
-  const float magnitude =
-      finite ? __builtin_bit_cast(float, shifted) * 0x1p112f : __builtin_bit_cast(float, shifted | 0x7f800000);
+  const float magnitude = __builtin_bit_cast(float, finite ? shifted : shifted | 0x7f800000) * 0x1p112f;
   return bits >> 15 ? -magnitude : magnitude;
 }
 

@@ -74,7 +74,9 @@ struct Launch {
 };
 
 // Indices into `position`; kernel_source.py lists Metal's names in the same order.
-enum Attribute { IN_GRID, IN_GROUP, GROUP, GROUP_SIZE, GROUPS, GRID, INDEX, LANE, SIMD, SIMDS, WIDTH, ATTRIBUTES };
+enum Attribute {
+  IN_GRID, IN_GROUP, GROUP, GROUP_SIZE, GROUPS, GRID, INDEX, LANE, SIMD, SIMDS, WIDTH, ATTRIBUTES
+};
 
 enum Status { RUNNABLE, AT_EXCHANGE, AT_SIMD_BARRIER, AT_BARRIER, FINISHED };
 

@@ -14,7 +14,8 @@ static Sharing unordered(const Access& earlier, const Access& now, const Buffer&
   if (earlier.group != now.group) return buffer.space == THREADGROUP ? NOBODY : THREADGROUPS;
   if (earlier.sharing == THREADGROUPS) return THREADGROUPS;
   if (earlier.epoch != now.epoch) return NOBODY;
-  if (earlier.sharing == SIMDGROUPS || earlier.thread / SIMD_WIDTH != now.thread / SIMD_WIDTH) return SIMDGROUPS;
+  const bool same_simdgroup = earlier.thread / SIMD_WIDTH == now.thread / SIMD_WIDTH;
+  if (earlier.sharing == SIMDGROUPS || !same_simdgroup) return SIMDGROUPS;
   if (earlier.simd_epoch != now.simd_epoch) return NOBODY;
   return earlier.sharing == SIMDGROUP || earlier.thread != now.thread ? SIMDGROUP : NOBODY;
 }
@@ -22,18 +23,21 @@ static Sharing unordered(const Access& earlier, const Access& now, const Buffer&
 static void check_element(const Buffer& buffer, u64 element, bool writes) {
   if (buffer.space == INPUT) {
     if (writes) fail("write to the input", buffer.name, element);
-    if (buffer.in_view && !buffer.in_view[element]) fail("out-of-bounds read in a gap of", buffer.name, element);
+    const bool in_gap = buffer.in_view && !buffer.in_view[element];
+    if (in_gap) fail("out-of-bounds read in a gap of", buffer.name, element);
     return;
   }
   History& history = buffer.history[element];
   Access now = this_access(buffer);
   const Sharing with_reads = unordered(history.reads, now, buffer);
-  if (unordered(history.write, now, buffer) || (writes && with_reads)) fail("data race on", buffer.name, element);
+  const Sharing with_write = unordered(history.write, now, buffer);
+  if (with_write || (writes && with_reads)) fail("data race on", buffer.name, element);
   if (writes) {
     history.write = now;
     return;
   }
-  const bool written = buffer.space == THREADGROUP ? history.write.group == now.group : history.write.group != 0;
+  const u32 writer = history.write.group;
+  const bool written = buffer.space == THREADGROUP ? writer == now.group : writer != 0;
   if (!written) fail("uninitialised read of", buffer.name, element);
   now.sharing = with_reads;
   history.reads = now;
@@ -62,8 +66,9 @@ __attribute__((noinline)) static void check_shared(const char* address, u64 byte
     }
     if (launch.log) {
       if (launch.log_length == launch.log_capacity) fail("too many accesses to record");
+      const u16 thread = machine.running;
       launch.log[launch.log_length++] = {
-          u64(site), offset, machine.group - 1, threads[machine.running].phase, u16(machine.running), u8(i), u8(bytes)};
+          u64(site), offset, machine.group - 1, threads[thread].phase, thread, u8(i), u8(bytes)};
     }
     return;
   }
@@ -83,7 +88,9 @@ static void check_outputs_written() {
   for (u32 i = 0; i < machine.launch->buffer_count; ++i) {
     const Buffer& buffer = machine.launch->buffers[i];
     for (u64 element = 0; buffer.space == OUTPUT && element < buffer.bytes / buffer.element_size; ++element) {
-      if (buffer.history[element].write.group == 0) return report("unwritten output %s[%lu]", buffer.name, element);
+      if (buffer.history[element].write.group == 0) {
+        return report("unwritten output %s[%lu]", buffer.name, element);
+      }
     }
   }
 }

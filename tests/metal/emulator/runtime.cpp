@@ -46,7 +46,9 @@ static u32 start_threads(const u32 (&group)[3], const u32 (&groups)[3]) {
 
 static bool wait_together(u32 first, u32 end) {
   for (u32 index = first; index < end; ++index) {
-    if (threads[index].status != threads[first].status || threads[index].line != threads[first].line) return false;
+    if (threads[index].status != threads[first].status || threads[index].line != threads[first].line) {
+      return false;
+    }
   }
   return true;
 }
@@ -128,13 +130,18 @@ void emulator_run(Launch* launch) {
   memset(known_constants, 0, sizeof known_constants);
   for (u32 i = 0; i < launch->buffer_count; ++i) {
     Buffer& buffer = launch->buffers[i];
-    if (buffer.space == OUTPUT) buffer.history = (History*)calloc(buffer.bytes / buffer.element_size, sizeof(History));
+    if (buffer.space == OUTPUT) {
+      buffer.history = (History*)calloc(buffer.bytes / buffer.element_size, sizeof(History));
+    }
   }
   u32 groups[3];
-  for (int axis = 0; axis < 3; ++axis) groups[axis] = (launch->grid[axis] - 1) / launch->threadgroup[axis] + 1;
+  for (int axis = 0; axis < 3; ++axis) {
+    groups[axis] = (launch->grid[axis] - 1) / launch->threadgroup[axis] + 1;
+  }
   for (u32 index = 0; index < groups[0] * groups[1] * groups[2] && !faulted(); ++index) {
     machine.group = index + 1;
-    run_threadgroup(start_threads({index % groups[0], index / groups[0] % groups[1], index / groups[0] / groups[1]}, groups));
+    const u32 group[3] = {index % groups[0], index / groups[0] % groups[1], index / groups[0] / groups[1]};
+    run_threadgroup(start_threads(group, groups));
   }
   check_outputs_written();
   for (u32 i = 0; i < launch->buffer_count + machine.declared; ++i) {

@@ -62,7 +62,7 @@ def clang(*arguments, source=None):
 @functools.cache
 def _emulator_digest():
     """Changes with the emulator, the compiler and MLX."""
-    own = [path for path in sorted(HERE.rglob("*")) if path.is_file() and path.suffix != ".pyc"]
+    own = [path for path in sorted(HERE.rglob("*")) if path.is_file() and path.parent.name != "__pycache__"]
     installed = [_package_folder("ziglang") / "zig", mlx_include() / "mlx/backend/metal/kernels/bf16.h"]
     parts = [*(path.read_text() for path in own), *(f"{path} {path.stat().st_mtime}" for path in installed)]
     return hashlib.sha256("".join(parts).encode()).hexdigest()
