@@ -60,6 +60,13 @@ def test_every_total_is_as_accurate_as_sum(fast_target, fn):
     fast_target.check(fn, x, 0)
 
 
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("step", [1, 2])
+def test_long_half_sums_round_once(fast_target, axis, step):
+    rows = host.array(host.random((3, 300_001)) + 0.1, "float16")
+    fast_target.check(ft.sum, (rows if axis else rows.T.copy())[::step, ::step], axis)
+
+
 def test_mean_of_more_ones_than_float32_can_count(fast_target):
     assert fast_target.run(ft.mean, np.ones((2**25, 2), np.float32), 0).tolist() == [1, 1]
 

@@ -16,6 +16,7 @@ from .summation import axis_by_axis, staged_sum
 class MLXLibrary:
     xp: ModuleType = mx
     has_float64 = True
+    widens_half_sums = False
     is_immutable = True
 
     def tile_elements(self) -> int:

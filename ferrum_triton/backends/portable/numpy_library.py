@@ -15,6 +15,7 @@ from .summation import axis_by_axis, contiguous_run, staged_sum
 class NumPyLibrary:
     xp: ModuleType = np
     has_float64 = True
+    widens_half_sums = False
     is_immutable = False
 
     def tile_elements(self) -> int:

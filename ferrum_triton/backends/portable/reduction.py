@@ -4,8 +4,9 @@ import functools
 import math
 
 from ...call import Array, Call, Operands
-from ...dtypes import BFLOAT16, INT64, DType
+from ...dtypes import BFLOAT16, FLOAT16, INT64, DType
 from ...layout.strides import dense_strides
+from ...ops import SUM
 from .library import Library
 from .monoids import ArgExtreme, CountedAdd, LogSumExp, Moments, Monoid, Simple, State, Tile, fold_tiles
 from .tiling import Frame, Index, part
@@ -18,19 +19,22 @@ class Reduction:
     def __init__(self, call: Call, library: Library) -> None:
         self.call, self.library, self.frame = call, library, Frame.of(call)
         self.kernels = (f"{call.x.framework}_{call.op.name}",)
-        self.working_dtype = _working_dtype(call)
+        self.is_one_sum = library.widens_half_sums and _is_plain_half_sum(call)
+        self.working_dtype = call.x.dtype if self.is_one_sum else _working_dtype(call)
         self.monoid = self._monoid()
         self.shape = tuple(1 if a in self.frame.axes else size for a, size in enumerate(self.frame.shape))
         self.only_reads = (
             self.working_dtype is call.x.dtype
             and call.mask is None
-            and call.op.map == "identity"
+            and call.op.map in ("identity", "nonzero")
             and call.op.monoid not in ("moments", "logsumexp")
         )
 
     def __call__(self, operands: Operands) -> Array | tuple[Array, Array]:
         call, library, frame = self.call, self.library, self.frame
         limit = library.tile_elements() * (_READ_ONLY_GROWTH if self.only_reads else 1)
+        if self.is_one_sum:
+            limit = math.prod(frame.shape)  # one tile: parts would each be rounded
         with library.scope():
             mask = None if operands.mask is None else frame.align(library, operands.mask)
             load = functools.partial(self._load, frame.align(library, operands.x), mask)
@@ -95,6 +99,12 @@ class Reduction:
                 var = state[1] / library.constant(freedom if freedom > 0 else math.nan, first)
                 return (library.xp.sqrt(var),) if op.finish == "std" else (var, first)[: op.result_count]
         return (first,)
+
+
+def _is_plain_half_sum(call: Call) -> bool:
+    is_half = call.x.dtype in (FLOAT16, BFLOAT16) and call.result_dtype is call.x.dtype
+    several_slices = math.prod(call.result_shape) > 1
+    return call.op is SUM and is_half and call.mask is None and len(call.axes) == 1 and several_slices
 
 
 def _working_dtype(call: Call) -> DType:

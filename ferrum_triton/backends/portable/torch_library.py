@@ -23,6 +23,7 @@ class TorchLibrary:
     def __init__(self, device: torch.device) -> None:
         self.device = device
         self.has_float64 = device.type != "mps"
+        self.widens_half_sums = device.type == "cpu"
 
     def tile_elements(self) -> int:
         if self.device.type == "cpu":
