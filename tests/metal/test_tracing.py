@@ -1,5 +1,6 @@
 """What MLX's graph holds after a call. Nothing runs here, so these need no GPU and no emulator."""
 
+import io
 import re
 import subprocess
 import sys
@@ -54,11 +55,39 @@ def test_out_is_rebound_to_the_kernels_result():
     assert_only_our_kernels(lambda x: ft.softmax(x, out=x), x, kernels=["softmax_resident_rows"])
 
 
-@each(ft.var_mean, ft.log_softmax)
-def test_mx_compile_keeps_the_kernels(fn):
-    x = mx.zeros((2, 10**6))
-    compiled = mx.compile(lambda x: fn(x, -1))
-    assert dispatches(trace(compiled, x)) == dispatches(trace(lambda x: fn(x, -1), x))
+def under_compile(function, *calls, **options):
+    """The primitives of each call's graph. MLX compiles only for inputs that are not being traced."""
+    compiled, graphs = mx.compile(function, **options), []
+
+    def draw(unused):
+        for x in calls:
+            mx.export_to_dot(drawing := io.StringIO(), compiled(x))
+            graphs.append(re.findall(r'label ="(\w+)"', drawing.getvalue()))
+        return unused
+
+    mx.eval(calls)
+    trace(draw, mx.ones(1))
+    return graphs
+
+
+def test_mx_compile_reuses_the_kernels_and_fuses_around_them():
+    traces = []
+
+    def function(x):
+        traces.append(x.shape)
+        return ft.softmax(mx.exp(-x), -1, mask=mx.abs(x[0]) > x[1])
+
+    first, second = under_compile(function, mx.zeros((2, 10**6)), mx.ones((2, 10**6)))
+    assert len(traces) == 1
+    assert first == second
+    assert first.count("CustomKernel") == 2
+    assert "Broadcast" in first  # the mask is still a view
+    assert any(name.startswith("Compiled") for name in first)
+
+
+def test_shapeless_compilation_raises_rather_than_reuses_a_grid():
+    with pytest.raises(ValueError, match="cannot infer output shapes"):
+        under_compile(lambda x: ft.sum(x, 1), mx.ones((400, 100)), mx.ones((2, 100)), shapeless=True)
 
 
 def test_a_call_evaluates_nothing():
