@@ -76,7 +76,10 @@ def _assert_torch_agrees(info, fn, sample, x, options, results):
                 options["axis"], keepdims=fn in SOFTMAXES or options.get("keepdims", False)
             )
             values = np.where(has_element, values, want.values)
-        oracle.assert_matches(ours, want._replace(values=values), f"against torch: {sample}")
+        # torch's log_softmax rounds 1 + the rest before the log, so its own values near 0 are this far off.
+        own_error = x.size * 2.0**-53 if fn is ft.log_softmax else 0
+        torchs = want._replace(values=values, error=want.error + own_error)
+        oracle.assert_matches(ours, torchs, f"against torch: {sample.summary()}")
 
 
 @pytest.mark.filterwarnings("ignore:.*degrees of freedom is <= 0")

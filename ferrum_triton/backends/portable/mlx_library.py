@@ -9,14 +9,13 @@ import mlx.core as mx
 from ...call import Array
 from ...dtypes import DType
 from ...frameworks.mlx_arrays import mlx_dtype
-from .library import Axes, Extreme, Library
+from .array_methods import ArrayMethods
+from .library import Axes, Library
 from .summation import axis_by_axis, staged_sum
 
 
-class MLXLibrary:
+class MLXLibrary(ArrayMethods):
     xp: ModuleType = mx
-    has_float64 = True
-    widens_half_sums = False
     is_immutable = True
 
     def tile_elements(self) -> int:
@@ -42,9 +41,6 @@ class MLXLibrary:
     def store(self, target: Array, index: tuple[slice, ...], values: Array) -> None:
         target[index] = values.astype(target.dtype)
 
-    def where(self, condition: Array, chosen: Array, other: Array) -> Array:
-        return mx.where(condition, chosen, other)
-
     def exp_in_place(self, scratch: Array) -> Array:
         return mx.exp(scratch)
 
@@ -52,24 +48,6 @@ class MLXLibrary:
         if mx.issubdtype(x.dtype, mx.floating):
             return axis_by_axis(x, axes, staged_sum)
         return x.sum(axes, keepdims=True)
-
-    def prod(self, x: Array, axes: Axes) -> Array:
-        return x.prod(axes, keepdims=True)
-
-    def any(self, x: Array, axes: Axes) -> Array:
-        return x.any(axes, keepdims=True)
-
-    def all(self, x: Array, axes: Axes) -> Array:
-        return x.all(axes, keepdims=True)
-
-    def extreme(self, which: Extreme, x: Array, axes: Axes) -> Array:
-        return getattr(x, which)(axes, keepdims=True)
-
-    def arg_extreme(self, which: Extreme, x: Array, axis: int) -> Array:
-        return getattr(x, f"arg{which}")(axis, keepdims=True).astype(mx.int64)
-
-    def take(self, x: Array, index: Array, axis: int) -> Array:
-        return mx.take_along_axis(x, index, axis)
 
 
 def library_for(device: str) -> Library:

@@ -8,14 +8,13 @@ import numpy as np
 
 from ...call import Array
 from ...dtypes import DType
-from .library import Axes, Extreme, Library
+from .array_methods import ArrayMethods
+from .library import Axes, Library
 from .summation import axis_by_axis, contiguous_run, staged_sum
 
 
-class NumPyLibrary:
+class NumPyLibrary(ArrayMethods):
     xp: ModuleType = np
-    has_float64 = True
-    widens_half_sums = False
     is_immutable = False
 
     def tile_elements(self) -> int:
@@ -42,9 +41,6 @@ class NumPyLibrary:
     def store(self, target: Array, index: tuple[slice, ...], values: Array) -> None:
         target[index] = values
 
-    def where(self, condition: Array, chosen: Array, other: Array) -> Array:
-        return np.where(condition, chosen, other)
-
     def exp_in_place(self, scratch: Array) -> Array:
         return np.exp(scratch, out=scratch)
 
@@ -55,24 +51,6 @@ class NumPyLibrary:
         broadcast = any(size > 1 and not stride for size, stride in zip(x.shape, x.strides, strict=True))
         run = () if broadcast else contiguous_run(x.shape, x.strides, axes, x.itemsize)
         return axis_by_axis(x.sum(run, keepdims=True) if run else x, axes, staged_sum)
-
-    def prod(self, x: Array, axes: Axes) -> Array:
-        return x.prod(axes, keepdims=True)
-
-    def any(self, x: Array, axes: Axes) -> Array:
-        return x.any(axes, keepdims=True)
-
-    def all(self, x: Array, axes: Axes) -> Array:
-        return x.all(axes, keepdims=True)
-
-    def extreme(self, which: Extreme, x: Array, axes: Axes) -> Array:
-        return getattr(x, which)(axes, keepdims=True)
-
-    def arg_extreme(self, which: Extreme, x: Array, axis: int) -> Array:
-        return getattr(x, f"arg{which}")(axis, keepdims=True).astype(np.int64, copy=False)
-
-    def take(self, x: Array, index: Array, axis: int) -> Array:
-        return np.take_along_axis(x, index, axis)
 
 
 def library_for(device: str) -> Library:

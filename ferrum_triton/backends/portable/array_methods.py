@@ -1,0 +1,33 @@
+"""The part of a `Library` that NumPy and MLX spell alike."""
+
+from types import ModuleType
+
+from ...call import Array
+from .library import Axes, Extreme
+
+
+class ArrayMethods:
+    xp: ModuleType
+    has_float64 = True
+    widens_half_sums = False
+
+    def where(self, condition: Array, chosen: Array, other: Array) -> Array:
+        return self.xp.where(condition, chosen, other)
+
+    def prod(self, x: Array, axes: Axes) -> Array:
+        return x.prod(axes, keepdims=True)
+
+    def any(self, x: Array, axes: Axes) -> Array:
+        return x.any(axes, keepdims=True)
+
+    def all(self, x: Array, axes: Axes) -> Array:
+        return x.all(axes, keepdims=True)
+
+    def extreme(self, which: Extreme, x: Array, axes: Axes) -> Array:
+        return getattr(x, which)(axes, keepdims=True)
+
+    def arg_extreme(self, which: Extreme, x: Array, axis: int) -> Array:
+        return getattr(x, f"arg{which}")(axis, keepdims=True).astype(self.xp.int64)
+
+    def take(self, x: Array, index: Array, axis: int) -> Array:
+        return self.xp.take_along_axis(x, index, axis)
