@@ -21,6 +21,7 @@ LAYERS = [
     {"plan", "frameworks"},
     {"normalize", "kernels"},
     {"backends"},
+    {"tables"},
     {"lookup"},
     {"dispatch"},
     {"api"},

@@ -51,3 +51,15 @@ def test_float64_is_refused_by_metal_and_otherwise_takes_the_portable_path(monke
 def test_complex_is_refused():
     with pytest.raises(TypeError, match="complex64"):
         ft.sum(mx.zeros(3, mx.complex64))
+
+
+@each(ft.var, ft.logsumexp)
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_lazy_graph_does_not_widen_every_tile_at_once(fn, axis):
+    x = mx.ones((4096, 8192), mx.float16)
+    mx.eval(x)
+    mx.synchronize()
+    mx.reset_peak_memory()
+    before = mx.get_active_memory()
+    mx.eval(fn(x, axis))
+    assert mx.get_peak_memory() - before < x.nbytes

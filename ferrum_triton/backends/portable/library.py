@@ -29,6 +29,9 @@ class Library(Protocol):
     def plain(self, array: Array) -> Array:
         """A view of a caller's array that indexes and multiplies as the framework's base class does."""
 
+    def after(self, x: Array, earlier: Sequence[Array]) -> Array:
+        """`x`, which a lazy framework will not read until it has computed `earlier`."""
+
     def empty(self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType) -> Array: ...
 
     def constant(self, values: float | Sequence[float], like: Array) -> Array:

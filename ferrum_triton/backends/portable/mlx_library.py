@@ -27,6 +27,9 @@ class MLXLibrary(ArrayMethods):
     def plain(self, array: Array) -> Array:
         return array
 
+    def after(self, x: Array, earlier: Sequence[Array]) -> Array:
+        return mx.depends(x, list(earlier))
+
     def empty(self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType) -> Array:
         return mx.zeros(shape, mlx_dtype(dtype))
 

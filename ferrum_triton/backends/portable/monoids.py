@@ -9,7 +9,7 @@ from ...call import Array
 from ...dtypes import INT64
 from ...layout.strides import cdiv
 from .library import Axes, Extreme, Library
-from .tiling import Index
+from .tiling import Index, Reader
 
 State = tuple[Array, ...]  # arrays that have length 1 on the reduced axes
 
@@ -37,14 +37,16 @@ class Monoid(Protocol):
 
 
 def fold_tiles(
-    library: Library, monoid: Monoid, load: Callable[[Index], Tile], tiles: Sequence[Index]
+    reader: Reader, monoid: Monoid, load: Callable[[Index], Tile], tiles: Sequence[Index]
 ) -> State:
     """Folds tiles that cover the same slices, and merges their states as a tree."""
     if len(tiles) == 1:
-        return monoid.fold(load(tiles[0]))
+        state = monoid.fold(load(tiles[0]))
+        reader.wait_for(state)
+        return state
     step = cdiv(len(tiles), _MOST_MERGED)
-    states = [fold_tiles(library, monoid, load, tiles[i : i + step]) for i in range(0, len(tiles), step)]
-    merged = monoid.merge(tuple(library.xp.stack(list(field)) for field in zip(*states, strict=True)))
+    states = [fold_tiles(reader, monoid, load, tiles[i : i + step]) for i in range(0, len(tiles), step)]
+    merged = monoid.merge(tuple(reader.library.xp.stack(list(field)) for field in zip(*states, strict=True)))
     return tuple(field[0] for field in merged)
 
 

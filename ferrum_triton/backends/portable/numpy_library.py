@@ -26,6 +26,9 @@ class NumPyLibrary(ArrayMethods):
     def plain(self, array: Array) -> Array:
         return np.asarray(array)
 
+    def after(self, x: Array, earlier: Sequence[Array]) -> Array:
+        return x
+
     def empty(self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType) -> Array:
         order = sorted(range(len(shape)), key=lambda axis: -strides[axis])
         dense = np.empty([shape[axis] for axis in order], dtype.name)

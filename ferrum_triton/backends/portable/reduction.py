@@ -9,7 +9,7 @@ from ...layout.strides import dense_strides
 from ...ops import SUM
 from .library import Library
 from .monoids import ArgExtreme, CountedAdd, LogSumExp, Moments, Monoid, Simple, State, Tile, fold_tiles
-from .tiling import Frame, Index, part
+from .tiling import Frame, Index, Reader, part
 
 # A fold that makes no temporary the size of its tile gains nothing from the cache, and pays for each call.
 _READ_ONLY_GROWTH = 16
@@ -37,13 +37,14 @@ class Reduction:
             limit = math.prod(frame.shape)  # one tile: parts would each be rounded
         with library.scope():
             mask = None if operands.mask is None else frame.align(library, operands.mask)
-            load = functools.partial(self._load, frame.align(library, operands.x), mask)
+            reader = Reader(library, frame.align(library, operands.x))
+            load = functools.partial(self._load, reader, mask)
             results = [
                 library.empty(self.shape, dense_strides(self.shape), call.result_dtype)
                 for _ in range(call.op.result_count)
             ]
             for band, tiles in frame.bands(limit):
-                state = fold_tiles(library, self.monoid, load, tiles)
+                state = fold_tiles(reader, self.monoid, load, tiles)
                 for result, values in zip(results, self._finish(state, operands.correction), strict=True):
                     library.store(result, band, values)
             first, *others = (result.reshape(call.result_shape) for result in results)
@@ -69,9 +70,9 @@ class Reduction:
             case "logsumexp":
                 return LogSumExp(library)
 
-    def _load(self, x: Array, mask: Array | None, index: Index) -> Tile:
+    def _load(self, reader: Reader, mask: Array | None, index: Index) -> Tile:
         library, op = self.library, self.call.op
-        values = library.convert(x[index], self.working_dtype)
+        values = reader.read(index, self.working_dtype)
         if op.map == "absolute":
             values = abs(values)
         elif op.map == "square":

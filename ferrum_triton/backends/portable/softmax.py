@@ -8,7 +8,7 @@ from ...dtypes import FLOAT64, DType
 from ...plan import make_plan
 from .library import Axes, Library
 from .monoids import LogSumExp, Tile, fold_tiles
-from .tiling import Frame, Index, part
+from .tiling import Frame, Index, Reader, part
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class _Logits:
     library: Library
     axes: Axes
     dtype: DType
-    x: Array
+    reader: Reader
     mask: Array | None
     factor: Array | None = None  # what must multiply x before the max is known
     sharpness: Array | None = None
@@ -26,7 +26,7 @@ class _Logits:
 
     def load(self, index: Index) -> Tile:
         library = self.library
-        values = library.convert(self.x[index], self.dtype)
+        values = self.reader.read(index, self.dtype)
         if self.factor is not None:
             values = values * self.factor
         if self.capped:
@@ -52,8 +52,9 @@ class Softmax:
             if out is None or library.is_immutable:
                 result = library.empty(call.x.shape, self.result_strides, call.result_dtype)
             target = frame.align(library, result)
+            reader = Reader(library, frame.align(library, operands.x))
             for band, tiles in frame.bands(library.tile_elements()):
-                self._write(self._logits(operands, band), tiles, target)
+                self._write(self._logits(reader, operands, band), tiles, target)
             if not library.is_immutable:
                 return result
             result = target.reshape(call.x.shape)
@@ -61,12 +62,11 @@ class Softmax:
                 out[...] = result
         return result if out is None else out
 
-    def _logits(self, operands: Operands, band: Index) -> _Logits:
+    def _logits(self, reader: Reader, operands: Operands, band: Index) -> _Logits:
         library, frame, dtype = self.library, self.frame, self.working_dtype
-        x = frame.align(library, operands.x)
         mask = None if operands.mask is None else frame.align(library, operands.mask)
         if not (self.call.scaled or self.call.capped):
-            return _Logits(library, frame.axes, dtype, x, mask)
+            return _Logits(library, frame.axes, dtype, reader, mask)
 
         like = library.empty((), (), dtype)
         if self.call.scale is None:
@@ -75,11 +75,11 @@ class Softmax:
             scale = library.convert(part(frame.align(library, operands.scale), band), dtype)
         if operands.softcap is not None:
             cap = library.constant(operands.softcap, like)
-            return _Logits(library, frame.axes, dtype, x, mask, scale / cap, cap, capped=True)
+            return _Logits(library, frame.axes, dtype, reader, mask, scale / cap, cap, capped=True)
         # The sign goes in first, exactly. A scale of 0 has done all its work by then.
         sign = None if self.call.scale is None and operands.scale > 0 else library.xp.sign(scale)
         sharpness = library.where(scale == 0, library.constant(1, like), abs(scale))
-        return _Logits(library, frame.axes, dtype, x, mask, sign, sharpness)
+        return _Logits(library, frame.axes, dtype, reader, mask, sign, sharpness)
 
     def _write(self, logits: _Logits, tiles: list[Index], target: Array) -> None:
         library, is_log = self.library, self.call.op.finish == "log_softmax"
@@ -92,10 +92,10 @@ class Softmax:
             else:
                 values = library.exp_in_place(values)
                 values /= library.sum(values, tile.axes)
-            self._store(target, tile, values)
+            self._store(logits.reader, target, tile, values)
             return
 
-        top, excess = fold_tiles(library, monoid, logits.load, tiles)
+        top, excess = fold_tiles(logits.reader, monoid, logits.load, tiles)
         for tile in map(logits.load, tiles):
             values = monoid.shifted(tile.values, top)
             if is_log:
@@ -103,11 +103,12 @@ class Softmax:
             else:
                 values = library.exp_in_place(values)
                 values /= excess + 1
-            self._store(target, tile, values)
+            self._store(logits.reader, target, tile, values)
 
-    def _store(self, target: Array, tile: Tile, values: Array) -> None:
+    def _store(self, reader: Reader, target: Array, tile: Tile, values: Array) -> None:
         if tile.mask is not None:
             # A slice that is all masked, or holds a NaN, has NaN in its masked slots too.
             ignored = -math.inf if self.call.op.finish == "log_softmax" else 0
             values = self.library.where(tile.mask, values, self.library.constant(ignored, values))
         self.library.store(target, tile.index, values)
+        reader.wait_for([values])

@@ -3,10 +3,11 @@
 import functools
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ...call import Array, Call
+from ...dtypes import DType
 from ...layout.strides import cdiv
 from .library import Axes, Library
 
@@ -42,6 +43,20 @@ class Frame:
         for band in itertools.product(*(whole if a in self.axes else cut for a, cut in enumerate(cuts))):
             tiles = itertools.product(*(cut if a in self.axes else [band[a]] for a, cut in enumerate(cuts)))
             yield band, list(tiles)
+
+
+@dataclass
+class Reader:
+    """Hands out an input's tiles in turn. Left to itself, a lazy framework would widen them all at once."""
+
+    library: Library
+    x: Array
+
+    def read(self, index: Index, dtype: DType) -> Array:
+        return self.library.convert(self.x[index], dtype)
+
+    def wait_for(self, results: Sequence[Array]) -> None:
+        self.x = self.library.after(self.x, results)
 
 
 def part(array: Array, index: Index) -> Array:

@@ -36,6 +36,9 @@ class TorchLibrary:
     def plain(self, array: Array) -> Array:
         return array
 
+    def after(self, x: Array, earlier: Sequence[Array]) -> Array:
+        return x
+
     def empty(self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType) -> Array:
         return torch.empty_strided(shape, strides, dtype=torch_dtype(dtype), device=self.device)
 
