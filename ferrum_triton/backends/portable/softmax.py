@@ -110,5 +110,8 @@ class Softmax:
             # A slice that is all masked, or holds a NaN, has NaN in its masked slots too.
             ignored = -math.inf if self.call.op.finish == "log_softmax" else 0
             values = self.library.where(tile.mask, values, self.library.constant(ignored, values))
+        if self.library.is_immutable:
+            # Finished tiles queue for their stores. Waiting for `target` instead would copy it for each.
+            values = self.library.convert(values, self.call.result_dtype)
+            reader.wait_for([values])
         self.library.store(target, tile.index, values)
-        reader.wait_for([values])
