@@ -1,5 +1,6 @@
 """The one pipeline: check, plan, choose a config, run. All but the last is cached by call signature."""
 
+import importlib
 import os
 from collections.abc import Hashable
 from contextvars import ContextVar
@@ -7,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from . import normalize
-from .backends import Problem, Program, kernel_backend, select_backend
+from .backends import Problem, Program, kernel_backend, select_backend, switched_on
 from .call import Array, Call, Operands
 from .config import OVERRIDE, Config
 from .frameworks import Framework, framework_of
@@ -28,6 +29,7 @@ class Prepared:
     plan: Plan | None = None
     config: Config | None = None
     config_source: str = "none"
+    untuned: Problem | None = None  # the problem, when no table covers it
 
 
 # While this holds a list, calls add themselves to it instead of running. `explain` uses that.
@@ -59,9 +61,16 @@ def run(op: Op, operands: Operands, axis: object, keepdims: object = False, dtyp
     prepared = _cache.get(key)
     if prepared is None:
         prepared = prepare(normalize.make_call(op, operands, axis, keepdims, dtype), forced, override)
+        final = True
+        if prepared.untuned is not None and switched_on("FERRUM_AUTOTUNE"):
+            # The tuner is built on this module, so it is found by name rather than imported.
+            tune_now = importlib.import_module(".tuning.first_use", __package__).tune_now
+            final = DRY_RUN.get() is None and tune_now(prepared.backend, prepared.untuned, x)
+            prepared = prepare(prepared.call, forced, override)
         if len(_cache) >= _CACHE_LIMIT:
             clear_cache()
-        _cache[key] = prepared
+        if final:
+            _cache[key] = prepared
     if out is not None:
         normalize.check_out_overlap(prepared.call, operands, framework)
     dry_run = DRY_RUN.get()
@@ -81,8 +90,9 @@ def prepare(call: Call, forced_backend: str | None = None, override: Config | No
 
         return Prepared(call, name, portable.prepare(call), plan)
     backend = kernel_backend(name)
-    choice = choose(backend, Problem(call, plan, backend.device(call)), override)
-    return Prepared(call, name, choice.program, plan, choice.config, choice.source)
+    problem = Problem(call, plan, backend.device(call))
+    program, config, source, tuned = choose(backend, problem, override)
+    return Prepared(call, name, program, plan, config, source, None if tuned else problem)
 
 
 def clear_cache() -> None:

@@ -2,6 +2,7 @@
 
 import importlib
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -23,6 +24,11 @@ class Program(Protocol):
 
     def __call__(self, operands: Operands) -> Array | tuple[Array, Array]:
         """The result, which is `operands.out` when that is given. The input is never empty."""
+
+
+class KernelProgram(Program, Protocol):
+    def compile(self) -> None:
+        """Fills the compiler's disk cache, if it has one. It launches nothing, and needs no GPU."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +59,10 @@ class KernelBackend(Protocol):
     def heuristic(self, problem: Problem) -> Config:
         """A config that always fits."""
 
-    def prepare(self, problem: Problem, config: Config) -> Program:
+    def candidates(self, problem: Problem) -> Iterator[Config]:
+        """The tuner's whole search space, most promising first. All of them fit."""
+
+    def prepare(self, problem: Problem, config: Config) -> KernelProgram:
         """Raises ConfigError when the config does not fit the problem."""
 
 
@@ -69,8 +78,12 @@ def kernel_backend(name: str) -> KernelBackend:
     return backend
 
 
+def switched_on(variable: str) -> bool:
+    return os.environ.get(variable, "").lower() in ("1", "true", "on", "yes", "y")
+
+
 def interpreting() -> bool:
-    return os.environ.get("TRITON_INTERPRET", "").lower() in ("1", "true", "on", "yes", "y")
+    return switched_on("TRITON_INTERPRET")
 
 
 def select_backend(call: Call, forced: str | None) -> str:

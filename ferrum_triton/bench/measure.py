@@ -64,11 +64,10 @@ class Measurement:
 
 
 _rig = cache(rig_named)
+_warmed: dict[Job, Subject] = {}  # so that what `warm` compiled is what `measure` times
 
 
-@cache
 def _subject(rig_name: str, job: Job) -> Subject:
-    """Cached, so that what `warm` compiled is what `measure` times."""
     forward = CONTENDERS[job.contender].build(rig_name, job.workload)
     return _rig(rig_name).with_backward(forward) if job.backward else forward
 
@@ -108,9 +107,11 @@ def _guarded(rig_name: str, job: Job, depth: str) -> Measurement:
 
 def _run(rig: Rig, job: Job, depth: str) -> Measurement:
     workload, contender, backward = job
-    subject, inputs = _subject(rig.name, job), rig.inputs(workload, backward)
+    subject = _warmed.pop(job, None) or _subject(rig.name, job)
+    inputs = rig.inputs(workload, backward)
     if depth == "warm":
         rig.finish(subject(inputs))
+        _warmed[job] = subject
         return Measurement(job, "ok")
 
     right, error = Reference(rig, workload, inputs).check(subject(inputs), lenient=contender != OURS)

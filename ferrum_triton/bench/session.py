@@ -41,11 +41,16 @@ def jobs_for(
     ]
 
 
-def machine(rig: Rig) -> dict[str, Any]:
-    versions = {"ferrum-triton": __version__, **rig.versions()}
-    for name in _PEER_DISTRIBUTIONS:
+def installed_versions(*distributions: str) -> dict[str, str]:
+    versions = {}
+    for name in distributions:
         with contextlib.suppress(metadata.PackageNotFoundError):
             versions[name] = metadata.version(name)
+    return versions
+
+
+def machine(rig: Rig) -> dict[str, Any]:
+    versions = {"ferrum-triton": __version__, **rig.versions(), **installed_versions(*_PEER_DISTRIBUTIONS)}
     return {"device": rig.device_name(), "backend": rig.backend, "versions": versions}
 
 

@@ -1,5 +1,6 @@
 """The Metal backend: turns a problem and a config into a `metal_mlx` pipeline."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import mlx.core as mx
@@ -12,6 +13,7 @@ from ...config import Config
 from ...errors import ConfigError
 from ...frameworks.mlx_arrays import mlx_dtype
 from .. import Device, Problem
+from .candidates import candidates
 from .heuristic import heuristic
 from .tiling import make_tiling
 
@@ -31,6 +33,9 @@ class MetalProgram:
     def kernels(self) -> tuple[str, ...]:
         return tuple(kernel.name for kernel in self.pipeline.kernels)
 
+    def compile(self) -> None:
+        """MLX compiles a kernel when it is first evaluated, and has no way to do so sooner."""
+
     def __call__(self, operands: Operands) -> Array | tuple[Array, Array]:
         x, mask, scale, softcap, correction, out = operands
         results = self.pipeline(
@@ -42,16 +47,23 @@ class MetalProgram:
         return results[0] if len(results) == 1 else tuple(results)
 
 
+def apple_gpu(name: str) -> Device:
+    return Device(name, _CORES.get(name.split()[-1], _BASE_CORES))
+
+
 class MetalBackend:
     name = "metal"
 
     def device(self, call: Call) -> Device:
         # With no Metal, a call can still be explained and traced.
         name = str(mx.device_info(mx.gpu)["device_name"]) if mx.metal.is_available() else "no Apple GPU"
-        return Device(name, _CORES.get(name.split()[-1], _BASE_CORES))
+        return apple_gpu(name)
 
     def heuristic(self, problem: Problem) -> Config:
         return heuristic(problem)
+
+    def candidates(self, problem: Problem) -> Iterator[Config]:
+        return candidates(problem, self.prepare)
 
     def prepare(self, problem: Problem, config: Config) -> MetalProgram:
         call, op = problem.call, problem.call.op

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...call import Array
-from ...layout.strides import cdiv
+from ...layout.strides import cdiv, dense_strides
 from ..floor import Floor, input_bytes, result_bytes
 from ..workload import WITH_TARGETS, Workload
 
@@ -51,6 +51,16 @@ class Rig:
     def device_name(self) -> str:
         return f"{platform.machine()} CPU"
 
+    def device_names(self) -> list[str]:
+        return [self.device_name()]
+
+    def on_device_of(self, array: Array) -> contextlib.AbstractContextManager[object]:
+        return contextlib.nullcontext()
+
+    def is_recording(self, array: Array) -> bool:
+        """Whether a call on the array is being traced or captured, rather than run."""
+        return False
+
     def versions(self) -> dict[str, str]:
         return {"numpy": np.__version__}
 
@@ -62,11 +72,14 @@ class Rig:
     def has_dtype(self, name: str) -> bool:
         return name != "bfloat16"
 
+    def missing_dtype(self, workload: Workload) -> str | None:
+        names = (workload.dtype, workload.result_dtype.name)
+        return next((f"{self.name} has no {name}" for name in names if not self.has_dtype(name)), None)
+
     def refusal(self, workload: Workload) -> str | None:
         """Why this device cannot run the workload, if it cannot."""
-        for name in (workload.dtype, workload.result_dtype.name):
-            if not self.has_dtype(name):
-                return f"{self.name} has no {name}"
+        if missing := self.missing_dtype(workload):
+            return missing
         # Two inputs with their results and gradients, and a slice in float64 with its temporaries.
         held = workload.span * workload.element.size + result_bytes(workload)
         needed, free = held * (4 if workload.backward else 2) + 32 * workload.reduced_count, self.free_bytes()
@@ -111,6 +124,28 @@ class Rig:
             upstream = shaped(self.normal, workload.result_shape, workload.result_dtype.name)
             inputs = inputs._replace(upstream=upstream)
         return inputs
+
+    def placeholders(self, workload: Workload) -> Inputs:
+        """Inputs that take no memory, for a dry run."""
+
+        def dense(shape: tuple[int, ...], dtype: str) -> Array:
+            return self.placeholder(shape, dense_strides(shape), dtype)
+
+        scale = workload.scale
+        return Inputs(
+            self.placeholder(workload.shape, workload.x_strides, workload.dtype),
+            dense(workload.mask, "bool") if workload.mask else None,
+            dense(workload.per_slice_shape, "float32")
+            if scale == "rows"
+            else 1.0
+            if scale is None
+            else scale,
+            dense(workload.kept_shape, "int64") if workload.op in WITH_TARGETS else None,
+        )
+
+    def placeholder(self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: str) -> Array:
+        one = np.empty(1, dtype)
+        return np.lib.stride_tricks.as_strided(one, shape, [stride * one.itemsize for stride in strides])
 
     def rotation(self, workload: Workload, backward: bool = False, most: int = _MOST_COPIES) -> list[Inputs]:
         affordable = (

@@ -2,11 +2,13 @@
 
 import itertools
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import Any
 
 import torch
 
+from ...call import Array
 from .base import CaptureError, Inputs, Subject
 from .torch_rig import TorchRig
 
@@ -27,6 +29,15 @@ class CudaRig(TorchRig):
 
     def device_name(self) -> str:
         return torch.cuda.get_device_name()
+
+    def device_names(self) -> list[str]:
+        return [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
+
+    def on_device_of(self, array: Array) -> AbstractContextManager[object]:
+        return torch.cuda.device(array.device)
+
+    def is_recording(self, array: Array) -> bool:
+        return torch.compiler.is_compiling() or torch.cuda.is_current_stream_capturing()
 
     def versions(self) -> dict[str, str]:
         import triton

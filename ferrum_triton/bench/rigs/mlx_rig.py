@@ -32,6 +32,16 @@ class MLXRig(Rig):
     def view(self, storage: Array, workload: Workload) -> Array:
         return mx.as_strided(storage, workload.shape, workload.x_strides, workload.offset)
 
+    def placeholder(self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: str) -> Array:
+        return mx.zeros(shape, mlx_dtype(DTYPES[dtype]))
+
+    def is_recording(self, array: Array) -> bool:
+        try:
+            mx.eval(array)
+        except ValueError:  # MLX's only sign of being inside `compile` or `vmap`
+            return True
+        return False
+
     def inputs(self, workload: Workload, backward: bool = False) -> Inputs:
         inputs = super().inputs(workload, backward)
         self.finish(list(inputs))

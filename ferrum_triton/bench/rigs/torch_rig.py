@@ -41,6 +41,9 @@ class TorchRig(Rig):
     def view(self, storage: Array, workload: Workload) -> Array:
         return storage.as_strided(workload.shape, workload.x_strides, workload.offset).detach()
 
+    def placeholder(self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: str) -> Array:
+        return torch.empty_strided(shape, strides, dtype=getattr(torch, dtype), device="meta")
+
     def for_reference(self, array: Array) -> Array:
         # torch cannot index its wide unsigned types. Inputs are small enough to read as signed.
         signed = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}

@@ -1,0 +1,53 @@
+"""The configs that the tuner tries on Metal."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import product
+
+from metal_mlx.launch import MAX_THREADS, SIMD_WIDTH
+
+from ...config import Config
+from ...errors import ConfigError
+from .. import Problem
+from .heuristic import heuristic
+from .tiling import make_tiling
+
+_SPLITS = (2, 4, 8, 16, 32, 64, 128, 256)
+
+
+def candidates(problem: Problem, prepare: Callable[[Problem, Config], object]) -> Iterator[Config]:
+    """Each distinct tiling once, those nearest the heuristic's first."""
+    default = heuristic(problem)
+
+    def distance(config: Config) -> float:
+        steps = (
+            getattr(config, name) / getattr(default, name) for name in ("block_reduced", "warps", "split")
+        )
+        return sum(abs(math.log2(step)) for step in steps) + (config.variant != default.variant)
+
+    variants = [("stream", 1), ("resident", 1), *(("split", split) for split in _SPLITS)]
+    powers = [2**power for power in range(MAX_THREADS.bit_length())]
+    space = [
+        replace(
+            default,
+            variant=variant,
+            split=split,
+            block_kept=threads // lanes,
+            block_reduced=lanes,
+            warps=threads // SIMD_WIDTH,
+            swizzle=None,
+        )
+        for (variant, split), threads, lanes in product(variants, powers, powers)
+        if threads >= max(lanes, SIMD_WIDTH)
+    ]
+    seen = set()
+    for config in [default, *sorted(space, key=distance)]:
+        try:
+            prepare(problem, config)
+        except ConfigError:
+            continue
+        launch = config.variant, make_tiling(problem, config)
+        if launch not in seen:
+            seen.add(launch)
+            yield config

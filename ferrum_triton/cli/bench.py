@@ -1,0 +1,74 @@
+"""`bench`: ours beside the framework and the installed peers."""
+
+from importlib.util import find_spec
+from pathlib import Path
+
+from ..bench import report, spelling
+from ..bench.contenders import CONTENDERS, OURS
+from ..bench.rigs import best_rig
+from ..bench.session import Session, jobs_for
+from ..bench.workload import Workload
+from ..jsonfile import InputError, check_writable, to_text
+from .console import progress, say
+
+
+def _check_plot(path: Path) -> None:
+    spelling.choice("file type for --plot", path.suffix, (".png", ".svg", ".pdf"))
+    check_writable(path)
+    if find_spec("matplotlib") is None:
+        raise InputError("--plot needs matplotlib: pip install 'ferrum-triton[cli]'")
+
+
+def _totals_table(totals: dict[str, dict[str, float]]) -> report.Table:
+    table = [["weighted by calls", "workloads", "total us", "ours on the same", "our speed-up"]]
+    for name, total in totals.items():
+        theirs, ours = total["total_us"], total["ours_us"]
+        comparison = ["", ""] if name == OURS else [f"{ours:.1f}", f"{theirs / ours:.2f}x"]
+        table.append([name, str(total["workloads"]), f"{theirs:.1f}", *comparison])
+    return table
+
+
+def bench(
+    workloads: list[Workload], against: str | None, output: Path | None, plot: Path | None, as_json: bool
+) -> int:
+    peers = [name for name in CONTENDERS if name != OURS]
+    chosen = against and [spelling.choice("peer", name, peers) for name in against.split(",")]
+    if plot:
+        _check_plot(plot)
+    if output:
+        check_writable(output)
+    rig = best_rig()
+    if rig.backend == "cpu":
+        say("No GPU found: timing the portable path on the CPU.")
+        peers.remove("compile")  # on a CPU it needs a C++ compiler, and minutes
+
+    jobs = jobs_for(rig, workloads, [OURS, *dict.fromkeys(chosen or peers)], ["forward", "backward"])
+    with Session(rig, jobs, path=output) as session:
+        with progress("compiling") as advance:
+            session.compile(advance)
+        with progress("timing") as advance:
+            failed = False
+            for job in jobs:
+                failed |= session.measure(job).status in ("wrong", "error") and job.contender == OURS
+                advance(len(jobs))
+    results = session.results()
+    rows = report.rows_of(results)
+    totals = report.weighted_totals(rows)
+
+    if as_json:
+        print(to_text({**results, "totals": totals}))
+    else:
+        tables = [
+            report.as_text(table) for table in (report.detail_table(rows), _totals_table(totals)) if rows
+        ]
+        print(
+            "\n\n".join(
+                filter(None, [report.describe_machine(results), *tables, "\n".join(report.mishaps(results))])
+            )
+        )
+    if plot and rows:
+        from ..bench.plot import plot_workloads
+
+        plot.parent.mkdir(parents=True, exist_ok=True)
+        plot_workloads(results, plot)
+    return int(failed)

@@ -1,0 +1,109 @@
+"""`explain`: how a workload would run, here or on a GPU that this machine lacks. It allocates nothing."""
+
+import os
+import re
+from dataclasses import asdict, replace
+from unittest import mock
+
+from ..api.explanation import explanation_of
+from ..backends import Device, Problem, kernel_backend
+from ..bench.contenders import ours
+from ..bench.rigs import Rig, best_rig, rig_named
+from ..bench.workload import Workload
+from ..call import Call
+from ..dispatch import Prepared, prepare
+from ..jsonfile import InputError, to_text
+from ..layout.alignment import VECTOR_BYTES
+from ..lookup import choose
+from ..plan import make_plan
+from ..tables.sources import tables
+from ..tuning import trial
+
+# By the name that people use: the name that the driver reports, multiprocessors and compute capability.
+_NVIDIA = {
+    "A100": Device("NVIDIA A100-SXM4-80GB", 108, 80),
+    "H100": Device("NVIDIA H100 80GB HBM3", 132, 90),
+    "H100 PCIe": Device("NVIDIA H100 PCIe", 114, 90),
+    "H200": Device("NVIDIA H200", 132, 90),
+    "B200": Device("NVIDIA B200", 148, 100),
+    "L4": Device("NVIDIA L4", 58, 89),
+    "L40S": Device("NVIDIA L40S", 142, 89),
+    "RTX 3090": Device("NVIDIA GeForce RTX 3090", 82, 86),
+    "RTX 4090": Device("NVIDIA GeForce RTX 4090", 128, 89),
+    "RTX 5090": Device("NVIDIA GeForce RTX 5090", 170, 120),
+}
+
+
+def _key(name: str) -> str:
+    return re.sub(r"nvidia|geforce|apple|[^a-z0-9]", "", name.lower())
+
+
+def find_device(name: str) -> tuple[str, Device]:
+    """The backend and the device, among those that we know and those that have a table."""
+    known = {short: ("triton", device) for short, device in _NVIDIA.items()}
+    known |= {
+        table.device.name: (table.backend, table.device)
+        for table in tables()
+        if table.device not in _NVIDIA.values()
+    }
+    for short, (backend, device) in reversed(known.items()):
+        if _key(name) in (_key(short), _key(device.name)):
+            return backend, device
+    if chip := re.fullmatch(r"(m\d)(pro|max|ultra)?", _key(name)):
+        kernel_backend("metal")
+        from ..backends.metal import apple_gpu
+
+        return "metal", apple_gpu(" ".join(filter(None, ["apple", *chip.groups()])).title())
+    raise InputError(
+        f"unknown device {name!r}; the choices are {', '.join(known)}, or an Apple chip such as M3 Max"
+    )
+
+
+def _call(rig: Rig, workload: Workload, device: str) -> Call:
+    if why := ours.lack(rig, workload, backward=False) or rig.missing_dtype(workload):
+        raise InputError(why)
+    with mock.patch.dict(os.environ, FERRUM_BACKEND="cpu"):  # the one backend that takes placeholders
+        call = trial.prepare(workload, rig.placeholders(workload)).call
+    misalignment = workload.offset * workload.element.size % VECTOR_BYTES if rig.framework == "torch" else 0
+    x = replace(call.x, device=device, misalignment=misalignment)
+    return replace(call, x=x, out=call.out and x)
+
+
+def _prepare(workload: Workload, device_name: str | None) -> Prepared:
+    if device_name is None:
+        rig = best_rig()
+        device = {"cuda": "cuda:0", "metal": "gpu"}.get(rig.name, "cpu")
+        return prepare(_call(rig, workload, device), os.environ.get("FERRUM_BACKEND"))
+    name, gpu = find_device(device_name)
+    backend = kernel_backend(name)
+    call = (
+        _call(rig_named("torch"), workload, "cuda:0")
+        if name == "triton"
+        else _call(rig_named("mlx"), workload, "gpu")
+    )
+    problem = Problem(call, make_plan(call), gpu)
+    choice = choose(backend, problem, None)
+    return Prepared(call, name, choice.program, problem.plan, choice.config, choice.source)
+
+
+def explain(workloads: list[Workload], device: str | None, as_json: bool) -> int:
+    if not workloads:
+        raise InputError("name a workload, as in --op sum --shape 25216x768 --axis 0, or a file of them")
+    found = {workload.label: _prepare(workload, device) for workload in workloads}
+    if as_json:
+        lines = [
+            {
+                "workload": label,
+                "backend": prepared.backend,
+                "plan": str(prepared.plan),
+                "kernels": prepared.program.kernels,
+                "config": prepared.config and asdict(prepared.config),
+                "config_source": prepared.config_source,
+            }
+            for label, prepared in found.items()
+        ]
+        print(to_text({"device": device and find_device(device)[1].name, "workloads": lines}))
+    else:
+        title = [f"On {find_device(device)[1].name}:"] if device else []
+        print("\n".join([*title, *(str(explanation_of(prepared)) for prepared in found.values())]))
+    return 0

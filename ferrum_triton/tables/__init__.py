@@ -1,0 +1,1 @@
+"""Tuned configs as data: what an entry covers, the file format, and where tables are found."""

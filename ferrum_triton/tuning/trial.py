@@ -1,0 +1,62 @@
+"""Runs one workload under chosen configs, on buffers of its own."""
+
+from typing import Any
+
+from ..api.explanation import dry_run
+from ..backends import Problem, kernel_backend
+from ..bench.contenders import ours
+from ..bench.reference import Reference
+from ..bench.rigs import Inputs, Rig
+from ..bench.workers import one_line
+from ..bench.workload import Workload
+from ..config import Config, use_config
+from ..dispatch import Prepared
+from ..jsonfile import InputError
+
+# Fewer than a benchmark takes, since capturing the calls costs more than replaying them.
+_MOST_COPIES = 200
+
+
+def prepare(workload: Workload, inputs: Inputs) -> Prepared:
+    """What dispatch decides for the workload. Nothing runs."""
+    prepared: Prepared = ours.build(
+        workload, lambda *args, **kw: dry_run(ours.function(workload), *args, **kw)
+    )(inputs)
+    return prepared
+
+
+def problem_of(rig: Rig, workload: Workload) -> Problem:
+    prepared = prepare(workload, rig.inputs(workload))
+    if prepared.backend != rig.backend or prepared.plan is None:
+        raise InputError(
+            f"it runs on the {prepared.backend} backend here, not {rig.backend}; see FERRUM_BACKEND"
+        )
+    return Problem(prepared.call, prepared.plan, kernel_backend(rig.backend).device(prepared.call))
+
+
+class Trial:
+    def __init__(self, rig: Rig, workload: Workload) -> None:
+        self._rig, self._workload = rig, workload
+        self._subject = ours.build(workload)
+        self._rotation = rig.rotation(workload, most=_MOST_COPIES)
+        self._checked: tuple[Inputs, Reference] | None = None
+
+    def fault(self, config: Config) -> str | None:
+        """Why the config may not win: it fails to run, or gives a wrong result on a poisoned output."""
+        if self._checked is None or self._workload.in_place:
+            inputs = self._rig.inputs(self._workload)
+            self._checked = inputs, Reference(self._rig, self._workload, inputs)
+        inputs, reference = self._checked
+        try:
+            with use_config(config), self._rig.poisoning(self._workload):
+                results: Any = self._subject(inputs)
+                self._rig.finish(results)
+        except Exception as error:
+            self._rig.finish(())  # raises in turn if the device itself is lost, which ends the search
+            return one_line(error)
+        right, size = reference.check(results)
+        return None if right else f"wrong result: off by {size:.2g} against float64"
+
+    def time(self, config: Config, rounds: int) -> list[float]:
+        with use_config(config):
+            return self._rig.time(self._subject, self._rotation, rounds)

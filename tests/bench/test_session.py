@@ -1,0 +1,99 @@
+"""Runs that go wrong, the report, and the pytest-benchmark suite itself."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from ferrum_triton.bench import report
+from ferrum_triton.bench.floor import LARGE_BYTES, Floor, moved_bytes
+from ferrum_triton.bench.measure import Job, Measurement
+from ferrum_triton.bench.rigs import rig_named
+from ferrum_triton.bench.session import Session, jobs_for
+from ferrum_triton.bench.workers import Worker, WorkerError
+from ferrum_triton.bench.workload import Workload, load_workloads
+
+ROOT = Path(__file__).parents[2]
+
+
+def python(*arguments):
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "FERRUM_BACKEND": "cpu"}
+    done = subprocess.run(
+        [sys.executable, *map(str, arguments)], cwd=ROOT, env=environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_a_worker_outlives_errors_crashes_and_hangs():
+    worker = Worker()
+    try:
+        for call, timeout, cause in [
+            ((int, "x"), 60, "ValueError"),
+            ((os._exit, 3), 60, "died"),
+            ((time.sleep, 60), 0.2, "passed"),
+        ]:
+            with pytest.raises(WorkerError, match=cause):
+                worker.call(*call, timeout=timeout)
+        assert worker.call(print, "noise") is None
+        assert worker.call(abs, -2) == 2
+    finally:
+        worker.close()
+
+
+@pytest.mark.parametrize(
+    ("subject", "status"), [(lambda inputs: 1 / 0, "error"), (lambda inputs: inputs.x[:, 0], "wrong")]
+)
+def test_a_failing_peer_is_recorded_and_the_run_goes_on(monkeypatch, tmp_path, subject, status):
+    monkeypatch.setattr("ferrum_triton.bench.contenders.numpy_ops.eager", lambda workload: subject)
+    rig = rig_named("numpy")
+    jobs = jobs_for(rig, [Workload(name=status, op="sum", shape=(64, 64))], ["eager", "ours"], ["forward"])
+    with Session(rig, jobs, path=tmp_path / "results.json") as session:
+        session.compile()
+        assert [session.measure(job).status for job in jobs] == [status, "ok"]
+    assert f"| {status} |" in report.markdown(report.load_results(tmp_path / "results.json"))
+
+
+def test_the_report_shows_means_worst_cases_and_losses():
+    floor, entries = Floor(launch_us=0, copy_gbps=1000), []
+    for name, ratios in {"won": {"ours": 1, "eager": 2}, "lost": {"ours": 4, "eager": 2}}.items():
+        workload = Workload(name=name, op="softmax", shape=(8192, 4096))
+        for contender, ratio in ratios.items():
+            times = [ratio * floor.microseconds(moved_bytes(workload))]
+            entries.append(Measurement(Job(workload, contender), "ok", times_us=times).to_json(floor))
+    rows = report.rows_of({"measurements": entries})
+    assert report.summary_table(rows)[1] == ["forward", "ours", "2 of 2", "2.000", "4.00", "lost"]
+    assert [line[-3] for line in report.time_table(rows)[1:]] == ["0.50", "LOSS 2.00"]
+    assert "1 of 2 (lost " in report.findings(rows)[1]
+
+
+def test_the_suite_feeds_pytest_benchmark_and_the_report(tmp_path):
+    shapes, results, page = tmp_path / "shapes.json", tmp_path / "results.json", tmp_path / "page.md"
+    shapes.write_text(
+        json.dumps([{"name": name, "op": "sum", "shape": [512, 1024], "group": "widths"} for name in "ab"])
+    )
+    options = ["--workloads", shapes, "--name", "a", "--contender", "ours", "--workers", 1]
+    python("-m", "pytest", "benchmarks", "-p", "no:cacheprovider", *options, "--benchmark-json", results)
+    saved = json.loads(results.read_text())
+    (timed,), (measured,) = saved["benchmarks"], saved["measurements"]
+    assert timed["stats"]["median"] * 1e6 == pytest.approx(measured["time_us"], abs=1e-3)
+
+    page.write_text("before\n<!-- results -->\nstale\n<!-- /results -->\nafter\n")
+    python("benchmarks/report.py", results, "--markdown", page, "--plot", tmp_path / "plot.png")
+    text = page.read_text()
+    assert ("before" in text, "after" in text, "| a |" in text, "stale" in text) == (True, True, True, False)
+    assert (tmp_path / "plot.png").stat().st_size > 0
+
+
+def test_generated_workloads_load_and_are_large(tmp_path):
+    def generate(*arguments):
+        python("benchmarks/generate.py", *arguments, "-o", tmp_path / "generated.json")
+        return load_workloads(tmp_path / "generated.json")
+
+    drawn, widths = generate("draw", "--seed", 1), generate("widths")
+    assert drawn == generate("draw", "--seed", 1) != generate("draw", "--seed", 2)
+    assert {1, 3, 4095, 4096, 4097, 6151, 2**20} <= {workload.reduced_count for workload in widths}
+    assert min(map(moved_bytes, drawn + widths + generate("extras"))) >= LARGE_BYTES

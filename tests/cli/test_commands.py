@@ -1,0 +1,108 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import ferrum_triton as ft
+from ferrum_triton import cli
+from ferrum_triton.bench.rigs import rig_named
+from ferrum_triton.bench.rigs.base import Rig
+from ferrum_triton.cli import check, main
+
+from ..targets import installed
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture
+def numpy_only(monkeypatch):
+    """A machine with no GPU and no framework, and little to time."""
+    for module in ("bench", "check", "tune", "warmup"):
+        monkeypatch.setattr(f"ferrum_triton.cli.{module}.best_rig", lambda: rig_named("numpy"))
+    monkeypatch.setattr(Rig, "rotation_bytes", 2**12)
+    monkeypatch.setitem(check._SIZES, "cpu", (16, 64))
+    monkeypatch.setattr(check, "find_spec", lambda name: None)
+
+
+def run_json(capsys, *arguments, status=0):
+    assert main([*arguments, "--json"]) == status
+    return json.loads(capsys.readouterr().out)
+
+
+@pytest.mark.parametrize("command", ["check", "info", "record", "tune", "bench", "explain", "warmup"])
+def test_help_has_an_example(capsys, command):
+    assert main([command, "--help"]) == 0
+    assert f"  ferrum-triton {command}" in capsys.readouterr().out
+
+
+def test_it_runs_as_a_module():
+    done = subprocess.run([sys.executable, "-m", "ferrum_triton", "--version"], cwd=ROOT, capture_output=True)
+    assert (done.returncode, done.stdout.decode().strip()) == (0, ft.__version__)
+
+
+def test_without_the_extra_only_check_runs(numpy_only, monkeypatch, capsys):
+    monkeypatch.setattr(cli, "find_spec", lambda name: None)
+    assert main(["tune"]) == 2
+    assert "ferrum-triton[cli]" in capsys.readouterr().err
+    assert main(["check"]) == 0
+    assert "No GPU found" in capsys.readouterr().out
+
+
+def test_check_fails_on_a_wrong_result(numpy_only, monkeypatch, capsys):
+    monkeypatch.setattr(ft, "min", ft.max)
+    checks = run_json(capsys, "check", status=1)["checks"]
+    assert [line["workload"][:4] for line in checks if line["status"] != "ok"] == ["min_"]
+    assert all(line["backend"] == "cpu" and line["framework_us"] > 0 for line in checks)
+
+
+@pytest.mark.skipif(not installed("triton") or not installed("torch"), reason="needs torch and Triton")
+def test_check_runs_the_kernels_in_the_interpreter(numpy_only, monkeypatch, capsys):
+    monkeypatch.setattr(check, "find_spec", lambda name: True)
+    monkeypatch.setattr(check, "OPS", ("logsumexp",))
+    lines = [line for line in run_json(capsys, "check")["checks"] if "interpreter" in line["backend"]]
+    assert {(line["status"], line["time_us"]) for line in lines} == {("ok", None)}
+
+
+def test_with_no_gpu_tune_says_so_and_writes_nothing(numpy_only, tmp_path, capsys):
+    assert main(["tune", "-o", str(tmp_path / "table.json")]) == 1
+    assert "No GPU" in capsys.readouterr().err
+    assert list(tmp_path.iterdir()) == []
+    assert run_json(capsys, "warmup") == {"workloads": []}
+
+
+def test_bench_weighs_by_calls_and_skips_what_is_too_large(numpy_only, tmp_path, capsys):
+    shapes, plot, saved = tmp_path / "shapes.json", tmp_path / "plot.svg", tmp_path / "results.json"
+    vast = {"name": "vast", "op": "sum", "shape": "1000000x10000000"}
+    shapes.write_text(json.dumps([vast, {"name": "small", "op": "softmax", "shape": [8, 64], "count": 10}]))
+    results = run_json(capsys, "bench", str(shapes), "--plot", str(plot), "-o", str(saved))
+    measured = {(entry["workload"]["name"], entry["contender"]): entry for entry in results["measurements"]}
+    assert "too large" in measured["vast", "ours"]["note"]
+    assert results["totals"]["eager"]["total_us"] == pytest.approx(10 * measured["small", "eager"]["time_us"])
+    assert json.loads(saved.read_text())["measurements"] == results["measurements"]
+    assert "small" in plot.read_text()
+    assert main(["bench", str(shapes)]) == 0
+    assert "(vast)" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("device", "name", "backend", "needs"),
+    [("h100", "NVIDIA H100 80GB HBM3", "triton", "triton"), ("m3 max", "Apple M3 Max", "metal", "mlx")],
+)
+def test_explain_for_a_gpu_that_is_not_here(capsys, device, name, backend, needs):
+    pytest.importorskip(needs)
+    flags = ["--op", "sum", "--shape", "25216000x768", "--axis", "0", "--dtype", "bf16"]
+    explained = run_json(capsys, "explain", *flags, "--device", device)
+    (line,) = explained["workloads"]
+    assert (explained["device"], line["backend"], line["config"]["variant"]) == (name, backend, "split")
+    assert len(line["kernels"]) == 2
+
+
+def test_info_lists_tables_with_their_paths(monkeypatch, capsys):
+    table = ROOT / "tests/tuning/table-v1.json"
+    monkeypatch.setenv("FERRUM_TABLES", os.fspath(table))
+    info = run_json(capsys, "info")
+    assert info["tables"][0] == {"path": str(table), "device": "Sample GPU", "entries": 2, "in_use": False}
+    assert info["versions"]["ferrum-triton"] == ft.__version__
