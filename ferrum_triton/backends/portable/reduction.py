@@ -33,8 +33,8 @@ class Reduction:
     def __call__(self, operands: Operands) -> Array | tuple[Array, Array]:
         call, library, frame = self.call, self.library, self.frame
         limit = library.tile_elements() * (_READ_ONLY_GROWTH if self.only_reads else 1)
-        if self.is_one_sum:
-            limit = math.prod(frame.shape)  # one tile: parts would each be rounded
+        whole = (slice(None),) * len(frame.shape)
+        bands = [(whole, [whole])] if self.is_one_sum else frame.bands(limit)  # parts would each be rounded
         with library.scope():
             mask = None if operands.mask is None else frame.align(library, operands.mask)
             reader = Reader(library, frame.align(library, operands.x))
@@ -43,7 +43,7 @@ class Reduction:
                 library.empty(self.shape, dense_strides(self.shape), call.result_dtype)
                 for _ in range(call.op.result_count)
             ]
-            for band, tiles in frame.bands(limit):
+            for band, tiles in bands:
                 state = fold_tiles(reader, self.monoid, load, tiles)
                 for result, values in zip(results, self._finish(state, operands.correction), strict=True):
                     library.store(result, band, values)
