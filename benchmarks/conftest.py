@@ -1,5 +1,6 @@
 """Options, collection and reporting for the pytest-benchmark suite."""
 
+import math
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -23,6 +24,7 @@ def pytest_addoption(parser):
     add("--contender", help=f"only these, separated by commas: {', '.join(CONTENDERS)}")
     add("--pass", dest="passes", default="forward,backward", help="forward, backward or both")
     add("--workers", type=int, help="processes that compile (default: one per core); 0 runs all in this one")
+    add("--compile-seconds", type=float, default=math.inf, help="skip what peers have not compiled by then")
     add("--results", type=Path, help="a JSON file that is saved after each measurement")
 
 
@@ -62,7 +64,7 @@ def session(request):
     jobs = [item.callspec.params["job"] for item in request.session.items if "job" in item.fixturenames]
     config = request.config
     with Session(best_rig(), jobs, config.getoption("workers"), config.getoption("results")) as running:
-        running.compile()
+        running.compile(seconds=config.getoption("compile_seconds"))
         config.stash[_RESULTS] = running.results()
         yield running
 

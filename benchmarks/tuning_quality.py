@@ -2,8 +2,8 @@
 
     python benchmarks/tuning_quality.py -o quality.json
 
-Each tune starts from an empty compile cache, and tables from elsewhere are left out. The neighbour lies in
-the tuned entry's range, and its own exhaustive search reuses most of the compiled kernels.
+The compile cache starts empty, each case needs other kernels, and tables from elsewhere are left out. The
+neighbour lies in the tuned entry's range, and its exhaustive search reuses most of the compiled kernels.
 """
 
 import argparse
@@ -13,12 +13,14 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from unittest import mock
 
 from ferrum_triton.bench import report
 from ferrum_triton.bench.rigs import Rig, best_rig
 from ferrum_triton.bench.workload import Workload, parse_workload
 from ferrum_triton.jsonfile import write_json
 from ferrum_triton.tables.table import read_table
+from ferrum_triton.tuning.compiling import CompilePool, default_workers
 from ferrum_triton.tuning.trial import Trial, problem_of
 from ferrum_triton.tuning.tuner import Outcome, Tuner
 
@@ -38,10 +40,10 @@ def search(rig: Rig, workload: Workload, path: Path, **options) -> tuple[Outcome
     return outcome, time.monotonic() - start
 
 
-def compare(rig: Rig, workload: Workload, table: Path, budget: float) -> dict:
+def compare(rig: Rig, workload: Workload, table: Path, **options) -> dict:
     """Times the three configs afresh and in turn, since the least of many noisy timings flatters a search."""
     everything, _ = search(
-        rig, workload, table.with_name("all.json"), budget=budget, exhaustive=True, retune=True
+        rig, workload, table.with_name("all.json"), exhaustive=True, retune=True, **options
     )
     timings, heuristic = everything.search.timings, everything.search.heuristic
     entry = read_table(table).entry_for(problem_of(rig, workload))
@@ -79,17 +81,17 @@ def as_table(lines: list[dict]) -> report.Table:
     return table
 
 
-def measure(
-    rig: Rig, cases: list[tuple[dict, str]], options: argparse.Namespace, scratch: Path
-) -> list[dict]:
+def measure(rig: Rig, pool: CompilePool, options: argparse.Namespace, scratch: Path) -> list[dict]:
     lines = []
-    for number, (described, neighbour_shape) in enumerate(cases):
-        os.environ["TRITON_CACHE_DIR"] = str(scratch / f"cache-{number}")
-        workload, table = parse_workload(described), scratch / f"tuned-{number}.json"
-        _, seconds = search(rig, workload, table, budget=options.budget)
+    for name in options.case or CASES:
+        described, neighbour_shape = CASES[name]
+        workload, table = parse_workload(described), scratch / f"{name}.json"
+        _, seconds = search(
+            rig, workload, table, budget=options.budget
+        )  # starts its own workers, as `tune` does
         neighbour = parse_workload({**described, "shape": neighbour_shape})
         for item, extra in ((workload, {"tune_seconds": round(seconds, 1)}), (neighbour, {})):
-            lines.append(compare(rig, item, table, options.exhaustive_budget) | extra)
+            lines.append(compare(rig, item, table, budget=options.exhaustive_budget, pool=pool) | extra)
             if options.output:
                 write_json(options.output, {"device": rig.device_name(), "workloads": lines})
     return lines
@@ -105,8 +107,13 @@ def main() -> None:
     rig = best_rig()
     if rig.backend == "cpu":
         sys.exit("No GPU found.")
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        lines = measure(rig, [CASES[name] for name in options.case or CASES], options, Path(scratch))
+    with (
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
+        mock.patch.dict(os.environ, TRITON_CACHE_DIR=scratch),
+        mock.patch("ferrum_triton.lookup.tables", tuple),
+        CompilePool(rig.backend, default_workers(rig.backend)) as pool,
+    ):
+        lines = measure(rig, pool, options, Path(scratch))
     print(f"{rig.device_name()}, microseconds per call\n\n{report.as_markdown(as_table(lines))}")
 
 

@@ -5,6 +5,10 @@ nothing is traced twice, and a peer that crashes or corrupts its CUDA context ta
 """
 
 import contextlib
+import math
+import os
+import tempfile
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -16,13 +20,14 @@ from typing import Any
 from .. import __version__
 from ..jsonfile import write_json
 from . import measure
-from .contenders import CONTENDERS, ours
+from .contenders import CONTENDERS, EAGER, OURS, ours
 from .measure import Job, Measurement
 from .rigs import Rig
 from .workers import Worker, WorkerError, one_line, usable_cores
 from .workload import Workload
 
 _JOB_SECONDS = 90
+_GRACE_SECONDS = 10  # for a peer that is compiling when the time for that runs out
 _BYTES_PER_WORKER = 4 * 2**30  # of device memory, for its context and a large input with its results
 _PEER_DISTRIBUTIONS = ("quack-kernels", "liger-kernel", "flag-gems")
 
@@ -66,7 +71,8 @@ class Session:
         self._rig, self._path = rig, path
         self._settled = {job: Measurement(job, "skipped", why) for job in jobs if (why := self._refusal(job))}
         self._jobs = [job for job in jobs if job not in self._settled]
-        self._teams = _share_out(self._jobs, workers) if workers else {}
+        self._scratch = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+        self._teams = _share_out(self._jobs, workers, self._scratch.name) if workers else {}
         self._owners: dict[Job, Worker] = {}
         self._entries: list[dict[str, Any]] = []
 
@@ -77,20 +83,31 @@ class Session:
         workers = [worker for team in self._teams.values() for worker in team]
         with ThreadPoolExecutor(len(workers) or 1) as threads:
             list(threads.map(Worker.close, workers))
+        self._scratch.cleanup()
 
     def _refusal(self, job: Job) -> str | None:
         if not CONTENDERS[job.contender].installed:
             return f"{job.contender} is not installed"
         return self._rig.refusal(job.workload) or ours.lack(self._rig, job.workload, job.backward)
 
-    def compile(self, advance: Callable[[int], object] = lambda total: None) -> None:
-        """Compiles every job, calling `advance(total)` after each, and then measures the floor."""
+    def compile(
+        self, advance: Callable[[int], object] = lambda total: None, seconds: float = math.inf
+    ) -> None:
+        """Compiles every job, calling `advance(total)` after each, and then measures the floor.
+
+        A peer's jobs that have not been reached after `seconds` are skipped.
+        """
+        deadline = time.monotonic() + seconds
         queues = {name: iter([job for job in self._jobs if job.contender == name]) for name in self._teams}
 
         def drain(name: str, worker: Worker) -> None:
             for job in queues[name]:
+                left = math.inf if name in (OURS, EAGER) else deadline - time.monotonic()
+                if left <= 0:
+                    self._settled[job] = Measurement(job, "skipped", f"{name} ran out of its {seconds:g} s")
+                    continue
                 self._owners[job] = worker
-                result = self._call(worker, measure.warm, job)
+                result = self._call(worker, measure.warm, job, min(left + _GRACE_SECONDS, _JOB_SECONDS))
                 # Memory is short only while the workers share it, so that failure gets another try.
                 if result.status == "error" and "out of memory" not in result.note.lower():
                     self._settled[job] = result
@@ -108,9 +125,11 @@ class Session:
             key: round(value, 3) for key, value in asdict(self.floor).items()
         }
 
-    def _call(self, worker: Worker, step: Callable[[str, Job], Measurement], job: Job) -> Measurement:
+    def _call(
+        self, worker: Worker, step: Callable[[str, Job], Measurement], job: Job, timeout: float = _JOB_SECONDS
+    ) -> Measurement:
         try:
-            result = worker.call(step, self._rig.name, job, timeout=_JOB_SECONDS)
+            result = worker.call(step, self._rig.name, job, timeout=timeout)
         except WorkerError as error:
             return Measurement(job, "error", one_line(error))
         if result.device_lost:
@@ -133,7 +152,7 @@ class Session:
         return {"schema": 1, "machine": self.machine, "measurements": self._entries}
 
 
-def _share_out(jobs: Sequence[Job], workers: int) -> dict[str, list[Worker]]:
+def _share_out(jobs: Sequence[Job], workers: int, scratch: str) -> dict[str, list[Worker]]:
     """A worker for each contender, and the rest to whichever has the most compiling left per worker."""
     seconds: dict[str, float] = defaultdict(float)
     for job in jobs:
@@ -144,5 +163,10 @@ def _share_out(jobs: Sequence[Job], workers: int) -> dict[str, list[Worker]]:
         if seconds[busiest] / counts[busiest] < 3:  # less than a worker takes to start
             break
         counts[busiest] += 1
-    environment = {"TORCHINDUCTOR_COMPILE_THREADS": "1"}
-    return {name: [Worker(environment) for _ in range(count)] for name, count in counts.items()}
+
+    def worker(number: int) -> Worker:
+        # FlagGems keeps what it has tuned in SQLite, where workers with one file would lock each other out.
+        gems_folder = os.path.join(scratch, str(number))
+        return Worker({"TORCHINDUCTOR_COMPILE_THREADS": "1", "FLAGGEMS_CACHE_DIR": gems_folder})
+
+    return {name: [worker(number) for number in range(count)] for name, count in counts.items()}

@@ -1,5 +1,6 @@
 """The `ferrum-triton` command. Only `check` works without the `cli` extra."""
 
+import io
 import sys
 from collections.abc import Sequence
 from importlib.util import find_spec
@@ -9,6 +10,8 @@ _EXTRA = ("typer", "rich", "filelock")
 
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # names come from files, in any script
     missing = [name for name in _EXTRA if find_spec(name) is None]
     if not missing:
         from .app import run

@@ -17,7 +17,7 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_mar
 
 _SHAPES = Path("shapes.json")
 
-File = Annotated[Path | None, typer.Argument(metavar="[WORKLOADS.json]", help="As `record` writes it.")]
+File = Annotated[Path | None, typer.Argument(metavar="WORKLOADS.json", help="As `record` writes it.")]
 Op = Annotated[str | None, typer.Option(metavar="NAME", help="The function, as in softmax or sum.")]
 Shape = Annotated[str | None, typer.Option(metavar="SIZES", help="As in 4096x50257.")]
 Axis = Annotated[
@@ -200,7 +200,7 @@ def warmup(
     strides: Strides = None,
     as_json: Json = False,
 ) -> None:
-    """Compile what the workloads need, so that serving compiles nothing.
+    """Compile ahead of time, so that serving compiles nothing.
 
     With no workload it compiles for the standard grid. Run it after `tune`.
 
@@ -232,7 +232,7 @@ def run(arguments: list[str]) -> int:
         # Typer's usage errors come from Click or from its own copy of Click, by version.
         if not hasattr(error, "format_message"):
             raise
-        message = f"{error.format_message()} {_choices(getattr(error, 'ctx', None))}"
+        message = f"{error.format_message().rstrip('.')}. {_choices(getattr(error, 'ctx', None))}"
     say(f"ferrum-triton: {' '.join(message.split())}")
     return 2
 

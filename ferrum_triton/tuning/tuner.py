@@ -8,6 +8,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -49,7 +50,7 @@ class Tuner:
     rig: Rig
     path: Path | None = None  # the user's own table for the device, unless given
     budget: float | None = None  # seconds for all the workloads
-    workers: int | None = None
+    pool: CompilePool | None = None  # one of its own, unless given
     retune: bool = False  # search again where the table has an entry
     exhaustive: bool = False
     overwrite: bool = True  # replace an entry that another tuner saved in the meantime
@@ -68,9 +69,13 @@ class Tuner:
         self._waves: dict[Search, Wave] = {}
         self._floor = Floor(0, math.inf)  # only ranks workloads against each other
         self.table: Table | None = None
-        workers = default_workers(self.rig.backend) if self.workers is None else self.workers
+        backend = self.rig.backend
         try:
-            with CompilePool(self.rig.backend, workers) as pool:
+            with (
+                nullcontext(self.pool)
+                if self.pool
+                else CompilePool(backend, default_workers(backend)) as pool
+            ):
                 self._queue_waves(pool)
                 if len(workloads) > 1 and self._waves:
                     self._floor = self.rig.floor()

@@ -97,3 +97,12 @@ def test_generated_workloads_load_and_are_large(tmp_path):
     assert drawn == generate("draw", "--seed", 1) != generate("draw", "--seed", 2)
     assert {1, 3, 4095, 4096, 4097, 6151, 2**20} <= {workload.reduced_count for workload in widths}
     assert min(map(moved_bytes, drawn + widths + generate("extras"))) >= LARGE_BYTES
+
+
+def test_peers_that_miss_the_compile_limit_are_skipped_by_name():
+    pytest.importorskip("torch")
+    rig = rig_named("torch")
+    jobs = jobs_for(rig, [Workload(op="sum", shape=(4, 4))], ["compile"], ["forward"])
+    with Session(rig, jobs, workers=1) as session:
+        session.compile(seconds=0)
+        assert session.measure(jobs[0]).note == "compile ran out of its 0 s"

@@ -50,9 +50,9 @@ def rig_with(times):
 
 
 def tune(rig, *workloads, **options):
-    return Tuner(rig, **{"workers": 0, "budget": 1000, "clock": lambda: rig.seconds, **options}).run(
-        workloads
-    )
+    return Tuner(
+        rig, **{"pool": CompilePool("triton", 0), "budget": 1000, "clock": lambda: rig.seconds, **options}
+    ).run(workloads)
 
 
 def explained(shape=SUM.shape):
@@ -247,5 +247,5 @@ class TestFirstUse:
 
 @pytest.mark.skipif(DEVICE != "cuda", reason="needs a CUDA GPU")
 def test_a_real_clock_on_a_gpu(space):
-    (outcome,) = Tuner(best_rig(), workers=0).run([Workload(op="sum", shape=(4096, 64))])
+    (outcome,) = Tuner(best_rig(), pool=CompilePool("triton", 0)).run([Workload(op="sum", shape=(4096, 64))])
     assert 0 < outcome.entry.time_us <= outcome.entry.heuristic_us

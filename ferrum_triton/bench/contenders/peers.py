@@ -41,26 +41,26 @@ def flaggems(workload: Workload) -> Subject:
     name, axes, whole = workload.op, list(workload.axes), not workload.kept_shape
     dtype = getattr(torch, workload.result_dtype.name)
     if name in SOFTMAXES:
-        return _flaggems_softmax(gems.ops, workload)
+        return _flaggems_softmax(gems, workload)
     if name == "cross_entropy":
         return _on_rows(workload, lambda x, targets: gems.cross_entropy_loss(x, targets, reduction="none"))
     ops: dict[str, Callable[[Array], Any]] = {
-        "sum": lambda x: gems.ops.sum(x, dtype=dtype) if whole else gems.ops.sum_dim(x, axes, dtype=dtype),
-        "mean": lambda x: gems.ops.mean(x, dtype=dtype) if whole else gems.ops.mean_dim(x, axes, dtype=dtype),
-        "max": lambda x: gems.ops.amax(x, None if whole else axes),
-        "argmax": lambda x: gems.ops.argmax(x, workload.axis_argument),
-        "argmin": lambda x: gems.ops.argmin(x, workload.axis_argument),
-        "var": lambda x: gems.ops.var_mean(x, axes, correction=0)[0],
-        "var_mean": lambda x: gems.ops.var_mean(x, axes, correction=0),
-        "norm": lambda x: gems.ops.vector_norm(x, workload.ord, axes, dtype=dtype),
+        "sum": lambda x: gems.sum(x, dtype=dtype) if whole else gems.sum_dim(x, axes, dtype=dtype),
+        "mean": lambda x: gems.mean(x, dtype=dtype) if whole else gems.mean_dim(x, axes, dtype=dtype),
+        "max": lambda x: gems.amax(x, None if whole else axes),
+        "argmax": lambda x: gems.argmax(x, workload.axis_argument),
+        "argmin": lambda x: gems.argmin(x, workload.axis_argument),
+        "var": lambda x: gems.var_mean(x, axes, correction=0)[0],
+        "var_mean": lambda x: gems.var_mean(x, axes, correction=0),
+        "norm": lambda x: gems.vector_norm(x, workload.ord, axes, dtype=dtype),
     }
     op = ops[name]
     return lambda inputs: op(inputs.x)
 
 
-def _flaggems_softmax(ops: Any, workload: Workload) -> Subject:
+def _flaggems_softmax(gems: Any, workload: Workload) -> Subject:
     """FlagGems replaces aten's forward and backward kernels, and leaves it to autograd to pair them."""
-    forward, backward = getattr(ops, workload.op), getattr(ops, f"{workload.op}_backward")
+    forward, backward = getattr(gems, workload.op), getattr(gems, f"{workload.op}_backward")
     axis, widen = workload.axes[0], workload.result_dtype is not workload.element
 
     class Paired(torch.autograd.Function):
