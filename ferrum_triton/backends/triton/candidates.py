@@ -1,0 +1,2 @@
+def candidates(problem, prepare):
+    yield from ()

@@ -1,0 +1,118 @@
+"""Launches of the reduction kernels."""
+
+from typing import Any
+
+import torch
+import triton.language as tl
+
+from ...call import Call, Operands
+from ...config import Config
+from ...dtypes import FLOAT32, FLOAT64, UINT8, DType
+from ...errors import ConfigError
+from ...kernels.monoids import FINISHES, MAPS, MONOIDS, Reduction
+from ...kernels.reduce import Partials, Source, merge_parts, reduce_parts, reduce_slices
+from ...kernels.tiles import Operand
+from ...layout.alignment import align_up
+from ...layout.strides import cdiv, next_power_of_2
+from .. import Problem
+from .launch import address, pointer_type, scalar_type, triton_dtype
+from .program import TritonProgram, optional_operand
+from .tiling import MAX_STEPS, WARP, fit
+
+_FIELD_ALIGNMENT = 128
+
+
+def accumulator(call: Call) -> DType:
+    """Integer extrema stay narrow, so that a fully masked slice gives their own type's limit."""
+    if call.op.result_rule == "same" and not call.x.dtype.is_float:
+        return UINT8 if call.x.dtype.kind == "bool" else call.x.dtype
+    return call.accumulator
+
+
+def field_size(problem: Problem) -> int:
+    """Bytes that hold any one field of the state: an accumulator, an int32 from a map, or an index."""
+    indexed = problem.call.op.result_rule == "index"
+    return max(problem.call.accumulator.size, problem.plan.index_bits // 8 if indexed else 4)
+
+
+def state_size(problem: Problem) -> int:
+    return MONOIDS[problem.call.op.monoid].fields * field_size(problem)
+
+
+class ReduceProgram(TritonProgram):
+    def __init__(self, problem: Problem, config: Config) -> None:
+        call, plan, op = problem.call, problem.plan, problem.call.op
+        if config.variant not in ("stream", "split"):
+            raise ConfigError(f"variant for {op.name} must be 'stream' or 'split'; got {config.variant!r}")
+        super().__init__(fit(problem, config))
+        tiling, tile = self.tiling, self.tiling.tile
+        self._x = tiling.layout("x", call.x)
+        self._mask = tiling.layout("mask", call.mask)
+        self._out = tiling.layout("out", None, per_slice=True)
+        self._index_strides = tuple(dim.out for dim in plan.reduced)
+        self._count = float(plan.reduced_count)
+        self._result_count = op.result_count
+
+        monoid = MONOIDS[op.monoid]
+        reduction = Reduction(triton_dtype(accumulator(call)), MAPS[op.map], monoid, FINISHES[op.finish])
+        transposes = plan.transposes and tile.outer > 1
+        source = self._source(pointer_type(call.x.dtype), call.mask and pointer_type(call.mask.dtype))
+        results = (pointer_type(call.result_dtype),) * op.result_count
+        counts = (scalar_type(FLOAT64 if call.accumulator is FLOAT64 else FLOAT32),) * 2
+
+        parts, steps = tiling.cut(config.split) if config.variant == "split" else (1, tiling.steps)
+        self._steps = (steps,) if steps > 1 else ()
+        if config.variant == "stream":
+            tiling.check_steps(config)
+            example = self._whole_arguments(source, results, counts)
+            self.add_launch(reduce_slices, example, (reduction, tile, transposes), tiling.tiles)
+            return
+
+        field_bytes = align_up(parts * plan.kept_count * field_size(problem), _FIELD_ALIGNMENT)
+        if field_bytes >= 2 ** (plan.index_bits - 1):
+            raise ConfigError(f"split={config.split} needs a workspace larger than the input; use fewer parts")
+        self._partials = field_bytes, parts, plan.kept_count
+        self._workspace_bytes = monoid.fields * field_bytes
+        first, second = self._split_arguments(source, pointer_type(UINT8), results, counts)
+        self.add_launch(reduce_parts, first, (reduction, tile, transposes, self.overlap), tiling.tiles * parts)
+        block_parts, block_results, warps = _merge_blocks(parts, plan.kept_count)
+        constants = reduction, tl.int64 if tile.index_bits == 64 else tl.int32, block_parts, block_results
+        programs = cdiv(plan.kept_count, block_results)
+        self.add_launch(merge_parts, second, (*constants, self.overlap), programs, warps, self.overlap)
+
+    def _source(self, x: Any, mask: Any) -> Source:
+        return Source(Operand(x, *self._x), optional_operand(mask, self._mask), self._index_strides)
+
+    def _whole_arguments(self, source: Source, results: tuple[Any, ...], counts: Any) -> tuple[Any, ...]:
+        outputs = tuple([Operand(result, *self._out) for result in results])
+        return source, outputs, counts, self.tiling.shape, self._steps
+
+    def _split_arguments(
+        self, source: Source, workspace: Any, results: tuple[Any, ...], counts: Any
+    ) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+        partials = Partials(workspace, *self._partials)
+        return (source, partials, self._out[0], self.tiling.shape, self._steps), (partials, results, counts)
+
+    def run(self, operands: Operands, device: int, stream: int) -> Any:
+        mask = operands.mask
+        source = self._source(address(operands.x), None if mask is None else address(mask))
+        freedom = self._count - operands.correction
+        counts = self._count, freedom if freedom > 0 else float("nan")
+        results = [self.new_result() for _ in range(self._result_count)]
+        pointers = tuple(map(address, results))
+        if len(self.launches) == 1:
+            self.launches[0](device, stream, self._whole_arguments(source, pointers, counts))
+        else:
+            workspace = torch.empty(self._workspace_bytes, dtype=torch.uint8, device=self.device)
+            first, second = self._split_arguments(source, address(workspace), pointers, counts)
+            self.launches[0](device, stream, first)
+            self.launches[1](device, stream, second)
+        return results[0] if len(results) == 1 else tuple(results)
+
+
+def _merge_blocks(parts: int, results: int) -> tuple[int, int, int]:
+    """Parts and results in a tile, and warps. The merge is all latency, so it takes one step if it can."""
+    block_parts = next(size for size in (8, 32, 128, 512, 2048) if size >= parts or size == 2048)
+    block_parts = max(block_parts, next_power_of_2(cdiv(parts, MAX_STEPS)))
+    block_results = 1 if results == 1 else max(1024 // block_parts, 4)
+    return block_parts, block_results, min(cdiv(block_parts * block_results, 8 * WARP), 16)
