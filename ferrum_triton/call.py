@@ -11,6 +11,32 @@ from .ops import Op
 Array = Any
 
 
+class Extras(NamedTuple):
+    """The further arrays of the primitives. `Operands` holds the arrays here, and `Call` their `ArrayInfo`.
+
+    What an op does not take, or a call leaves out, is None.
+    """
+
+    # Of x's shape, with any strides.
+    grad: Any = None  # of x's dtype
+    logits: Any = None  # of the result's dtype
+    # Of shape `x.shape[:-1] + (k,)`.
+    tokens: Any = None  # of any integer type, with any strides
+    token_weights: Any = None  # of the accumulator's type, and row-major
+    # One value per slice: of x's shape with length 1 on the reduced axes, of the accumulator's type, and
+    # row-major.
+    top: Any = None
+    log_sum: Any = None
+    centre: Any = None
+    weight: Any = None
+    log_weight: Any = None
+    offset: Any = None
+
+
+NO_EXTRAS = Extras()
+PER_SLICE = ("top", "log_sum", "centre", "weight", "log_weight", "offset")
+
+
 class Operands(NamedTuple):
     """The values that may change between calls with no new plan."""
 
@@ -20,6 +46,8 @@ class Operands(NamedTuple):
     softcap: float | None = None
     correction: float = 0.0
     out: Array | None = None
+    extras: Extras = NO_EXTRAS
+    ignore_index: int = 0
 
 
 @dataclass(frozen=True)
@@ -49,6 +77,7 @@ class Call:
     capped: bool = False
     out: ArrayInfo | None = None
     in_place: bool = False
+    extras: Extras = NO_EXTRAS
 
     @property
     def accumulator(self) -> DType:
@@ -62,6 +91,8 @@ class Call:
     def result_shape(self) -> tuple[int, ...]:
         if self.op.elementwise:
             return self.x.shape
+        if self.op.family == "pick":
+            return tuple(self.extras.tokens.shape)
         if self.keepdims:
             return tuple(1 if axis in self.axes else size for axis, size in enumerate(self.x.shape))
         return tuple(size for axis, size in enumerate(self.x.shape) if axis not in self.axes)

@@ -9,7 +9,7 @@ from typing import Any
 
 from . import normalize
 from .backends import Problem, Program, kernel_backend, select_backend, switched_on
-from .call import Array, Call, Operands
+from .call import NO_EXTRAS, Array, Call, Operands
 from .config import OVERRIDE, Config
 from .frameworks import Framework, framework_of
 from .lookup import choose
@@ -39,7 +39,7 @@ _cache: dict[Hashable, Prepared] = {}
 
 
 def run(op: Op, operands: Operands, axis: object, keepdims: object = False, dtype: object = None) -> Any:
-    x, mask, scale, softcap, _, out = operands
+    x, mask, scale, softcap, _, out, extras, _ = operands
     framework = framework_of(x, "x")
     axis = normalize.axis_spec(axis)
     if type(keepdims) is not bool:
@@ -55,6 +55,7 @@ def run(op: Op, operands: Operands, axis: object, keepdims: object = False, dtyp
         scale == 1.0 if type(scale) is float else _signature(scale, "scale"),
         softcap is None,
         None if out is None else (_signature(out, "out"), _is_in_place(framework, x, out)),
+        None if extras is NO_EXTRAS else tuple(a is None or _signature(a, "operand") for a in extras),
         forced,
         override,
     )
@@ -82,7 +83,7 @@ def run(op: Op, operands: Operands, axis: object, keepdims: object = False, dtyp
 
 def prepare(call: Call, forced_backend: str | None = None, override: Config | None = None) -> Prepared:
     name = select_backend(call, forced_backend)
-    if 0 in call.x.shape:
+    if 0 in call.x.shape or 0 in call.result_shape:
         return Prepared(call, name, _EmptyInput(call))
     plan = make_plan(call)
     if name == "cpu":
@@ -115,7 +116,7 @@ class _EmptyInput:
     call: Call
     kernels: tuple[str, ...] = ()
 
-    def __call__(self, operands: Operands) -> Array | tuple[Array, Array]:
+    def __call__(self, operands: Operands) -> Array | tuple[Array, ...]:
         if operands.out is not None:
             return operands.out
         call, framework = self.call, framework_of(operands.x, "x")

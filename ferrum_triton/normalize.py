@@ -3,13 +3,15 @@
 import math
 import numbers
 import operator
+from dataclasses import replace
 from typing import Any
 
-from .call import Array, ArrayInfo, Call, Operands
+from .call import NO_EXTRAS, PER_SLICE, Array, ArrayInfo, Call, Extras, Operands
 from .dtypes import BOOL, DTYPES, DType
 from .errors import AxisError
 from .frameworks import Framework, framework_of, type_name
 from .layout.overlap import overlaps, overlaps_itself
+from .layout.strides import broadcast_strides, dense_strides
 from .ops import Op
 
 AxisSpec = int | tuple[int, ...] | None
@@ -72,7 +74,7 @@ def make_call(op: Op, operands: Operands, axis: AxisSpec, keepdims: bool, dtype:
     mask = None if operands.mask is None else _mask(operands.mask, x)
     scale = None if type(operands.scale) is float else _scale_array(operands.scale, x, axes)
     out = None if operands.out is None else _out(operands.out, x, result_dtype)
-    return Call(
+    call = Call(
         op,
         x,
         axes,
@@ -85,6 +87,7 @@ def make_call(op: Op, operands: Operands, axis: AxisSpec, keepdims: bool, dtype:
         out=out,
         in_place=out is not None and framework.same_view(operands.x, operands.out),
     )
+    return call if operands.extras is NO_EXTRAS else replace(call, extras=_extras(operands.extras, call))
 
 
 def check_out_overlap(call: Call, operands: Operands, framework: Framework) -> None:
@@ -125,7 +128,7 @@ def _axes(op: Op, axis: AxisSpec, shape: tuple[int, ...]) -> tuple[int, ...]:
 
 def _result_dtype(op: Op, element: DType, requested: object, framework: Framework) -> DType:
     floats = "float16, bfloat16, float32 or float64"
-    if op.result_rule == "floating" and not element.is_float:
+    if op.result_rule in ("floating", "wide") and not element.is_float:
         raise TypeError(f"{op.name} needs a floating-point x ({floats}); got {element}")
     if requested is None:
         return op.default_result(element)
@@ -172,6 +175,36 @@ def _scale_array(array: Array, x: ArrayInfo, axes: tuple[int, ...]) -> ArrayInfo
     per_row = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
     _check_broadcasts("scale", scale.shape, per_row, "x's shape with length 1 on the reduced axes")
     return scale
+
+
+def _extras(arrays: Extras, call: Call) -> Extras:
+    """Kernels trust these shapes, types and strides, so a rule that gets one wrong must stop here."""
+    x, rank = call.x, len(call.x.shape)
+    infos = Extras(
+        *(
+            None if a is None else _companion(name, a, x)
+            for name, a in zip(Extras._fields, arrays, strict=True)
+        )
+    )
+    per_slice = tuple(1 if axis in call.axes else size for axis, size in enumerate(x.shape))
+    per_token = x.shape[:-1] + (infos.tokens.shape[-1:] if infos.tokens else ())
+    wanted = {
+        "grad": (x.shape, x.dtype, False),
+        "logits": (x.shape, call.result_dtype, False),
+        "tokens": (per_token, infos.tokens and infos.tokens.dtype, False),
+        "token_weights": (per_token, call.accumulator, True),
+        **dict.fromkeys(PER_SLICE, (per_slice, call.accumulator, True)),
+    }
+    for name, (shape, dtype, dense) in wanted.items():
+        info = getattr(infos, name)
+        if info is None:
+            continue
+        if info.shape != shape or info.dtype is not dtype:
+            raise ValueError(f"{name} must be {dtype}{list(shape)}; got {info.dtype}{list(info.shape)}")
+        row_major = broadcast_strides(shape, dense_strides(shape), rank)
+        if dense and 0 not in shape and broadcast_strides(shape, info.strides, rank) != row_major:
+            raise ValueError(f"{name} must be row-major; got shape {shape} with strides {info.strides}")
+    return infos
 
 
 def _out(array: Array, x: ArrayInfo, dtype: DType) -> ArrayInfo:

@@ -10,31 +10,42 @@ from typing import Literal
 from .dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT32, UINT64, DType
 
 Map = Literal["identity", "absolute", "square", "nonzero"]
-Monoid = Literal["add", "counted_add", "multiply", "max", "min", "argmax", "argmin", "moments", "logsumexp"]
-Finish = Literal["value", "mean", "sqrt", "index", "var", "std", "var_mean", "log", "softmax", "log_softmax"]
+Monoid = Literal[
+    "add", "counted_add", "multiply", "max", "min", "argmax", "argmin", "moments", "logsumexp",
+    "entropy", "mean_logit",  # logsumexp's state, and one more field
+    "none",  # nothing is folded
+]  # fmt: skip
+Finish = Literal[
+    "value", "mean", "sqrt", "index", "var", "std", "var_mean", "log", "softmax", "log_softmax",
+    "stats", "stats_logsumexp", "stats_entropy", "stats_mean_log", "pick", "pick_loss",
+    "softmax_backward", "log_softmax_backward", "logits_backward", "affine",
+]  # fmt: skip
+
+# reduce: a value per slice. stats: a few values per slice of logits. pick: a value per token.
+# rowwise: folds each slice, then writes each of its elements. pointwise: writes them with no fold.
+Family = Literal["reduce", "stats", "pick", "rowwise", "pointwise"]
 
 # total: floats keep their type and integers widen to 64 bits. real: integers give float32.
 # floating: integers are an error. same, index, truth: the input's type, int64, bool.
-ResultRule = Literal["total", "real", "floating", "same", "index", "truth"]
+# wide: as floating, but halves give float32.
+ResultRule = Literal["total", "real", "floating", "wide", "same", "index", "truth"]
 
 
 @dataclass(frozen=True, eq=False)
 class Op:
-    name: str  # the public function
+    name: str  # the public function, or the primitive
     map: Map
     monoid: Monoid
     finish: Finish
     result_rule: ResultRule
     empty: float | None  # the result over no elements, or None where there is none
+    family: Family = "reduce"
+    result_count: int = 1
 
     @property
     def elementwise(self) -> bool:
         """Whether the result has the input's shape, as softmax's does."""
-        return self.finish in ("softmax", "log_softmax")
-
-    @property
-    def result_count(self) -> int:
-        return 2 if self.finish == "var_mean" else 1
+        return self.family in ("rowwise", "pointwise")
 
     def default_result(self, element: DType) -> DType:
         """The result's type when the caller names none."""
@@ -42,6 +53,8 @@ class Op:
             return INT64
         if self.result_rule == "truth":
             return BOOL
+        if self.result_rule == "wide":
+            return FLOAT64 if element is FLOAT64 else FLOAT32
         if element.is_float or self.result_rule == "same":
             return element
         if self.result_rule == "total":
@@ -73,10 +86,27 @@ ANY = Op("any", "nonzero", "max", "value", "truth", False)
 ALL = Op("all", "nonzero", "min", "value", "truth", True)
 VAR = Op("var", "identity", "moments", "var", "real", math.nan)
 STD = Op("std", "identity", "moments", "std", "real", math.nan)
-VAR_MEAN = Op("var_mean", "identity", "moments", "var_mean", "real", math.nan)
+VAR_MEAN = Op("var_mean", "identity", "moments", "var_mean", "real", math.nan, result_count=2)
 NORM_1 = Op("norm", "absolute", "add", "value", "real", 0)
 NORM_2 = Op("norm", "square", "add", "sqrt", "real", 0)
 NORM_INF = Op("norm", "absolute", "max", "value", "real", 0)
 LOGSUMEXP = Op("logsumexp", "identity", "logsumexp", "log", "real", -math.inf)
-SOFTMAX = Op("softmax", "identity", "logsumexp", "softmax", "floating", math.nan)
-LOG_SOFTMAX = Op("log_softmax", "identity", "logsumexp", "log_softmax", "floating", math.nan)
+SOFTMAX = Op("softmax", "identity", "logsumexp", "softmax", "floating", math.nan, "rowwise")
+LOG_SOFTMAX = Op("log_softmax", "identity", "logsumexp", "log_softmax", "floating", math.nan, "rowwise")
+
+
+def _primitive(finish: Finish, monoid: Monoid, rule: ResultRule, family: Family, results: int = 1) -> Op:
+    return Op(finish, "identity", monoid, finish, rule, math.nan, family, results)
+
+
+# `primitives.py` says what each of these computes.
+STATS = _primitive("stats", "logsumexp", "wide", "stats", 2)
+STATS_LOGSUMEXP = _primitive("stats_logsumexp", "logsumexp", "wide", "stats", 3)
+STATS_ENTROPY = _primitive("stats_entropy", "entropy", "wide", "stats", 3)
+STATS_MEAN_LOG = _primitive("stats_mean_log", "mean_logit", "wide", "stats", 3)
+PICK = _primitive("pick", "none", "wide", "pick")
+PICK_LOSS = _primitive("pick_loss", "none", "wide", "pick", 2)
+SOFTMAX_BACKWARD = _primitive("softmax_backward", "add", "floating", "rowwise")
+LOG_SOFTMAX_BACKWARD = _primitive("log_softmax_backward", "add", "floating", "rowwise")
+LOGITS_BACKWARD = _primitive("logits_backward", "none", "floating", "pointwise")
+AFFINE = _primitive("affine", "none", "floating", "pointwise")

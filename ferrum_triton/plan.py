@@ -21,6 +21,9 @@ class Dim(NamedTuple):
 
     A reduction has no `out` stride on a reduced dim. There `out` is 0, or for argmax and argmin the
     stride of the logical index, which leaves the planner free to reorder those dims too.
+
+    `slice` is the stride of a slice's row-major number, which indexes the per-slice extras; it is 0 on a
+    reduced dim, and in a call with no such extras. `tokens` leads to a slice's first token.
     """
 
     size: int
@@ -28,6 +31,10 @@ class Dim(NamedTuple):
     out: int = 0
     mask: int = 0
     scale: int = 0
+    grad: int = 0
+    logits: int = 0
+    slice: int = 0
+    tokens: int = 0
 
     @property
     def strides(self) -> tuple[int, ...]:
@@ -98,7 +105,14 @@ def make_plan(call: Call) -> Plan:
     broadcast = any(stride == 0 and size > 1 for size, stride in zip(x.shape, x.strides, strict=True))
     result_strides = _result_strides(call, broadcast)
     out_strides = result_strides if call.op.elementwise else _reduction_out_strides(call)
-    columns = (x.shape, x.strides, out_strides, _strides(call.mask, rank), _strides(call.scale, rank))
+    companions = (call.mask, call.scale, call.extras.grad, call.extras.logits)
+    columns = (
+        x.shape,
+        x.strides,
+        out_strides,
+        *(_strides(array, rank) for array in companions),
+        *_per_slice_strides(call),
+    )
     dims = [Dim(*values) for values in zip(*columns, strict=True)]
 
     def pace(dim: Dim) -> float:
@@ -120,7 +134,7 @@ def make_plan(call: Call) -> Plan:
         reduced=tuple(reduced),
         inner=inner,
         vector=_aligned_vector(x, fast, slow),
-        index_bits=_index_bits([fast, *slow]),
+        index_bits=_index_bits([fast, *slow], call.extras.tokens),
         result_strides=result_strides,
     )
 
@@ -138,6 +152,13 @@ def merge_dims(dims: Iterable[Dim]) -> list[Dim]:
 
 def _strides(array: ArrayInfo | None, rank: int) -> tuple[int, ...]:
     return (0,) * rank if array is None else broadcast_strides(array.shape, array.strides, rank)
+
+
+def _per_slice_strides(call: Call) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The `slice` and `tokens` strides of each axis."""
+    extras, rank = call.extras, len(call.x.shape)
+    numbers = _strides(extras.top or extras.weight, rank)
+    return numbers, tuple(0 if a in call.axes else s for a, s in enumerate(_strides(extras.tokens, rank)))
 
 
 def _result_strides(call: Call, broadcast: bool) -> tuple[int, ...]:
@@ -166,7 +187,9 @@ def _aligned_vector(x: ArrayInfo, fast: Dim, slow: list[Dim]) -> int:
     return max(max_alignment(x.misalignment, fast.size * size, *(dim.x * size for dim in slow)) // size, 1)
 
 
-def _index_bits(dims: list[Dim]) -> Literal[32, 64]:
+def _index_bits(dims: list[Dim], tokens: ArrayInfo | None) -> Literal[32, 64]:
     sizes, *operands = zip(*dims, strict=True)
     reach = max(max(-low, high) for low, high in (offset_range(sizes, strides) for strides in operands))
+    if tokens is not None:
+        reach = max(reach, math.prod(tokens.shape), *map(abs, offset_range(tokens.shape, tokens.strides)))
     return 32 if max(reach, math.prod(sizes)) < _INT32_LIMIT else 64

@@ -22,7 +22,7 @@ class Program(Protocol):
     def kernels(self) -> tuple[str, ...]:
         """The kernels that it launches, in order."""
 
-    def __call__(self, operands: Operands) -> Array | tuple[Array, Array]:
+    def __call__(self, operands: Operands) -> Array | tuple[Array, ...]:
         """The result, which is `operands.out` when that is given. The input is never empty."""
 
 

@@ -20,7 +20,7 @@ def kind_of(problem: Problem) -> Kind:
     """
     call, plan = problem.call, problem.plan
     facts: Kind = {
-        "family": call.op.finish if call.op.elementwise else "reduce",
+        "family": call.op.finish if call.op.family != "reduce" else "reduce",
         "monoid": call.op.monoid,
         "element_bytes": call.x.dtype.size,
         "result_bytes": call.result_dtype.size,
@@ -34,6 +34,9 @@ def kind_of(problem: Problem) -> Kind:
         "scale_array": call.scale is not None,
         "softcap": call.capped,
         "in_place": call.in_place,
+        "stepped_grad": call.extras.grad is not None and plan.fast.grad != 1,
+        "tokens": call.extras.tokens is not None,
+        "log_weight": call.extras.log_weight is not None,
     }
     return {name: value for name, value in facts.items() if value}
 

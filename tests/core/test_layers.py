@@ -24,6 +24,8 @@ LAYERS = [
     {"tables"},
     {"lookup"},
     {"dispatch"},
+    {"primitives"},
+    {"gradients"},
     {"api"},
     {"__init__"},
     {"bench"},

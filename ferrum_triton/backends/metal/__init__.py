@@ -37,7 +37,7 @@ class MetalProgram:
         """MLX compiles a kernel when it is first evaluated, and has no way to do so sooner."""
 
     def __call__(self, operands: Operands) -> Array | tuple[Array, Array]:
-        x, mask, scale, softcap, correction, out = operands
+        x, mask, scale, softcap, correction, out, *_ = operands
         results = self.pipeline(
             x, self.result_shape, mask=mask, scale=scale, softcap=softcap, correction=correction
         )
