@@ -12,6 +12,10 @@ from .ops import MetalOp, metal_type
 from .sources import header, read_source
 
 NUMBERS = ("scale", "softcap", "divisor")  # the run-time floats, in the order of the input `numbers`
+INTEGERS = ("token_count", "ignore_index")  # and of `integers`, which comes with tokens
+
+# A body tests for these as HAS_MASK and so on.
+_OPTIONAL_INPUTS = ("mask", "scales", "grad", "logits", "tokens", "centre", "log_weight", "offset")
 
 
 class Kernel(NamedTuple):
@@ -21,7 +25,7 @@ class Kernel(NamedTuple):
 
     @property
     def name(self) -> str:
-        return self.body if self.body == "merge" else f"{self.body}_{self.walk}"
+        return self.body if self.body in ("merge", "pick") else f"{self.body}_{self.walk}"
 
     def __call__(
         self, launch: Launch, inputs: Mapping[str, mx.array], shape: Sequence[int]
@@ -29,7 +33,8 @@ class Kernel(NamedTuple):
         """Adds the kernel to the graph, on the current stream. Each output has `shape`."""
         inputs = {**inputs, **launch.arguments}
         dtypes = (mx.uint32,) if self.body == "partial" else self.op.results
-        outputs: list[mx.array] = compiled(self, tuple(inputs))(
+        token = inputs["tokens"].dtype if "tokens" in inputs else mx.int32
+        outputs: list[mx.array] = compiled(self, tuple(inputs), metal_type(token))(
             inputs=list(inputs.values()),
             grid=launch.grid,
             threadgroup=(launch.tiling.threads, 1, 1),
@@ -40,7 +45,7 @@ class Kernel(NamedTuple):
 
 
 @cache
-def compiled(kernel: Kernel, inputs: tuple[str, ...]) -> Callable[..., Any]:
+def compiled(kernel: Kernel, inputs: tuple[str, ...], token_type: str) -> Callable[..., Any]:
     op = kernel.op
     outputs = ["partials"] if kernel.body == "partial" else [f"result{i}" for i in range(len(op.results))]
 
@@ -50,19 +55,20 @@ def compiled(kernel: Kernel, inputs: tuple[str, ...]) -> Callable[..., Any]:
         types |= {"T": op.element, "Map": op.map}
     if kernel.body != "partial":
         types |= {"Finish": op.finish, "R": metal_type(op.results[0])}
+    if kernel.body == "logits_backward":
+        types["Token"] = token_type
     macros = {
         "RESULTS": ", ".join(outputs),
         "STATE_WORDS": op.state_words,
         "RESIDENT_ELEMENTS": RESIDENT_ELEMENTS,
         "TAKES_LOGITS": int(op.takes_logits),
-        "HAS_MASK": int("mask" in inputs),
-        "HAS_SCALES": int("scales" in inputs),
-        **{name.upper(): index for index, name in enumerate(NUMBERS)},
+        **{f"HAS_{name.upper()}": int(name in inputs) for name in _OPTIONAL_INPUTS},
+        **{name.upper(): index for names in (NUMBERS, INTEGERS) for index, name in enumerate(names)},
     }
     source = "\n".join(
         [
             "using namespace ferrum;",
-            *(f"using {alias} = {name};" for alias, name in types.items()),
+            *(f"using {alias} = {name};" for alias, name in types.items() if name),
             *(f"#define {name} {value}" for name, value in macros.items()),
             read_source(f"{kernel.body}.metal"),
         ]

@@ -16,7 +16,17 @@ _FINISHES = {
     "log": "FinishLog",
     "softmax": "Softmax",
     "log_softmax": "LogSoftmax",
+    **dict.fromkeys(("stats", "stats_logsumexp", "stats_entropy", "stats_mean_log"), "FinishStats"),
+    **dict.fromkeys(("pick", "pick_loss"), "FinishPick"),
+    "softmax_backward": "SoftmaxBackward",
+    "log_softmax_backward": "LogSoftmaxBackward",
+    "logits_backward": "LogitsBackward",
+    "affine": "Affine",
 }
+_LOGITS_MONOIDS = {"logsumexp": ("LogSumExp", 3), "entropy": ("Entropy", 4), "mean_logit": ("MeanLogit", 5)}
+
+# The ops that fold nothing have a body each.
+_OWN_BODIES = {"FinishPick": "pick", "LogitsBackward": "logits_backward", "Affine": "affine"}
 
 
 class MetalOp(NamedTuple):
@@ -24,7 +34,7 @@ class MetalOp(NamedTuple):
 
     element: str
     map: str
-    monoid: str
+    monoid: str  # empty where nothing is folded
     state_words: int  # the size of the monoid's state in 32-bit words; the kernel checks it
     finish: str
     results: tuple[mx.Dtype, ...]
@@ -34,9 +44,13 @@ class MetalOp(NamedTuple):
         return self.map == "ScaleAndCap"
 
     @property
-    def elementwise(self) -> bool:
-        """Whether the result has the input's shape."""
-        return self.finish in ("Softmax", "LogSoftmax")
+    def rowwise(self) -> bool:
+        """Whether it folds each slice, and then writes each of its elements."""
+        return self.finish in ("Softmax", "LogSoftmax", "SoftmaxBackward", "LogSoftmaxBackward")
+
+    @property
+    def own_body(self) -> str | None:
+        return _OWN_BODIES.get(self.finish)
 
 
 def metal_type(dtype: mx.Dtype) -> str:
@@ -44,12 +58,20 @@ def metal_type(dtype: mx.Dtype) -> str:
     return {"bool": "bool", "float32": "float"}.get(name, f"{name}_t")
 
 
-def builtin_op(map: str, monoid: str, finish: str, element: mx.Dtype, result: mx.Dtype) -> MetalOp:
-    """The op with these names in `ferrum_triton.ops`, from elements of one type to results of another."""
-    monoid_type, state_words = _monoid(monoid, map, element, result)
-    map_type = "ScaleAndCap" if monoid == "logsumexp" else f"{_MAPS[map]}<Monoid::Value>"
-    results = (result,) * (2 if finish == "var_mean" else 1)
-    return MetalOp(metal_type(element), map_type, monoid_type, state_words, _FINISHES[finish], results)
+def builtin_op(
+    map: str, monoid: str, finish: str, element: mx.Dtype, results: tuple[mx.Dtype, ...]
+) -> MetalOp:
+    """The op with these names in `ferrum_triton.ops`, from elements of one type to these results."""
+    finish_type = _FINISHES[finish]
+    if monoid == "none":
+        map_type, folding = "Identity<float>" if finish == "affine" else "ScaleAndCap", ("", 0)
+    elif monoid in _LOGITS_MONOIDS:
+        map_type, folding = "ScaleAndCap", _LOGITS_MONOIDS[monoid]
+    elif finish in ("softmax_backward", "log_softmax_backward"):
+        map_type, folding = "Identity<float>", (f"AddTerms<{finish_type}>", 1)
+    else:
+        map_type, folding = f"{_MAPS[map]}<Monoid::Value>", _monoid(monoid, map, element, results[0])
+    return MetalOp(metal_type(element), map_type, *folding, finish_type, results)
 
 
 def _monoid(name: str, map: str, element: mx.Dtype, result: mx.Dtype) -> tuple[str, int]:
@@ -69,5 +91,4 @@ def _monoid(name: str, map: str, element: mx.Dtype, result: mx.Dtype) -> tuple[s
         "argmax": over("ArgMax", ordered, extra_words=2),
         "argmin": over("ArgMin", ordered, extra_words=2),
         "moments": over("Moments", centre.get(element, mx.float32), values=2, extra_words=2),
-        "logsumexp": ("LogSumExp", 3),
     }[name]

@@ -1,10 +1,11 @@
 """The one or two kernels of a call, from its arrays to its results."""
 
 import math
+from collections.abc import Mapping
 
 import mlx.core as mx
 
-from .kernel import NUMBERS, Kernel
+from .kernel import INTEGERS, NUMBERS, Kernel
 from .launch import Launch, Tiling
 from .ops import MetalOp
 
@@ -16,7 +17,10 @@ _WIDEST_CAP = 1e30
 
 _MAX_RANK = 62  # the kernels take sets of axes as the bits of an int64
 
-# By variant, and whether the result has the input's shape.
+# The extras that have x's shape. The others are small, and the kernels index them as row-major.
+_FULL_SIZE = ("grad", "logits")
+
+# By variant, and whether the op is rowwise.
 _BODIES = {
     ("stream", False): ("reduce",),
     ("split", False): ("partial", "merge"),
@@ -60,8 +64,13 @@ class Pipeline:
         scale: mx.array | float = 1.0,
         softcap: float | None = None,
         correction: float = 0.0,
+        extras: Mapping[str, mx.array] | None = None,
+        ignore_index: int = 0,
     ) -> list[mx.array]:
-        """The results, lazily. `mask` and an array `scale` broadcast to x."""
+        """The results, lazily. `mask` and an array `scale` broadcast to x.
+
+        `extras` has a primitive's further arrays, under their names in `ferrum_triton.call.Extras`.
+        """
         divisor = self.launches[0].reduced_count - correction
         values = {
             "scale": 1.0 if isinstance(scale, mx.array) else scale,
@@ -71,10 +80,17 @@ class Pipeline:
         numbers = {"numbers": mx.array([values[name] for name in NUMBERS], mx.float32)}
         arrays = {"x": x, "mask": mask, "scales": scale}
         inputs = {name: self._view(array) for name, array in arrays.items() if isinstance(array, mx.array)}
+        for name, array in (extras or {}).items():
+            # MLX copies only an array that is not row-major already.
+            inputs[name] = self._view(array) if name in _FULL_SIZE else _on_device(mx.contiguous(array))
+        if "tokens" in inputs:
+            integers = {"token_count": inputs["tokens"].shape[-1], "ignore_index": ignore_index}
+            inputs["integers"] = mx.array([integers[name] for name in INTEGERS], mx.int64)
         inputs |= numbers
 
         if self.partial_words:
-            (partials,) = self.kernels[0](self.launches[0], inputs, (self.partial_words,))
+            folded = {name: array for name, array in inputs.items() if name != "logits"}
+            (partials,) = self.kernels[0](self.launches[0], folded, (self.partial_words,))
             inputs = {**(numbers if self.launches[1].merges else inputs), "partials": _on_device(partials)}
         return self.kernels[-1](self.launches[-1], inputs, result_shape)
 
@@ -86,7 +102,7 @@ class Pipeline:
 
 
 def _bodies(op: MetalOp, variant: str) -> tuple[str, ...]:
-    return _BODIES[variant, op.elementwise]
+    return (op.own_body,) if op.own_body else _BODIES[variant, op.rowwise]
 
 
 def _on_device(array: mx.array) -> mx.array:

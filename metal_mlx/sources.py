@@ -37,4 +37,4 @@ def header() -> str:
     It declares `warp_reduce_sum`, `warp_reduce_max`, `block_reduce_sum`, `block_reduce_max`, and
     `warp_reduce` and `block_reduce` over any monoid. All else is in the namespace `ferrum`.
     """
-    return read_source("passes.h") + "".join(f"using ferrum::{name};\n" for name in _EXPORTED)
+    return read_source("all.h") + "".join(f"using ferrum::{name};\n" for name in _EXPORTED)

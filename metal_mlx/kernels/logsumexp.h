@@ -13,6 +13,8 @@ struct Logit {
 
 // z = x * scale, then z = softcap * tanh(z / softcap) if softcap is not 0.
 struct ScaleAndCap {
+  using Result = Logit;
+
   float factor;
   float gain;
   float softcap;
@@ -21,6 +23,11 @@ struct ScaleAndCap {
   Logit operator()(T x) const thread {
     const float value = static_cast<float>(x) * factor;
     return Logit{softcap == 0.0f ? value : metal::precise::tanh(value / softcap), gain};
+  }
+
+  // dz/dx, at the x that gave this logit.
+  float slope(Logit logit) const thread {
+    return softcap == 0.0f ? factor * gain : factor * ((1.0f - logit.value) * (1.0f + logit.value));
   }
 };
 
@@ -32,6 +39,11 @@ inline ScaleAndCap scale_and_cap(float scale, float softcap) {
     return ScaleAndCap{scale, 1.0f, 0.0f};
   }
   return ScaleAndCap{scale < 0.0f ? -1.0f : 1.0f, metal::fabs(scale), 0.0f};
+}
+
+// value - top, but 0 for equal infinities.
+inline float below(float value, float top) {
+  return value == top ? 0.0f : value - top;
 }
 
 // The sum of exponentials is exp(top * gain) * (1 + rest): `rest` leaves out one copy of the maximum, so
@@ -90,15 +102,25 @@ struct Softmax {
   }
 };
 
-struct LogSoftmax {
+// What a slice's log-probabilities follow from. `log_sum` is NaN where it has none.
+struct Saved {
   float top;
   float log_sum;
 
-  static LogSoftmax of(LogSumExp::State state) {
-    return LogSoftmax{finite_top(state), log_one_plus(state.rest)};
-  }
+  float log_probability(Logit logit) const thread { return (logit.value - top) * logit.gain - log_sum; }
+};
+
+inline Saved save(LogSumExp::State state) {
+  const float top = metal::isnan(state.rest) ? NAN : state.top;
+  return Saved{top, metal::isfinite(top) ? log_one_plus(state.rest) : NAN};
+}
+
+struct LogSoftmax {
+  Saved saved;
+
+  static LogSoftmax of(LogSumExp::State state) { return LogSoftmax{save(state)}; }
   float operator()(Logit logit, bool keep) const thread {
-    return keep ? (logit.value - top) * logit.gain - log_sum : -INFINITY;
+    return keep ? saved.log_probability(logit) : -INFINITY;
   }
 };
 

@@ -7,6 +7,8 @@ namespace ferrum {
 
 template <typename Value>
 struct Identity {
+  using Result = Value;
+
   template <typename T>
   Value operator()(T x) const thread {
     return static_cast<Value>(x);
@@ -15,6 +17,8 @@ struct Identity {
 
 template <typename Value>
 struct Absolute {
+  using Result = Value;
+
   template <typename T>
   Value operator()(T x) const thread {
     return metal::fabs(static_cast<Value>(x));
@@ -23,6 +27,8 @@ struct Absolute {
 
 template <typename Value>
 struct Square {
+  using Result = Value;
+
   template <typename T>
   Value operator()(T x) const thread {
     return static_cast<Value>(x) * static_cast<Value>(x);
@@ -31,6 +37,8 @@ struct Square {
 
 template <typename Value>
 struct Nonzero {
+  using Result = Value;
+
   template <typename T>
   Value operator()(T x) const thread {
     return is_nonzero(static_cast<typename Element<T>::Wide>(x)) ? 1 : 0;

@@ -6,8 +6,10 @@
 namespace ferrum {
 
 // A thread's input: elements of x, masked and mapped.
-template <typename Walk, typename T, typename Map, typename Value, bool masked>
+template <typename Walk, typename T, typename Map, bool masked>
 struct Reader {
+  using Value = typename Map::Result;
+
   const device T* x;
   Cursor x_cursor;
   const device bool* mask;
@@ -125,44 +127,56 @@ struct Accumulator {
 };
 
 // A thread's output when the result has x's shape, as softmax's does.
-template <typename Walk, typename Finish, typename R>
-struct Writer {
+template <typename Walk, typename R>
+struct Output {
   device R* result;
   Cursor cursor;
-  Finish finishes[Walk::slices];
 
-  template <typename Value>
-  void write(thread const Place& place, thread const PerSlice<Walk, Batch<Value>>& batches) const thread {
-    PerSlice<Walk, Quad<R>> quads;
+  void store(thread const Place& place, int64_t index, PerSlice<Walk, Quad<float>> values) const thread {
+    PerSlice<Walk, Quad<R>> rounded;
     FERRUM_UNROLL for (uint slice = 0; slice < Walk::slices; ++slice) {
       FERRUM_UNROLL for (uint j = 0; j < 4; ++j) {
-        const float finished = finishes[slice](batches.of[slice].value[j], batches.of[slice].keep[j]);
-        quads.of[slice].at[j] = static_cast<R>(finished);
+        rounded.of[slice].at[j] = static_cast<R>(values.of[slice].at[j]);
       }
     }
-    Walk::store(result, cursor, place, batches.of[0].index, quads);
-  }
-
-  template <typename Input>
-  void write_all(thread const Place& place, thread const Input& input) const thread {
-    for (int64_t index = place.first; index < place.end; index += place.stride()) {
-      const auto batches = input.read(place, index);
-      write(place, batches);
-    }
+    Walk::store(result, cursor, place, index, rounded);
   }
 };
 
-template <typename Finish, typename R, typename Walk, typename Monoid>
-inline Writer<Walk, Finish, R> open_writer(
-    device R* result, ArrayLayout x, thread const Place& place,
-    thread const Accumulator<Walk, Monoid>& states) {
-  Writer<Walk, Finish, R> writer;
-  writer.result = result;
-  writer.cursor = open_cursor(ArrayLayout{x.shape, nullptr, x.rank}, place);
-  FERRUM_UNROLL for (uint slice = 0; slice < Walk::slices; ++slice) {
-    writer.finishes[slice] = Finish::of(states.of[slice]);
+template <typename Walk, typename R>
+inline Output<Walk, R> open_output(device R* result, ArrayLayout x, thread const Place& place) {
+  return Output<Walk, R>{result, open_cursor(ArrayLayout{x.shape, nullptr, x.rank}, place)};
+}
+
+// Writes each element through the finish of its slice.
+template <typename Walk, typename Finish, typename R>
+struct Writer {
+  Output<Walk, R> output;
+  Finish finishes[Walk::slices];
+
+  template <typename Value>
+  PerSlice<Walk, Quad<float>> finish(thread const PerSlice<Walk, Batch<Value>>& batches) const thread {
+    PerSlice<Walk, Quad<float>> values;
+    FERRUM_UNROLL for (uint slice = 0; slice < Walk::slices; ++slice) {
+      FERRUM_UNROLL for (uint j = 0; j < 4; ++j) {
+        values.of[slice].at[j] = finishes[slice](batches.of[slice].value[j], batches.of[slice].keep[j]);
+      }
+    }
+    return values;
   }
-  return writer;
+
+  template <typename Value>
+  void write(thread const Place& place, thread const PerSlice<Walk, Batch<Value>>& batches) const thread {
+    output.store(place, batches.of[0].index, finish(batches));
+  }
+};
+
+template <typename AnyWriter, typename Input>
+inline void write_all(thread AnyWriter& writer, thread const Place& place, thread const Input& input) {
+  for (int64_t index = place.first; index < place.end; index += place.stride()) {
+    const auto batches = input.read(place, index);
+    writer.write(place, batches);
+  }
 }
 
 }  // namespace ferrum

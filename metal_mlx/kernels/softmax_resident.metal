@@ -1,4 +1,4 @@
-// Softmax of slices that fit in registers, so that x is read once.
+// Softmax, or its gradient, of slices that fit in registers, so that x is read once.
 
 #include "input.metal"
 
@@ -15,7 +15,7 @@ FERRUM_UNROLL for (uint i = 0; i < steps; ++i) {
 }
 states.join_lanes(place, scratch);
 
-const Writer<Walk, Finish, R> writer = open_writer<Finish, R>(RESULTS, x_layout, place, states);
+#include "output.metal"
 
 FERRUM_UNROLL for (uint i = 0; i < steps; ++i) {
   if (place.first + i * place.stride() < place.end) {

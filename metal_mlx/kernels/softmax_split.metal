@@ -4,5 +4,7 @@
 
 States states = States::of_partials(partials, place);
 states.join_lanes(place, scratch);
-const Writer<Walk, Finish, R> writer = open_writer<Finish, R>(RESULTS, x_layout, place, states);
-writer.write_all(place, input);
+
+#include "output.metal"
+
+write_all(writer, place, input);

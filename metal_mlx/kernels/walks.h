@@ -41,6 +41,15 @@ struct Place {
 
   uint stride() const thread { return 4 * tiling.reduced_lanes; }
   bool has_slice(uint slice) const thread { return kept + slice < tiling.kept_count; }
+
+  // Whether one of its steps takes this element of a slice.
+  bool visits(int64_t element) const thread {
+    if (element < first || element >= end) {
+      return false;
+    }
+    const uint in_step = uint(element - first - quotient(element - first, stride()) * stride());
+    return in_step % pitch == 0 && in_step < 4 * pitch;
+  }
 };
 
 // Threadgroups count through the slices along x and then y, and through the parts along z.

@@ -36,10 +36,17 @@ class MetalProgram:
     def compile(self) -> None:
         """MLX compiles a kernel when it is first evaluated, and has no way to do so sooner."""
 
-    def __call__(self, operands: Operands) -> Array | tuple[Array, Array]:
-        x, mask, scale, softcap, correction, out, *_ = operands
+    def __call__(self, operands: Operands) -> Array | tuple[Array, ...]:
+        x, mask, scale, softcap, correction, out, extras, ignore_index = operands
         results = self.pipeline(
-            x, self.result_shape, mask=mask, scale=scale, softcap=softcap, correction=correction
+            x,
+            self.result_shape,
+            mask=mask,
+            scale=scale,
+            softcap=softcap,
+            correction=correction,
+            extras={name: array for name, array in extras._asdict().items() if array is not None},
+            ignore_index=ignore_index,
         )
         if out is not None:
             out[...] = results[0]
@@ -67,9 +74,9 @@ class MetalBackend:
 
     def prepare(self, problem: Problem, config: Config) -> MetalProgram:
         call, op = problem.call, problem.call.op
-        spelled = builtin_op(
-            op.map, op.monoid, op.finish, mlx_dtype(call.x.dtype), mlx_dtype(call.result_dtype)
-        )
+        result = mlx_dtype(call.result_dtype)
+        results = (result, mx.bool_) if op.finish == "pick_loss" else (result,) * op.result_count
+        spelled = builtin_op(op.map, op.monoid, op.finish, mlx_dtype(call.x.dtype), results)
         pipeline = Pipeline(spelled, call.x.shape, call.axes, config.variant, make_tiling(problem, config))
         if pipeline.partial_words > _MAX_ARRAY_LENGTH:
             raise ConfigError(

@@ -19,6 +19,9 @@ _SPLITS = (2, 4, 8, 16, 32, 64, 128, 256)
 def candidates(problem: Problem, prepare: Callable[[Problem, Config], object]) -> Iterator[Config]:
     """Each distinct tiling once, those nearest the heuristic's first."""
     default = heuristic(problem)
+    if problem.call.op.family == "pick":  # too little work to tune
+        yield default
+        return
 
     def distance(config: Config) -> float:
         steps = (
@@ -26,7 +29,8 @@ def candidates(problem: Problem, prepare: Callable[[Problem, Config], object]) -
         )
         return sum(abs(math.log2(step)) for step in steps) + (config.variant != default.variant)
 
-    variants = [("stream", 1), ("resident", 1), *(("split", split) for split in _SPLITS)]
+    resident = [("resident", 1)] if problem.call.op.family == "rowwise" else []
+    variants = [("stream", 1), *resident, *(("split", split) for split in _SPLITS)]
     powers = [2**power for power in range(MAX_THREADS.bit_length())]
     space = [
         replace(

@@ -1,5 +1,6 @@
 """The config for a problem on Metal. It comes from reasoning alone: no Apple GPU has timed these rules."""
 
+import math
 from dataclasses import replace
 
 from metal_mlx.launch import MAX_THREADS, RESIDENT_ELEMENTS, SIMD_WIDTH, VECTOR
@@ -18,9 +19,11 @@ _NARROWEST_READ = 8  # lanes side by side, which fill a 128-byte line with float
 
 def heuristic(problem: Problem) -> Config:
     plan = problem.plan
+    if problem.call.op.family == "pick":
+        return _config(_threads(math.prod(problem.call.result_shape)), 1)
     config = _rows(problem) if plan.fast_axis == "reduced" else _columns(problem)
     tiling = make_tiling(problem, config)
-    if problem.call.op.elementwise and plan.reduced_count <= tiling.resident_length:
+    if problem.call.op.family == "rowwise" and plan.reduced_count <= tiling.resident_length:
         return replace(config, variant="resident")
 
     groups = cdiv(plan.kept_count, tiling.kept_lanes * tiling.slices_per_thread)
@@ -42,7 +45,7 @@ def _columns(problem: Problem) -> Config:
     """A simdgroup side by side: more for short columns, and fewer if they then fit in registers."""
     plan = problem.plan
     height = min(next_power_of_2(cdiv(plan.reduced_count, 2 * VECTOR)), MAX_THREADS)
-    holds = problem.call.op.elementwise and plan.reduced_count <= (
+    holds = problem.call.op.family == "rowwise" and plan.reduced_count <= (
         MAX_THREADS // _NARROWEST_READ * RESIDENT_ELEMENTS // VECTOR
     )
     width = MAX_THREADS // height

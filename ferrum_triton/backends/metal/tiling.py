@@ -2,6 +2,9 @@
 
 A threadgroup has `32 * warps` threads. The block of the fast axis says how many of them lie along that
 axis, and the rest lie across it. A lane always reads four elements at a step, so `unroll` has no effect.
+
+A config that is forced on a function also reaches the primitives under it. Those that fold nothing have one
+kernel, and so take every variant.
 """
 
 from dataclasses import astuple
@@ -21,6 +24,10 @@ def make_tiling(problem: Problem, config: Config) -> Tiling:
     """Raises ConfigError when the config does not fit."""
     _check_supported(problem, config)
     plan, threads = problem.plan, SIMD_WIDTH * config.warps
+    family = problem.call.op.family
+    if family == "pick":
+        lanes = _row_lanes(min(next_power_of_2(problem.call.result_shape[-1]), SIMD_WIDTH), threads)
+        return Tiling("rows", threads // lanes, lanes, plan.reduced_count)
     length, vectors = plan.reduced_count, config.vector >= VECTOR
     if plan.fast_axis == "reduced":
         lanes = _row_lanes(min(config.block_reduced, lanes_to_cover(length)), threads)
@@ -31,7 +38,7 @@ def make_tiling(problem: Problem, config: Config) -> Tiling:
         height = threads // width
         swizzle = astuple(_checked(config.swizzle or tile_swizzle(width, height)))
         tiling = Tiling("columns", width, height, _part_length(length, height, config), vectors, swizzle)
-    if config.variant == "resident" and length > tiling.resident_length:
+    if family == "rowwise" and config.variant == "resident" and length > tiling.resident_length:
         raise ConfigError(
             f"variant 'resident' holds slices of up to {tiling.resident_length} elements with this config "
             f"({config}); got {length}. Use 'stream' or 'split'"
@@ -52,7 +59,7 @@ def tile_swizzle(width: int, height: int) -> Swizzle:
 
 def _check_supported(problem: Problem, config: Config) -> None:
     op = problem.call.op
-    variants = ("stream", "split", "resident") if op.elementwise else ("stream", "split")
+    variants = ("stream", "split") if op.family in ("reduce", "stats") else ("stream", "split", "resident")
     if config.variant not in variants:
         raise ConfigError(
             f"{op.name} on Metal has the variants {', '.join(variants)}; got {config.variant!r}"

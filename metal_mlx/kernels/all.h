@@ -1,0 +1,4 @@
+// The header of every kernel.
+
+#include "gradients.h"
+#include "stats.h"
