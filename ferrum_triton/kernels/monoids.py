@@ -8,6 +8,7 @@ import triton.language as tl
 from . import logsumexp
 from .folding import within_lanes
 from .numerics import INF, add, divide, highest, is_finite, lowest, maximum, minimum, multiply, sqrt
+from .tiles import VECTOR_AXIS, Site, axis_range, strided_offset
 from .values import Value
 
 
@@ -29,14 +30,26 @@ class Monoid(Value):
     fields: int = 1
 
 
+@triton.jit
+def logical_index(source: tl.tuple, site: Site, DTYPE: tl.constexpr, TILE: tl.constexpr) -> tl.tensor:
+    index = strided_offset(site.reduced, source.index_strides)
+    if not TILE.columns:
+        index = index + axis_range(TILE.vector, VECTOR_AXIS) * source.index_strides[-1]
+    return index
+
+
 @dataclass(frozen=True, repr=False)
 class Reduction(Value):
-    """`finish` takes the state and `(count, count - correction)`, and returns a tuple of results."""
+    """`finish` takes the state and `(count, count - correction)`, and returns a tuple of results.
+
+    `context` gives the monoid's fold its second argument.
+    """
 
     accumulator: tl.dtype
     map: triton.JITFunction
     monoid: Monoid
     finish: triton.JITFunction
+    context: triton.JITFunction = logical_index
 
 
 # Maps
@@ -81,13 +94,13 @@ def _zero_and_count(zero: tl.tensor, zero_index: tl.tensor) -> tl.tuple:
 
 
 @triton.jit
-def _count(x: tl.tensor, valid: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
+def count_valid(x: tl.tensor, valid: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
     return within_lanes(tl.broadcast_to(valid.to(x.dtype), x.shape), add, TILE)
 
 
 @triton.jit
 def _fold_counted_add(x: tl.tensor, index: tl.tensor, valid: tl.tensor, TILE: tl.constexpr) -> tl.tuple:
-    return _fold_add(x, index, valid, TILE)[0], _count(x, valid, TILE)
+    return _fold_add(x, index, valid, TILE)[0], count_valid(x, valid, TILE)
 
 
 @triton.jit
@@ -196,7 +209,7 @@ def _fold_moments(x: tl.tensor, index: tl.tensor, valid: tl.tensor, TILE: tl.con
     pivot = _fold_max(x, index, valid, TILE)[0]
     pivot = tl.where(is_finite(pivot), pivot, 0)
     below = tl.where(valid, x - pivot, 0)
-    count, total = _count(x, valid, TILE), within_lanes(below, add, TILE)
+    count, total = count_valid(x, valid, TILE), within_lanes(below, add, TILE)
     shift = total / tl.maximum(count, 1)
     squares = maximum(within_lanes(below * below, add, TILE) - total * shift, 0.0)
     mean, error = _sum_and_error(pivot, shift)

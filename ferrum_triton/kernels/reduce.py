@@ -10,24 +10,23 @@ from .launch_order import await_previous_kernel, release_next_kernel
 from .numerics import narrow, widen
 from .tiles import (
     REDUCED_AXIS,
-    VECTOR_AXIS,
     Operand,
     Shape,
     Slices,
     Strides,
-    axis_range,
     inner_tiles,
     lane_zeros,
     load,
     locate,
     locate_slices,
     store_per_slice,
-    strided_offset,
     unravel,
 )
 
 
 class Source(NamedTuple):
+    """What a reduction reads. Any named tuple with `x` and `mask` will do, if it suits the op's `context`."""
+
     x: Operand
     mask: Operand  # optional
     index_strides: tl.tuple  # of the logical index, on the reduced dims
@@ -51,10 +50,7 @@ def _fold_step(
     valid = site.valid
     if len(source.mask) > 0:
         valid = valid & load(source.mask, site, TILE)
-    index = strided_offset(site.reduced, source.index_strides)
-    if not TILE.columns:
-        index = index + axis_range(TILE.vector, VECTOR_AXIS) * source.index_strides[-1]
-    return OP.monoid.fold(x, index, valid, TILE)
+    return OP.monoid.fold(x, OP.context(source, site, OP.accumulator, TILE), valid, TILE)
 
 
 @triton.jit

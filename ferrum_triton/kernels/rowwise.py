@@ -92,7 +92,7 @@ def _fold_steps(
 
 
 @triton.jit
-def _write_ends(
+def write_ends(
     inputs: tl.tuple,
     out: Operand,
     slices: Slices,
@@ -129,7 +129,7 @@ def _write_steps(
         store(out, site, OP.emit(inputs, OP.load(inputs, site, TILE, TILE.e2), state, row), TILE, TILE.e3)
         step -= 1
     if first == 0:
-        _write_ends(inputs, out, slices, state, row, shape, OP, TILE)
+        write_ends(inputs, out, slices, state, row, shape, OP, TILE)
 
 
 @triton.jit
@@ -143,7 +143,7 @@ def rowwise_resident(
     for slab in tl.static_range(SLABS):
         slabs = slabs + (OP.load(inputs, locate(slab, slices, inputs.x, shape, TILE), TILE, NORMALLY),)
     state = OP.fold(inputs, slabs, row, TILE, True)
-    _write_ends(inputs, out, slices, state, row, shape, OP, TILE)
+    write_ends(inputs, out, slices, state, row, shape, OP, TILE)
     for slab in tl.static_range(SLABS):
         site = locate(slab, slices, inputs.x, shape, TILE)
         store(out, site, OP.emit(inputs, slabs[slab], state, row), TILE)
@@ -305,4 +305,4 @@ def rowwise_relay(
         state = OP.merge_lanes((tl.where(peer < parts, state[0], OP.empty), state[1]), row)
         store(out, site, OP.emit(inputs, loaded, state, row), TILE, TILE.e3)
         if part == 0:
-            _write_ends(inputs, out, slices, state, row, shape, OP, TILE)
+            write_ends(inputs, out, slices, state, row, shape, OP, TILE)

@@ -8,7 +8,7 @@ import triton.language as tl
 from . import logsumexp
 from .rowwise import RowOp
 from .numerics import INF, exp_of_product, is_finite, tanh, widen
-from .tiles import Operand, Site, Slices, load, slice_pointers
+from .tiles import Operand, Site, Slices, load, load_per_slice
 
 
 class Logits(NamedTuple):
@@ -29,7 +29,7 @@ class Scaling(NamedTuple):
 @triton.jit
 def scaling_of(inputs: Logits, slices: Slices, DTYPE: tl.constexpr, TILE: tl.constexpr) -> Scaling:
     if len(inputs.scale_array) > 0:
-        scale = widen(tl.load(slice_pointers(inputs.scale_array, slices, TILE), slices.valid), DTYPE)
+        scale = widen(load_per_slice(inputs.scale_array, slices, TILE), DTYPE)
     else:
         scale = tl.full((), inputs.scale[0] if len(inputs.scale) > 0 else 1.0, DTYPE)
     if len(inputs.softcap) > 0:
@@ -52,11 +52,22 @@ def load_logits(inputs: Logits, site: Site, TILE: tl.constexpr, EVICT: tl.conste
 
 
 @triton.jit
+def squash(inputs: Logits, x: tl.tensor, scaling: Scaling) -> tl.tensor:
+    """The logits before their gain, with no mask."""
+    u = x * scaling.factor
+    return tanh(u) if len(inputs.softcap) > 0 else u
+
+
+@triton.jit
+def slope(inputs: Logits, u: tl.tensor, scaling: Scaling) -> tl.tensor:
+    """The derivative of the logits by x, where `squash` gave u."""
+    scale = scaling.factor * scaling.gain
+    return scale * (1 - u * u) if len(inputs.softcap) > 0 else scale
+
+
+@triton.jit
 def before_gain(inputs: Logits, loaded: tl.tuple, scaling: Scaling) -> tl.tensor:
-    z = widen(loaded[0], scaling.gain.dtype) * scaling.factor
-    if len(inputs.softcap) > 0:
-        z = tanh(z)
-    return tl.where(loaded[1], z, -INF)
+    return tl.where(loaded[1], squash(inputs, widen(loaded[0], scaling.gain.dtype), scaling), -INF)
 
 
 @triton.jit

@@ -283,6 +283,11 @@ def slice_pointers(operand: Operand, slices: Slices, TILE: tl.constexpr) -> tl.t
 
 
 @triton.jit
+def load_per_slice(operand: Operand, slices: Slices, TILE: tl.constexpr) -> tl.tensor:
+    return tl.load(slice_pointers(operand, slices, TILE), slices.valid)
+
+
+@triton.jit
 def store_per_slice(
     operand: Operand, slices: Slices, values: tl.tensor, TILE: tl.constexpr, TRANSPOSE: tl.constexpr
 ) -> None:

@@ -1,7 +1,7 @@
 """Runs the Triton kernels on torch tensors: compiled on NVIDIA GPUs, or in Triton's interpreter."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import torch
 
@@ -12,11 +12,25 @@ from ...kernels.numerics import INTERPRETED
 from .. import Device, Problem, interpreting
 from .candidates import candidates
 from .heuristics import heuristic
+from .pick import PickProgram
+from .pointwise import AffineProgram, LogitsBackwardProgram
 from .program import TritonProgram
-from .reduce import ReduceProgram
-from .rowwise import SoftmaxProgram
+from .reduce import ReduceProgram, StatsProgram
+from .rowwise import SoftmaxBackwardProgram, SoftmaxProgram
 
 INTERPRETER = Device("Triton interpreter", cores=1)
+
+# By an op's finish, or else by its family.
+_PROGRAMS: dict[str, Callable[[Problem, Config], TritonProgram]] = {
+    "reduce": ReduceProgram,
+    "stats": StatsProgram,
+    "pick": PickProgram,
+    "rowwise": SoftmaxProgram,
+    "softmax_backward": SoftmaxBackwardProgram,
+    "log_softmax_backward": SoftmaxBackwardProgram,
+    "logits_backward": LogitsBackwardProgram,
+    "affine": AffineProgram,
+}
 
 
 class TritonBackend:
@@ -34,7 +48,8 @@ class TritonBackend:
         return candidates(problem, self.prepare)
 
     def prepare(self, problem: Problem, config: Config) -> TritonProgram:
-        return (SoftmaxProgram if problem.call.op.elementwise else ReduceProgram)(problem, config)
+        op = problem.call.op
+        return (_PROGRAMS.get(op.finish) or _PROGRAMS[op.family])(problem, config)
 
 
 @functools.cache

@@ -1,5 +1,6 @@
 """Launches of the reduction kernels."""
 
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -11,10 +12,13 @@ from ...dtypes import FLOAT32, FLOAT64, UINT8, DType
 from ...errors import ConfigError
 from ...kernels.monoids import FINISHES, MAPS, MONOIDS, Reduction
 from ...kernels.reduce import Partials, Source, merge_parts, reduce_parts, reduce_slices
+from ...kernels.softmax import Logits
+from ...kernels.stats import stats_op
 from ...kernels.tiles import Operand
 from ...layout.alignment import align_up
 from ...layout.strides import cdiv, next_power_of_2
 from .. import Problem
+from .arguments import LogitsSlots
 from .launch import address, pointer_type, scalar_type, triton_dtype
 from .program import TritonProgram, optional_operand
 from .tiling import MAX_STEPS, WARP, fit
@@ -29,6 +33,13 @@ def accumulator(call: Call) -> DType:
     return call.accumulator
 
 
+def reduction_of(call: Call) -> Reduction:
+    op, dtype = call.op, triton_dtype(accumulator(call))
+    if op.family == "stats":
+        return stats_op(op.monoid, op.finish, dtype)
+    return Reduction(dtype, MAPS[op.map], MONOIDS[op.monoid], FINISHES[op.finish])
+
+
 def field_size(problem: Problem) -> int:
     """Bytes that hold any one field of the state: an accumulator, an int32 from a map, or an index."""
     indexed = problem.call.op.result_rule == "index"
@@ -36,7 +47,7 @@ def field_size(problem: Problem) -> int:
 
 
 def state_size(problem: Problem) -> int:
-    return MONOIDS[problem.call.op.monoid].fields * field_size(problem)
+    return reduction_of(problem.call).monoid.fields * field_size(problem)
 
 
 class ReduceProgram(TritonProgram):
@@ -53,10 +64,9 @@ class ReduceProgram(TritonProgram):
         self._count = float(plan.reduced_count)
         self._result_count = op.result_count
 
-        monoid = MONOIDS[op.monoid]
-        reduction = Reduction(triton_dtype(accumulator(call)), MAPS[op.map], monoid, FINISHES[op.finish])
+        reduction = reduction_of(call)
         transposes = plan.transposes and tile.outer > 1
-        source = self._source(pointer_type(call.x.dtype), call.mask and pointer_type(call.mask.dtype))
+        source = self.example_source()
         results = (pointer_type(call.result_dtype),) * op.result_count
         counts = (scalar_type(FLOAT64 if call.accumulator is FLOAT64 else FLOAT32),) * 2
 
@@ -72,7 +82,7 @@ class ReduceProgram(TritonProgram):
         if field_bytes >= 2 ** (plan.index_bits - 1):
             raise ConfigError(f"split={config.split} needs a workspace larger than the input; use fewer parts")
         self._partials = field_bytes, parts, plan.kept_count
-        self._workspace_bytes = monoid.fields * field_bytes
+        self._workspace_bytes = reduction.monoid.fields * field_bytes
         first, second = self._split_arguments(source, pointer_type(UINT8), results, counts)
         self.add_launch(reduce_parts, first, (reduction, tile, transposes, self.overlap), tiling.tiles * parts)
         block_parts, block_results, warps = _merge_blocks(parts, plan.kept_count)
@@ -80,22 +90,29 @@ class ReduceProgram(TritonProgram):
         programs = cdiv(plan.kept_count, block_results)
         self.add_launch(merge_parts, second, (*constants, self.overlap), programs, warps, self.overlap)
 
+    def example_source(self) -> tuple[Any, ...]:
+        call = self.call
+        return self._source(pointer_type(call.x.dtype), call.mask and pointer_type(call.mask.dtype))
+
+    def source(self, operands: Operands) -> tuple[Any, ...]:
+        mask = operands.mask
+        return self._source(address(operands.x), None if mask is None else address(mask))
+
     def _source(self, x: Any, mask: Any) -> Source:
         return Source(Operand(x, *self._x), optional_operand(mask, self._mask), self._index_strides)
 
-    def _whole_arguments(self, source: Source, results: tuple[Any, ...], counts: Any) -> tuple[Any, ...]:
+    def _whole_arguments(self, source: Any, results: tuple[Any, ...], counts: Any) -> tuple[Any, ...]:
         outputs = tuple([Operand(result, *self._out) for result in results])
         return source, outputs, counts, self.tiling.shape, self._steps
 
     def _split_arguments(
-        self, source: Source, workspace: Any, results: tuple[Any, ...], counts: Any
+        self, source: Any, workspace: Any, results: tuple[Any, ...], counts: Any
     ) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
         partials = Partials(workspace, *self._partials)
         return (source, partials, self._out[0], self.tiling.shape, self._steps), (partials, results, counts)
 
     def run(self, operands: Operands, device: int, stream: int) -> Any:
-        mask = operands.mask
-        source = self._source(address(operands.x), None if mask is None else address(mask))
+        source = self.source(operands)
         freedom = self._count - operands.correction
         counts = self._count, freedom if freedom > 0 else float("nan")
         results = [self.new_result() for _ in range(self._result_count)]
@@ -108,6 +125,18 @@ class ReduceProgram(TritonProgram):
             self.launches[0](device, stream, first)
             self.launches[1](device, stream, second)
         return results[0] if len(results) == 1 else tuple(results)
+
+
+class StatsProgram(ReduceProgram):
+    @cached_property
+    def _logits(self) -> LogitsSlots:
+        return LogitsSlots(self.tiling)
+
+    def example_source(self) -> Logits:
+        return self._logits.example
+
+    def source(self, operands: Operands) -> Logits:
+        return self._logits(operands.x, operands)
 
 
 def _merge_blocks(parts: int, results: int) -> tuple[int, int, int]:

@@ -12,11 +12,13 @@ from ...errors import ConfigError
 from ...frameworks.torch_tensors import torch_dtype
 from ...kernels import rowwise
 from ...kernels.softmax import Logits, softmax_op
+from ...kernels.softmax_backward import SoftmaxGradient, softmax_backward_op
 from ...kernels.tiles import Operand
 from ...layout.strides import cdiv, next_power_of_2
 from .. import Problem
-from .launch import address, pointer_type, scalar_type, triton_dtype
-from .program import TritonProgram, optional_operand
+from .arguments import LogitsSlots, slot
+from .launch import address, pointer_type, triton_dtype
+from .program import TritonProgram
 from .tiling import fit
 
 # Polls before a program stops waiting and computes a peer's state. Each takes about half a microsecond.
@@ -102,34 +104,24 @@ class RowwiseProgram(TritonProgram):
 class SoftmaxProgram(RowwiseProgram):
     def __init__(self, problem: Problem, config: Config) -> None:
         super().__init__(fit(problem, config))
-        call = problem.call
-        self._x = self.tiling.layout("x", call.x)
-        self._mask = self.tiling.layout("mask", call.mask)
-        self._scale = self.tiling.layout("scale", call.scale, per_slice=True)
-        number = scalar_type(call.accumulator)
-        example = self._logits(
-            pointer_type(call.x.dtype),
-            call.mask and pointer_type(call.mask.dtype),
-            pointer_type(call.scale.dtype) if call.scale else number,
-            number,
-        )
-        self.add_launches(config, softmax_op(call.op.finish, triton_dtype(call.accumulator)), example)
-
-    def _logits(self, x: Any, mask: Any, scale: Any, softcap: Any) -> Logits:
-        call = self.call
-        return Logits(
-            Operand(x, *self._x),
-            optional_operand(mask, self._mask),
-            (scale,) if call.scaled and not call.scale else (),
-            Operand(scale, *self._scale) if call.scale else (),
-            (softcap,) if call.capped else (),
-        )
+        self._logits = LogitsSlots(self.tiling)
+        op = softmax_op(self.call.op.finish, triton_dtype(self.call.accumulator))
+        self.add_launches(config, op, self._logits.example)
 
     def inputs(self, operands: Operands) -> Logits:
-        x, mask, scale = operands.x, operands.mask, operands.scale
-        return self._logits(
-            address(x),
-            None if mask is None else address(mask),
-            address(scale) if self.call.scale else scale,
-            operands.softcap,
-        )
+        return self._logits(operands.x, operands)
+
+
+class SoftmaxBackwardProgram(RowwiseProgram):
+    def __init__(self, problem: Problem, config: Config) -> None:
+        super().__init__(fit(problem, config))
+        call, tiling = self.call, self.tiling
+        self._result_slot, self._grad = slot(tiling, "x", call.x), slot(tiling, "grad", call.extras.grad)
+        self._logits = LogitsSlots(tiling, slot(tiling, "logits", call.extras.logits))
+        example = SoftmaxGradient(self._result_slot.example, self._grad.example, self._logits.example)
+        self.add_launches(config, softmax_backward_op(call.op.finish, triton_dtype(call.accumulator)), example)
+
+    def inputs(self, operands: Operands) -> SoftmaxGradient:
+        extras = operands.extras
+        logits = self._logits(extras.logits, operands)
+        return SoftmaxGradient(self._result_slot(operands.x), self._grad(extras.grad), logits)

@@ -1,0 +1,149 @@
+"""The gradients that need no fold, as ops for `pointwise.py`. `primitives.py` has their formulas."""
+
+from typing import NamedTuple
+
+import triton
+import triton.language as tl
+
+from .numerics import INF, exp_of_product, widen
+from .pointwise import PointOp
+from .softmax import Logits, Scaling, scaling_of, slope, squash
+from .tiles import VECTOR_AXIS, Operand, Site, Slices, axis_range, load, load_per_slice, slice_pointers
+
+# Below this a probability is 0, in float64 too.
+_LEAST_LOG = tl.constexpr(-1000.0)
+
+
+class Tokens(NamedTuple):
+    tokens: Operand
+    weights: Operand
+    classes: tl.tensor
+    stride: tl.tensor  # from one token of a slice to the next
+    count: tl.tuple  # optional: one token needs no loop
+
+
+class LogitsGradient(NamedTuple):
+    x: Operand
+    logits: Logits
+    top: Operand
+    log_sum: Operand
+    weight: Operand
+    log_weight: Operand  # optional, as are the rest
+    offset: Operand
+    chosen: Tokens
+
+
+class _Row(NamedTuple):
+    scaling: Scaling
+    top: tl.tensor
+    log_sum: tl.tensor
+    weight: tl.tensor
+    log_weight: tl.tensor
+    offset: tl.tensor
+    first_token: tl.tuple
+    token_places: tl.tuple
+
+
+@triton.jit
+def _or_zero(operand: Operand, slices: Slices, DTYPE: tl.constexpr, TILE: tl.constexpr) -> tl.tensor:
+    if len(operand) > 0:
+        return load_per_slice(operand, slices, TILE)
+    else:
+        return tl.full((), 0, DTYPE)
+
+
+@triton.jit
+def _token(chosen: Tokens, places: tl.tuple, k: tl.tensor) -> tl.tuple:
+    """Token k of each slice, or -1 if it is out of range, and its weight."""
+    tokens, weights, valid = places
+    token = tl.load(tokens + k * chosen.stride, valid).to(tl.int64)
+    return tl.where((token >= 0) & (token < chosen.classes), token, -1), tl.load(weights + k, valid)
+
+
+@triton.jit
+def _begin(inputs: LogitsGradient, slices: Slices, DTYPE: tl.constexpr, TILE: tl.constexpr) -> _Row:
+    chosen, places, first_token = inputs.chosen, (), ()
+    if len(chosen) > 0:
+        tokens = slice_pointers(chosen.tokens, slices, TILE)
+        places = tokens, slice_pointers(chosen.weights, slices, TILE), slices.valid
+        first_token = _token(chosen, places, 0)
+    return _Row(
+        scaling_of(inputs.logits, slices, DTYPE, TILE),
+        load_per_slice(inputs.top, slices, TILE),
+        load_per_slice(inputs.log_sum, slices, TILE),
+        load_per_slice(inputs.weight, slices, TILE),
+        _or_zero(inputs.log_weight, slices, DTYPE, TILE),
+        _or_zero(inputs.offset, slices, DTYPE, TILE),
+        first_token,
+        places,
+    )
+
+
+@triton.jit
+def _load(inputs: LogitsGradient, site: Site, TILE: tl.constexpr, EVICT: tl.constexpr) -> tl.tuple:
+    """x, which elements the mask keeps, and their classes: each vector's first, and the steps from there."""
+    keep = load(inputs.logits.mask, site, TILE) if len(inputs.logits.mask) > 0 else tl.full((), 1, tl.int1)
+    classes = site.reduced[-1], axis_range(1 if TILE.columns else TILE.vector, VECTOR_AXIS)
+    return load(inputs.x, site, TILE, EVICT), keep, classes
+
+
+@triton.jit
+def _add_at_token(dz: tl.tensor, token: tl.tuple, classes: tl.tuple) -> tl.tensor:
+    return tl.where(token[0].to(classes[0].dtype) - classes[0] == classes[1], dz + token[1], dz)
+
+
+@triton.jit
+def _logits_gradient(inputs: LogitsGradient, loaded: tl.tuple, state: tl.tuple, row: _Row) -> tl.tensor:
+    x, keep, classes = loaded
+    u = squash(inputs.logits, widen(x, row.top.dtype), row.scaling)
+    log_p = (u - row.top) * row.scaling.gain - row.log_sum
+    factor, weighted = row.weight, row.weight != 0
+    if len(inputs.log_weight) > 0:
+        factor = factor + row.log_weight * tl.maximum(log_p, _LEAST_LOG)
+        weighted = weighted | (row.log_weight != 0)
+    dz = tl.where(weighted & (u != -INF), exp_of_product(log_p, 1.0) * factor, 0)
+    if len(inputs.offset) > 0:
+        dz += row.offset
+    if len(inputs.chosen) > 0:
+        dz = _add_at_token(dz, row.first_token, classes)
+        if len(inputs.chosen.count) > 0:
+            k = tl.full((), 1, classes[0].dtype)
+            while k < inputs.chosen.count[0]:
+                dz = _add_at_token(dz, _token(inputs.chosen, row.token_places, k), classes)
+                k += 1
+    if len(inputs.logits.scale) + len(inputs.logits.scale_array) + len(inputs.logits.softcap) > 0:
+        dz = tl.where(dz == 0, 0, dz * slope(inputs.logits, u, row.scaling))
+    return tl.where(keep, dz, 0)
+
+
+class Affine(NamedTuple):
+    x: Operand
+    weight: Operand
+    centre: Operand  # optional, as is the offset
+    offset: Operand
+
+
+@triton.jit
+def _begin_affine(inputs: Affine, slices: Slices, DTYPE: tl.constexpr, TILE: tl.constexpr) -> tl.tuple:
+    centre, offset = (
+        _or_zero(inputs.centre, slices, DTYPE, TILE),
+        _or_zero(inputs.offset, slices, DTYPE, TILE),
+    )
+    return centre, load_per_slice(inputs.weight, slices, TILE), offset
+
+
+@triton.jit
+def _load_affine(inputs: Affine, site: Site, TILE: tl.constexpr, EVICT: tl.constexpr) -> tl.tensor:
+    return load(inputs.x, site, TILE, EVICT)
+
+
+@triton.jit
+def _affine(inputs: Affine, x: tl.tensor, state: tl.tuple, row: tl.tuple) -> tl.tensor:
+    centre, weight, offset = row
+    return (widen(x, weight.dtype) - centre) * weight + offset
+
+
+def point_op(finish: str, accumulator: tl.dtype) -> PointOp:
+    if finish == "affine":
+        return PointOp(accumulator, _begin_affine, _load_affine, _affine)
+    return PointOp(accumulator, _begin, _load, _logits_gradient)

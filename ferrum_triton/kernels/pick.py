@@ -1,0 +1,40 @@
+"""The log-probabilities of chosen tokens, from the state of their slices."""
+
+import triton
+import triton.language as tl
+
+from .numerics import widen
+from .softmax import Logits, scaling_of, squash
+from .tiles import Operand, Shape, locate_slices, load_per_slice, slice_pointers
+
+
+@triton.jit
+def pick_tokens(
+    inputs: Logits,
+    tokens: Operand,
+    top: Operand,
+    log_sum: Operand,
+    out: Operand,
+    counted: Operand,
+    ignore_index: tl.tensor,
+    shape: Shape,
+    TILE: tl.constexpr,
+) -> None:
+    """A lane takes one token: to this kernel, the tokens of a slice are one more kept dim.
+
+    With `counted`, which is optional, the results are losses.
+    """
+    DTYPE: tl.constexpr = out.pointer.dtype.element_ty
+    slices = locate_slices(tl.program_id(0).to(TILE.index), shape, TILE)
+    token = load_per_slice(tokens, slices, TILE).to(tl.int64)
+    in_range = slices.valid & (token >= 0) & (token < shape.reduced[0])
+    x = tl.load(slice_pointers(inputs.x, slices, TILE) + token * inputs.x.strides.reduced[0], in_range)
+
+    scaling = scaling_of(inputs, slices, DTYPE, TILE)
+    below = squash(inputs, widen(x, DTYPE), scaling) - load_per_slice(top, slices, TILE)
+    result = tl.where(in_range, below * scaling.gain - load_per_slice(log_sum, slices, TILE), float("nan"))
+    if len(counted) > 0:
+        counts = token != ignore_index
+        tl.store(slice_pointers(counted, slices, TILE), counts, slices.valid)
+        result = tl.where(counts, -result, 0)
+    tl.store(slice_pointers(out, slices, TILE), result, slices.valid)

@@ -1,0 +1,42 @@
+"""The kernel that writes each element from itself and a few values of its slice, and folds nothing."""
+
+from dataclasses import dataclass
+
+import triton
+import triton.language as tl
+
+from .rowwise import write_ends
+from .tiles import NORMALLY, Operand, Shape, inner_tiles, locate, locate_slices, store, unravel
+from .values import Value
+
+
+@dataclass(frozen=True, repr=False)
+class PointOp(Value):
+    """A `RowOp` with no state: `emit` is given `()` for it."""
+
+    accumulator: tl.dtype
+    begin: triton.JITFunction
+    load: triton.JITFunction
+    emit: triton.JITFunction
+
+
+@triton.jit
+def pointwise(
+    inputs: tl.tuple, out: Operand, shape: Shape, steps: tl.tensor, OP: tl.constexpr, TILE: tl.constexpr
+) -> None:
+    """Each program writes one tile."""
+    # Backwards, since what the previous kernel read last is the likeliest to be in L2 still.
+    piece = (tl.num_programs(0) - 1 - tl.program_id(0)).to(TILE.index)
+    if TILE.columns:
+        across = inner_tiles(shape, TILE)
+        outer, step, inner = unravel(piece, (shape.outer_count, steps, across))
+        tile = outer * across + inner
+    else:
+        tile, step = unravel(piece, (shape.outer_count, steps))
+    slices = locate_slices(tile, shape, TILE)
+    site = locate(step, slices, inputs.x, shape, TILE)
+    loaded = OP.load(inputs, site, TILE, NORMALLY)
+    row = OP.begin(inputs, slices, OP.accumulator, TILE)
+    store(out, site, OP.emit(inputs, loaded, (), row), TILE)
+    if step == 0:
+        write_ends(inputs, out, slices, (), row, shape, OP, TILE)
