@@ -4,6 +4,7 @@ The names in `__all__` are the public API. The modules behind them are private.
 """
 
 from .api.explanation import Explanation, explain
+from .api.logits import cross_entropy, entropy, token_logprobs
 from .api.reductions import (
     all,
     any,
@@ -22,6 +23,7 @@ from .api.reductions import (
 )
 from .api.softmaxes import log_softmax, softmax
 from .config import Config, use_config
+from .dropin import TakeoverReport, disable, enable, enabled
 from .errors import AxisError, BackendError, ConfigError
 
 __version__ = "0.1.0"
@@ -32,10 +34,16 @@ __all__ = [
     "Config",
     "ConfigError",
     "Explanation",
+    "TakeoverReport",
     "all",
     "any",
     "argmax",
     "argmin",
+    "cross_entropy",
+    "disable",
+    "enable",
+    "enabled",
+    "entropy",
     "explain",
     "log_softmax",
     "logsumexp",
@@ -47,6 +55,7 @@ __all__ = [
     "softmax",
     "std",
     "sum",
+    "token_logprobs",
     "use_config",
     "var",
     "var_mean",

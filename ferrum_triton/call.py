@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from .dtypes import DType
+from .dtypes import BOOL, DType
 from .ops import Op
 
 # A torch tensor, an MLX array or a NumPy array. None of the three can be imported to say so.
@@ -82,6 +82,12 @@ class Call:
     @property
     def accumulator(self) -> DType:
         return self.op.accumulator(self.x.dtype, self.result_dtype)
+
+    @property
+    def result_dtypes(self) -> tuple[DType, ...]:
+        if self.op.finish == "pick_loss":
+            return self.result_dtype, BOOL
+        return (self.result_dtype,) * self.op.result_count
 
     @property
     def reduced_count(self) -> int:

@@ -121,7 +121,7 @@ class _EmptyInput:
             return operands.out
         call, framework = self.call, framework_of(operands.x, "x")
         results = tuple(
-            framework.full(operands.x, call.result_shape, call.op.empty or 0, call.result_dtype)
-            for _ in range(call.op.result_count)
+            framework.full(operands.x, call.result_shape, call.op.empty or 0, dtype)
+            for dtype in call.result_dtypes
         )
         return results if len(results) > 1 else results[0]

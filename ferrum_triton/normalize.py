@@ -16,6 +16,8 @@ from .ops import Op
 
 AxisSpec = int | tuple[int, ...] | None
 
+_FLOATS = "float16, bfloat16, float32 or float64"
+
 
 def axis_spec(axis: object) -> AxisSpec:
     """`axis` as plain integers. This precedes the cache, where True, 1.0 and 1 would be one key."""
@@ -65,20 +67,47 @@ def scale(value: object) -> Array | float:
     return value if type(value) is float or not isinstance(value, numbers.Real) else number("scale", value)
 
 
+def split_scale(value: Array | float) -> tuple[float, Array | None]:
+    return (value, None) if isinstance(value, float) else (1.0, value)
+
+
+def ignore_index(value: Any) -> int:
+    if not isinstance(value, numbers.Integral) or isinstance(value, bool):
+        raise TypeError(f"ignore_index must be an integer; got {type_name(value)}")
+    result = operator.index(value)
+    if not -(2**63) <= result < 2**63:
+        raise ValueError(f"ignore_index must fit in int64; got {value!r}")
+    return result
+
+
+def label_smoothing(value: object) -> float:
+    result = number("label_smoothing", value)
+    if not 0 <= result <= 1:
+        raise ValueError(f"label_smoothing must be between 0 and 1; got {value!r}")
+    return result
+
+
+def z_loss(value: object) -> float:
+    result = number("z_loss", value)
+    if not 0 <= result < math.inf:
+        raise ValueError(f"z_loss must be a finite number, 0 or more; got {value!r}")
+    return result
+
+
 def make_call(op: Op, operands: Operands, axis: AxisSpec, keepdims: bool, dtype: object) -> Call:
     """Runs every check that depends on the call's signature alone."""
     framework = framework_of(operands.x, "x")
     x = framework.describe(operands.x, "x")
-    axes = _axes(op, axis, x.shape)
-    result_dtype = _result_dtype(op, x.dtype, dtype, framework)
+    reduced = axes(op, axis, x.shape)
+    result = result_dtype(op, x.dtype, dtype, framework)
     mask = None if operands.mask is None else _mask(operands.mask, x)
-    scale = None if type(operands.scale) is float else _scale_array(operands.scale, x, axes)
-    out = None if operands.out is None else _out(operands.out, x, result_dtype)
+    scale = None if type(operands.scale) is float else _scale_array(operands.scale, x, reduced)
+    out = None if operands.out is None else _out(operands.out, x, result)
     call = Call(
         op,
         x,
-        axes,
-        result_dtype,
+        reduced,
+        result,
         keepdims,
         mask,
         scale,
@@ -106,7 +135,7 @@ def check_out_overlap(call: Call, operands: Operands, framework: Framework) -> N
             raise ValueError(f"out overlaps {name} in memory; it must be x itself or share no memory with it")
 
 
-def _axes(op: Op, axis: AxisSpec, shape: tuple[int, ...]) -> tuple[int, ...]:
+def axes(op: Op, axis: AxisSpec, shape: tuple[int, ...]) -> tuple[int, ...]:
     rank = len(shape)
     if isinstance(axis, tuple) and op.result_rule == "index":
         raise TypeError(f"{op.name} takes one axis or None; got axis={axis}")
@@ -115,30 +144,56 @@ def _axes(op: Op, axis: AxisSpec, shape: tuple[int, ...]) -> tuple[int, ...]:
         if not -rank <= item < rank:
             accepted = f"axes {-rank} to {rank - 1}" if rank else "only axis=None"
             raise AxisError(f"axis {item} is out of range for shape {shape}, which has {accepted}")
-    axes = tuple(sorted(item % rank for item in given))
-    if len(set(axes)) < len(axes):
+    reduced = tuple(sorted(item % rank for item in given))
+    if len(set(reduced)) < len(reduced):
         raise ValueError(f"axis {axis} has a repeated axis for shape {shape}; name each axis once")
-    if op.empty is None and any(shape[item] == 0 for item in axes):
+    if op.empty is None and any(shape[item] == 0 for item in reduced):
         raise ValueError(
             f"{op.name} of an empty axis has no value: axis={axis} of shape {shape}; "
             "the reduced axes need at least one element"
         )
-    return axes
+    return reduced
 
 
-def _result_dtype(op: Op, element: DType, requested: object, framework: Framework) -> DType:
-    floats = "float16, bfloat16, float32 or float64"
-    if op.result_rule in ("floating", "wide") and not element.is_float:
-        raise TypeError(f"{op.name} needs a floating-point x ({floats}); got {element}")
-    if requested is None:
-        return op.default_result(element)
+def check_floating(name: str, element: DType) -> None:
+    if not element.is_float:
+        raise TypeError(f"{name} needs a floating-point x ({_FLOATS}); got {element}")
+
+
+def check_tokens(name: str, logits: Array, array: Array) -> None:
+    """Of token_logprobs, or of cross_entropy, which calls them targets and takes one for each row."""
+    x = framework_of(logits, "x").describe(logits, "x")
+    check_floating(name, x.dtype)
+    argument = "targets" if name == "cross_entropy" else "tokens"
+    tokens, rows = _companion(argument, array, x), x.shape[:-1]
+    if tokens.dtype.kind not in ("int", "uint"):
+        raise TypeError(f"{argument} must be class indices, of an integer type; got {tokens.dtype}")
+    several = argument == "tokens" and len(tokens.shape) == len(x.shape)
+    if (tokens.shape[:-1] if several else tokens.shape) != rows:
+        more = ", or that plus (k,)" if argument == "tokens" else ""
+        raise ValueError(
+            f"{argument} must have x's shape without its last axis of classes, {rows}{more}; "
+            f"got shape {tokens.shape} for x of shape {x.shape}"
+        )
+
+
+def named_dtype(requested: object, framework: Framework) -> DType:
     result = DTYPES.get(framework.dtype_name(requested) or "")
     if result is None or not framework.has_dtype(result):
         names = ", ".join(name for name, dtype in DTYPES.items() if framework.has_dtype(dtype))
         raise TypeError(f"dtype must be a {framework.name} dtype or its name ({names}); got {requested!r}")
+    return result
+
+
+def result_dtype(op: Op, element: DType, requested: object, framework: Framework) -> DType:
+    if op.result_rule in ("floating", "wide"):
+        check_floating(op.name, element)
+    if requested is None:
+        return op.default_result(element)
+    result = named_dtype(requested, framework)
     takes_integers = op.result_rule == "total" and not element.is_float
     if not result.is_float and (result is BOOL or not takes_integers):
-        accepted = f"an integer type, {floats}" if takes_integers else floats
+        accepted = f"an integer type, {_FLOATS}" if takes_integers else _FLOATS
         raise TypeError(f"dtype for {op.name} of {element} must be {accepted}; got {result}")
     return result
 
@@ -207,12 +262,18 @@ def _extras(arrays: Extras, call: Call) -> Extras:
     return infos
 
 
+def check_out_fits(
+    shape: tuple[int, ...], dtype: DType, result_shape: tuple[int, ...], result: DType
+) -> None:
+    if shape != result_shape:
+        raise ValueError(f"out must have the result's shape, {result_shape}; got {shape}")
+    if dtype is not result:
+        raise TypeError(f"out must have the result's dtype, {result}; got {dtype} (dtype= changes it)")
+
+
 def _out(array: Array, x: ArrayInfo, dtype: DType) -> ArrayInfo:
     out = _companion("out", array, x)
-    if out.shape != x.shape:
-        raise ValueError(f"out must have the result's shape, {x.shape}; got {out.shape}")
-    if out.dtype is not dtype:
-        raise TypeError(f"out must have the result's dtype, {dtype}; got {out.dtype} (dtype= changes it)")
+    check_out_fits(out.shape, out.dtype, x.shape, dtype)
     if overlaps_itself(out.shape, out.strides):
         raise ValueError(
             f"out has elements that share memory (shape {out.shape}, strides {out.strides}); "

@@ -41,6 +41,17 @@ class Op:
     empty: float | None  # the result over no elements, or None where there is none
     family: Family = "reduce"
     result_count: int = 1
+    variant: str = ""  # tells apart the ops of one public function
+
+    @property
+    def key(self) -> str:
+        return self.name + self.variant
+
+    def axis_argument(self, axes: tuple[int, ...]) -> int | tuple[int, ...] | None:
+        """Normalised axes, as a caller would give them: argmax and argmin take one axis, or None for all."""
+        if self.result_rule != "index":
+            return axes
+        return axes[0] if len(axes) == 1 else None
 
     @property
     def elementwise(self) -> bool:
@@ -77,7 +88,7 @@ class Op:
 SUM = Op("sum", "identity", "add", "value", "total", 0)
 PROD = Op("prod", "identity", "multiply", "value", "total", 1)
 MEAN = Op("mean", "identity", "add", "mean", "real", math.nan)
-MASKED_MEAN = Op("mean", "identity", "counted_add", "mean", "real", math.nan)
+MASKED_MEAN = Op("mean", "identity", "counted_add", "mean", "real", math.nan, variant="_masked")
 MAX = Op("max", "identity", "max", "value", "same", None)
 MIN = Op("min", "identity", "min", "value", "same", None)
 ARGMAX = Op("argmax", "identity", "argmax", "index", "index", None)
@@ -87,9 +98,9 @@ ALL = Op("all", "nonzero", "min", "value", "truth", True)
 VAR = Op("var", "identity", "moments", "var", "real", math.nan)
 STD = Op("std", "identity", "moments", "std", "real", math.nan)
 VAR_MEAN = Op("var_mean", "identity", "moments", "var_mean", "real", math.nan, result_count=2)
-NORM_1 = Op("norm", "absolute", "add", "value", "real", 0)
-NORM_2 = Op("norm", "square", "add", "sqrt", "real", 0)
-NORM_INF = Op("norm", "absolute", "max", "value", "real", 0)
+NORM_1 = Op("norm", "absolute", "add", "value", "real", 0, variant="_1")
+NORM_2 = Op("norm", "square", "add", "sqrt", "real", 0, variant="_2")
+NORM_INF = Op("norm", "absolute", "max", "value", "real", 0, variant="_inf")
 LOGSUMEXP = Op("logsumexp", "identity", "logsumexp", "log", "real", -math.inf)
 SOFTMAX = Op("softmax", "identity", "logsumexp", "softmax", "floating", math.nan, "rowwise")
 LOG_SOFTMAX = Op("log_softmax", "identity", "logsumexp", "log_softmax", "floating", math.nan, "rowwise")
@@ -110,3 +121,5 @@ SOFTMAX_BACKWARD = _primitive("softmax_backward", "add", "floating", "rowwise")
 LOG_SOFTMAX_BACKWARD = _primitive("log_softmax_backward", "add", "floating", "rowwise")
 LOGITS_BACKWARD = _primitive("logits_backward", "none", "floating", "pointwise")
 AFFINE = _primitive("affine", "none", "floating", "pointwise")
+
+BY_KEY = {op.key: op for op in list(globals().values()) if isinstance(op, Op)}

@@ -102,9 +102,8 @@ class Plan:
 def make_plan(call: Call) -> Plan:
     """Drops unit axes, sorts the rest by stride and merges neighbours. The input must not be empty."""
     x, rank = call.x, len(call.x.shape)
-    broadcast = any(stride == 0 and size > 1 for size, stride in zip(x.shape, x.strides, strict=True))
-    result_strides = _result_strides(call, broadcast)
-    out_strides = result_strides if call.op.elementwise else _reduction_out_strides(call)
+    broadcast, strides = _is_broadcast(x), result_strides(call)
+    out_strides = strides if call.op.elementwise else _reduction_out_strides(call)
     companions = (call.mask, call.scale, call.extras.grad, call.extras.logits)
     columns = (
         x.shape,
@@ -135,7 +134,7 @@ def make_plan(call: Call) -> Plan:
         inner=inner,
         vector=_aligned_vector(x, fast, slow),
         index_bits=_index_bits([fast, *slow], call.extras.tokens),
-        result_strides=result_strides,
+        result_strides=strides,
     )
 
 
@@ -161,11 +160,15 @@ def _per_slice_strides(call: Call) -> tuple[tuple[int, ...], tuple[int, ...]]:
     return numbers, tuple(0 if a in call.axes else s for a, s in enumerate(_strides(extras.tokens, rank)))
 
 
-def _result_strides(call: Call, broadcast: bool) -> tuple[int, ...]:
+def _is_broadcast(x: ArrayInfo) -> bool:
+    return any(stride == 0 and size > 1 for size, stride in zip(x.shape, x.strides, strict=True))
+
+
+def result_strides(call: Call) -> tuple[int, ...]:
     """Row-major, but softmax keeps x's order in memory, as `empty_like` does, to spare a transpose."""
     if call.out is not None:
         return call.out.strides
-    if not call.op.elementwise or broadcast:
+    if not call.op.elementwise or _is_broadcast(call.x):
         return dense_strides(call.result_shape)
     shape, strides = call.x.shape, call.x.strides
     by_stride = iter(sorted((a for a in range(len(shape)) if shape[a] > 1), key=lambda a: -abs(strides[a])))

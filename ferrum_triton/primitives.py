@@ -13,11 +13,13 @@ The state of a slice is `top = max(u)` and `log_sum = log(sum(exp((u - top) * ga
 `log p = (u - top) * gain - log_sum`. Where `top` is not finite, `log_sum` is NaN.
 """
 
-from typing import NamedTuple
+import sys
+from typing import Any, NamedTuple
 
 from . import ops
 from .call import Array, Extras, Operands
-from .dispatch import run
+from .dispatch import DRY_RUN, run
+from .frameworks import framework_of
 
 Axes = tuple[int, ...]
 
@@ -31,6 +33,28 @@ class Logits(NamedTuple):
     softcap: float | None = None
 
 
+def launch(
+    op: ops.Op, operands: Operands, axes: Axes, keepdims: bool = False, dtype: str | None = None
+) -> Any:
+    """`dispatch.run`, as one step of several: a tracer sees it, and a dry run goes on to the next."""
+    x = operands.x
+    framework, dry_run = framework_of(x, "x"), DRY_RUN.get()
+    if framework.name == "torch" and dry_run is None and _torch_adapter().is_traced(x):
+        from . import torch_launch
+
+        return torch_launch.launch(op, operands, axes, keepdims, dtype)
+    result = run(op, operands, op.axis_argument(axes), keepdims, dtype)
+    if dry_run is None or op.family not in ("stats", "pick"):
+        return result
+    call = dry_run[-1].call
+    blanks = tuple(framework.full(x, call.result_shape, 0, dtype) for dtype in call.result_dtypes)
+    return blanks if len(blanks) > 1 else blanks[0]
+
+
+def _torch_adapter() -> Any:
+    return sys.modules[f"{__package__}.frameworks.torch_tensors"]  # an import statement costs a microsecond
+
+
 def stats(op: ops.Op, logits: Logits, axes: Axes, dtype: str | None = None) -> tuple[Array, ...]:
     """`(top, log_sum)` of each slice from one pass, and then a third value for these ops:
 
@@ -41,7 +65,7 @@ def stats(op: ops.Op, logits: Logits, axes: Axes, dtype: str | None = None) -> t
     All are row-major, keep the reduced axes with length 1, and have the accumulator's type: float32, or
     float64 when x or `dtype` is.
     """
-    results: tuple[Array, ...] = run(op, Operands(*logits), axes, True, dtype)
+    results: tuple[Array, ...] = launch(op, Operands(*logits), axes, True, dtype)
     return results
 
 
@@ -50,7 +74,7 @@ def pick(logits: Logits, tokens: Array, top: Array, log_sum: Array) -> Array:
 
     A token outside `[0, classes)` gives NaN, and nothing is read for it. There is no mask.
     """
-    return run(ops.PICK, Operands(*logits, extras=Extras(tokens=tokens, top=top, log_sum=log_sum)), -1)
+    return launch(ops.PICK, Operands(*logits, extras=Extras(tokens=tokens, top=top, log_sum=log_sum)), (-1,))
 
 
 def pick_loss(
@@ -61,8 +85,8 @@ def pick_loss(
     Tokens are compared as int64. The 0 is exact, whatever the logits and the state hold.
     """
     extras = Extras(tokens=tokens, top=top, log_sum=log_sum)
-    results: tuple[Array, Array] = run(
-        ops.PICK_LOSS, Operands(*logits, extras=extras, ignore_index=ignore_index), -1
+    results: tuple[Array, Array] = launch(
+        ops.PICK_LOSS, Operands(*logits, extras=extras, ignore_index=ignore_index), (-1,)
     )
     return results
 
@@ -79,7 +103,7 @@ def logits_backward(logits: Logits, axes: Axes, extras: Extras) -> Array:
     - the first term, where `u = -inf`, and in a slice whose `weight` and `log_weight` are both 0;
     - the result, in a masked slot and wherever `dz` is 0.
     """
-    return run(ops.LOGITS_BACKWARD, Operands(*logits, extras=extras), axes)
+    return launch(ops.LOGITS_BACKWARD, Operands(*logits, extras=extras), axes)
 
 
 def softmax_backward(op: ops.Op, result: Array, grad: Array, logits: Logits, axes: Axes, dtype: str) -> Array:
@@ -92,11 +116,11 @@ def softmax_backward(op: ops.Op, result: Array, grad: Array, logits: Logits, axe
     needed only under a softcap, and reaches the kernel as `extras.logits`.
     """
     extras = Extras(grad=grad, logits=None if logits.softcap is None else logits.x)
-    return run(op, Operands(result, *logits[1:], extras=extras), axes, False, dtype)
+    return launch(op, Operands(result, *logits[1:], extras=extras), axes, False, dtype)
 
 
 def affine(
     x: Array, axes: Axes, weight: Array, centre: Array | None = None, offset: Array | None = None
 ) -> Array:
     """`(x - centre) * weight + offset`, of x's shape and type. A `centre` or `offset` of None is 0."""
-    return run(ops.AFFINE, Operands(x, extras=Extras(centre=centre, weight=weight, offset=offset)), axes)
+    return launch(ops.AFFINE, Operands(x, extras=Extras(centre=centre, weight=weight, offset=offset)), axes)

@@ -16,7 +16,7 @@ class Explanation:
     Attributes:
         backend: `"triton"`, `"metal"` or `"cpu"`, which is the portable path.
         kernels: the kernels that it launches, in order. An empty input needs none.
-        config: the launch choices, or None where no GPU kernel runs.
+        config: the launch choices of the pass over x, or None where no GPU kernel runs.
         config_source: where the config came from: `"override"`, a table's path, `"heuristic"` or `"none"`.
     """
 
@@ -42,13 +42,18 @@ class Explanation:
         return "\n".join([title, *(f"  {name:8} {value}" for name, value in rows.items())])
 
 
-def explanation_of(prepared: Prepared) -> Explanation:
-    kernels = prepared.program.kernels
+def explanation_of(prepared: Prepared, *later: Prepared) -> Explanation:
+    kernels = tuple(kernel for step in (prepared, *later) for kernel in step.program.kernels)
     return Explanation(prepared.backend, kernels, prepared.config, prepared.config_source, prepared)
 
 
 def dry_run(fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Prepared:
-    """Takes a call of one of our functions through every step but the last."""
+    """The first of `dry_run_all`, which is the pass over x."""
+    return dry_run_all(fn, *args, **kwargs)[0]
+
+
+def dry_run_all(fn: Callable[..., Any], *args: Any, **kwargs: Any) -> list[Prepared]:
+    """Takes each op of a call of one of our functions through every step but the last."""
     if not getattr(fn, "__module__", "").startswith(f"{__package__}.") or fn is explain:
         raise TypeError(
             f"fn must be one of ferrum_triton's reductions or softmaxes, as in ft.sum; got {fn!r}"
@@ -59,9 +64,9 @@ def dry_run(fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Prepared:
         fn(*args, **kwargs)
     finally:
         DRY_RUN.reset(token)
-    return calls[0]
+    return calls
 
 
 def explain(fn: Callable[..., Any], x: Array, *args: Any, **kwargs: Any) -> Explanation:
     """Describes `fn(x, *args, **kwargs)`. It checks the arguments, and compiles and runs nothing."""
-    return explanation_of(dry_run(fn, x, *args, **kwargs))
+    return explanation_of(*dry_run_all(fn, x, *args, **kwargs))

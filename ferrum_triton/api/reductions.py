@@ -13,7 +13,7 @@ from typing import SupportsIndex
 
 from .. import normalize, ops
 from ..call import Array, Operands
-from ..dispatch import run
+from ..gradients import apply
 from .spelling import FALSE, NONE, Axis, axis_and_keepdims
 
 _NORMS = {1: ops.NORM_1, 2: ops.NORM_2, math.inf: ops.NORM_INF}
@@ -30,7 +30,7 @@ def sum(
     keepdim: bool = FALSE,
 ) -> Array:
     """The sum over `axis`. Halves accumulate in float32; bools and integers give int64, which wraps."""
-    return run(ops.SUM, Operands(x, mask), *axis_and_keepdims(axis, dim, keepdims, keepdim), dtype)
+    return apply(ops.SUM, Operands(x, mask), *axis_and_keepdims(axis, dim, keepdims, keepdim), dtype)
 
 
 def prod(
@@ -44,7 +44,7 @@ def prod(
     keepdim: bool = FALSE,
 ) -> Array:
     """The product over `axis`, with the same types as `sum`."""
-    return run(ops.PROD, Operands(x, mask), *axis_and_keepdims(axis, dim, keepdims, keepdim), dtype)
+    return apply(ops.PROD, Operands(x, mask), *axis_and_keepdims(axis, dim, keepdims, keepdim), dtype)
 
 
 def mean(
@@ -59,7 +59,7 @@ def mean(
 ) -> Array:
     """The mean over `axis` of the elements that `mask` keeps. Integers give float32."""
     op = ops.MEAN if mask is None else ops.MASKED_MEAN
-    return run(op, Operands(x, mask), *axis_and_keepdims(axis, dim, keepdims, keepdim), dtype)
+    return apply(op, Operands(x, mask), *axis_and_keepdims(axis, dim, keepdims, keepdim), dtype)
 
 
 def max(
@@ -72,7 +72,7 @@ def max(
     keepdim: bool = FALSE,
 ) -> Array:
     """The largest value over `axis`, or NaN if there is one. A fully masked slice gives the lowest value."""
-    return run(ops.MAX, Operands(x, mask), *axis_and_keepdims(axis, dim, keepdims, keepdim))
+    return apply(ops.MAX, Operands(x, mask), *axis_and_keepdims(axis, dim, keepdims, keepdim))
 
 
 def min(
@@ -85,7 +85,7 @@ def min(
     keepdim: bool = FALSE,
 ) -> Array:
     """The smallest value over `axis`, or NaN if there is one. A fully masked slice gives the highest."""
-    return run(ops.MIN, Operands(x, mask), *axis_and_keepdims(axis, dim, keepdims, keepdim))
+    return apply(ops.MIN, Operands(x, mask), *axis_and_keepdims(axis, dim, keepdims, keepdim))
 
 
 def argmax(
@@ -97,7 +97,7 @@ def argmax(
     keepdim: bool = FALSE,
 ) -> Array:
     """The int64 index of the first NaN, else of the first maximum. `axis=None` gives a row-major index."""
-    return run(ops.ARGMAX, Operands(x), *axis_and_keepdims(axis, dim, keepdims, keepdim))
+    return apply(ops.ARGMAX, Operands(x), *axis_and_keepdims(axis, dim, keepdims, keepdim))
 
 
 def argmin(
@@ -109,21 +109,21 @@ def argmin(
     keepdim: bool = FALSE,
 ) -> Array:
     """The int64 index of the first NaN, else of the first minimum. `axis=None` gives a row-major index."""
-    return run(ops.ARGMIN, Operands(x), *axis_and_keepdims(axis, dim, keepdims, keepdim))
+    return apply(ops.ARGMIN, Operands(x), *axis_and_keepdims(axis, dim, keepdims, keepdim))
 
 
 def any(
     x: Array, axis: Axis = NONE, *, keepdims: bool = FALSE, dim: Axis = NONE, keepdim: bool = FALSE
 ) -> Array:
     """Whether any element over `axis` is nonzero. NaN counts as nonzero."""
-    return run(ops.ANY, Operands(x), *axis_and_keepdims(axis, dim, keepdims, keepdim))
+    return apply(ops.ANY, Operands(x), *axis_and_keepdims(axis, dim, keepdims, keepdim))
 
 
 def all(
     x: Array, axis: Axis = NONE, *, keepdims: bool = FALSE, dim: Axis = NONE, keepdim: bool = FALSE
 ) -> Array:
     """Whether every element over `axis` is nonzero. NaN counts as nonzero."""
-    return run(ops.ALL, Operands(x), *axis_and_keepdims(axis, dim, keepdims, keepdim))
+    return apply(ops.ALL, Operands(x), *axis_and_keepdims(axis, dim, keepdims, keepdim))
 
 
 def var(
@@ -138,7 +138,7 @@ def var(
 ) -> Array:
     """The variance over `axis`, divided by `count - correction`; NaN when that is not positive."""
     operands = Operands(x, correction=normalize.correction(correction))
-    return run(ops.VAR, operands, *axis_and_keepdims(axis, dim, keepdims, keepdim), dtype)
+    return apply(ops.VAR, operands, *axis_and_keepdims(axis, dim, keepdims, keepdim), dtype)
 
 
 def std(
@@ -153,7 +153,7 @@ def std(
 ) -> Array:
     """The square root of `var`."""
     operands = Operands(x, correction=normalize.correction(correction))
-    return run(ops.STD, operands, *axis_and_keepdims(axis, dim, keepdims, keepdim), dtype)
+    return apply(ops.STD, operands, *axis_and_keepdims(axis, dim, keepdims, keepdim), dtype)
 
 
 def var_mean(
@@ -168,7 +168,7 @@ def var_mean(
 ) -> tuple[Array, Array]:
     """`(var, mean)` over `axis`, from one pass."""
     operands = Operands(x, correction=normalize.correction(correction))
-    return run(ops.VAR_MEAN, operands, *axis_and_keepdims(axis, dim, keepdims, keepdim), dtype)  # type: ignore[no-any-return]
+    return apply(ops.VAR_MEAN, operands, *axis_and_keepdims(axis, dim, keepdims, keepdim), dtype)  # type: ignore[no-any-return]
 
 
 def norm(
@@ -185,7 +185,7 @@ def norm(
     op = _NORMS.get(ord) if isinstance(ord, numbers.Real) and not isinstance(ord, bool) else None
     if op is None:
         raise ValueError(f"ord must be 1, 2 or math.inf; got {ord!r}")
-    return run(op, Operands(x), *axis_and_keepdims(axis, dim, keepdims, keepdim), dtype)
+    return apply(op, Operands(x), *axis_and_keepdims(axis, dim, keepdims, keepdim), dtype)
 
 
 def logsumexp(
@@ -199,4 +199,4 @@ def logsumexp(
     keepdim: bool = FALSE,
 ) -> Array:
     """`log(sum(exp(x)))` over `axis`, with no overflow. Integers give float32."""
-    return run(ops.LOGSUMEXP, Operands(x, mask), *axis_and_keepdims(axis, dim, keepdims, keepdim), dtype)
+    return apply(ops.LOGSUMEXP, Operands(x, mask), *axis_and_keepdims(axis, dim, keepdims, keepdim), dtype)

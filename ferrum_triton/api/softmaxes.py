@@ -2,7 +2,7 @@
 
 from .. import normalize, ops
 from ..call import Array, Operands
-from ..dispatch import run
+from ..gradients import apply
 from .spelling import LAST, Axis, axis_or_dim
 
 
@@ -29,7 +29,7 @@ def softmax(
         out: where to write the result: x itself, or an array that does not overlap it.
     """
     operands = Operands(x, mask, normalize.scale(scale), normalize.softcap(softcap), out=out)
-    return run(ops.SOFTMAX, operands, axis_or_dim(axis, dim), dtype=dtype)
+    return apply(ops.SOFTMAX, operands, axis_or_dim(axis, dim), dtype=dtype)
 
 
 def log_softmax(
@@ -45,4 +45,4 @@ def log_softmax(
 ) -> Array:
     """The logarithm of `softmax`, with the same arguments. It stays accurate for probabilities near 1."""
     operands = Operands(x, mask, normalize.scale(scale), normalize.softcap(softcap), out=out)
-    return run(ops.LOG_SOFTMAX, operands, axis_or_dim(axis, dim), dtype=dtype)
+    return apply(ops.LOG_SOFTMAX, operands, axis_or_dim(axis, dim), dtype=dtype)

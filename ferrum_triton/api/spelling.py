@@ -26,6 +26,11 @@ def axis_or_dim(axis: object, dim: object) -> object:
 
 
 def axis_and_keepdims(axis: object, dim: object, keepdims: object, keepdim: object) -> tuple[object, object]:
+    if type(dim) is _Omitted and type(keepdim) is _Omitted:  # the usual call, which this spares three more
+        return (
+            axis.value if type(axis) is _Omitted else axis,
+            keepdims.value if type(keepdims) is _Omitted else keepdims,
+        )
     return axis_or_dim(axis, dim), _either(keepdims, keepdim, "keepdims and keepdim")
 
 

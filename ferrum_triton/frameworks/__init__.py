@@ -34,6 +34,8 @@ class Framework(Protocol):
 
 # The module that defines an array class, that class's name, and our adapter.
 _ADAPTERS = (
+    ("torch._subclasses.fake_tensor", "FakeTensor", "torch_placeholders"),
+    ("torch._subclasses.functional_tensor", "FunctionalTensor", "torch_placeholders"),
     ("torch", "Tensor", "torch_tensors"),
     ("mlx.core", "array", "mlx_arrays"),
     ("numpy", "ndarray", "numpy_arrays"),

@@ -4,13 +4,16 @@ import os
 from collections.abc import Hashable
 
 import torch
-from torch.autograd import forward_ad
+from torch._subclasses.fake_tensor import FakeTensor
 
 from ..call import Array, ArrayInfo
 from ..dtypes import DType
 from ..layout.alignment import VECTOR_BYTES
 from ..layout.overlap import Memory
 from . import element_type, type_name
+
+_modes = torch._C._len_torch_dispatch_stack
+_jit_trace = torch._C._get_tracing_state
 
 
 def torch_dtype(dtype: DType) -> torch.dtype:
@@ -22,11 +25,6 @@ class Torch:
     name = "torch"
 
     def signature(self, array: Array, argument: str) -> Hashable:
-        if (array.requires_grad and torch.is_grad_enabled()) or _has_tangent(array):
-            raise NotImplementedError(
-                f"{argument} requires a gradient, and these functions are forward only; "
-                f"call them under torch.no_grad(), or pass {argument}.detach()"
-            )
         if argument == "out" and array.is_inference() and not torch.is_inference_mode_enabled():
             raise ValueError("out is an inference tensor, which only torch.inference_mode() may write to")
         try:
@@ -66,8 +64,9 @@ class Torch:
         return torch.full(shape, value, dtype=torch_dtype(dtype), device=like.device)
 
 
-def _has_tangent(tensor: torch.Tensor) -> bool:
-    return forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None
+def is_traced(tensor: torch.Tensor) -> bool:
+    """Whether a tracer or a dispatch mode must see our launches, which it would otherwise miss."""
+    return _modes() > 0 or type(tensor) is FakeTensor or _jit_trace() is not None
 
 
 def _not_plain(tensor: torch.Tensor, argument: str) -> TypeError:
@@ -76,7 +75,7 @@ def _not_plain(tensor: torch.Tensor, argument: str) -> TypeError:
     elif tensor.layout is not torch.strided:
         given = f"layout {tensor.layout}"
     elif type(tensor) is torch.Tensor:
-        given = "a tensor without storage, as inside torch.func transforms"
+        given = "a tensor without storage"
     else:
         given = type_name(tensor)
     return TypeError(f"{argument} must be a dense, strided tensor with storage of its own; got {given}")

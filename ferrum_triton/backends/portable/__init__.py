@@ -5,15 +5,28 @@ each tile into a state and merges the states. All of it is written once, over a 
 """
 
 import importlib
+from collections.abc import Callable
 
 from ...call import Call
 from .. import Program
+from .backward import Affine, LogitsBackward, SoftmaxBackward
 from .library import Library
 from .reduction import Reduction
 from .softmax import Softmax
+from .stats import Pick, Stats
+
+_PROGRAMS: dict[str, Callable[[Call, Library], Program]] = {
+    "reduce": Reduction,
+    "stats": Stats,
+    "pick": Pick,
+    **dict.fromkeys(("softmax", "log_softmax"), Softmax),
+    **dict.fromkeys(("softmax_backward", "log_softmax_backward"), SoftmaxBackward),
+    "logits_backward": LogitsBackward,
+    "affine": Affine,
+}
 
 
 def prepare(call: Call) -> Program:
     module = importlib.import_module(f".{call.x.framework}_library", __name__)
     library: Library = module.library_for(call.x.device)
-    return (Softmax if call.op.elementwise else Reduction)(call, library)
+    return _PROGRAMS[call.op.finish if call.op.elementwise else call.op.family](call, library)

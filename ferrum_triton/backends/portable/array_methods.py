@@ -31,3 +31,11 @@ class ArrayMethods:
 
     def take(self, x: Array, index: Array, axis: int) -> Array:
         return self.xp.take_along_axis(x, index, axis)
+
+    def _rows_and(self, index: Array) -> tuple[Array, ...]:
+        """A full index, of which `index` is the last axis."""
+        rank = index.ndim
+        rows = (
+            self.xp.arange(n).reshape(n, *[1] * (rank - 1 - axis)) for axis, n in enumerate(index.shape[:-1])
+        )
+        return (*rows, index)

@@ -63,3 +63,6 @@ class Library(Protocol):
         """The int64 index of the first NaN, else of the first extreme value."""
 
     def take(self, x: Array, index: Array, axis: int) -> Array: ...
+
+    def add_at(self, scratch: Array, index: Array, values: Array) -> Array:
+        """The transpose of `take` on the last axis, added to `scratch`, which it may overwrite."""

@@ -52,6 +52,9 @@ class MLXLibrary(ArrayMethods):
             return axis_by_axis(x, axes, staged_sum)
         return x.sum(axes, keepdims=True)
 
+    def add_at(self, scratch: Array, index: Array, values: Array) -> Array:
+        return scratch.at[self._rows_and(index)].add(values)
+
 
 def library_for(device: str) -> Library:
     return MLXLibrary()

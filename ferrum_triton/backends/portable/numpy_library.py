@@ -55,6 +55,10 @@ class NumPyLibrary(ArrayMethods):
         run = () if broadcast else contiguous_run(x.shape, x.strides, axes, x.itemsize)
         return axis_by_axis(x.sum(run, keepdims=True) if run else x, axes, staged_sum)
 
+    def add_at(self, scratch: Array, index: Array, values: Array) -> Array:
+        np.add.at(scratch, self._rows_and(index), values)
+        return scratch
+
 
 def library_for(device: str) -> Library:
     return NumPyLibrary()

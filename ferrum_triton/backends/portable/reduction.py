@@ -69,6 +69,7 @@ class Reduction:
                 return Moments(library)
             case "logsumexp":
                 return LogSumExp(library)
+        raise AssertionError(f"{op.name} is no reduction")
 
     def _load(self, reader: Reader, mask: Array | None, index: Index) -> Tile:
         library, op = self.library, self.call.op

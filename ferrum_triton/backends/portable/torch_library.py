@@ -88,6 +88,9 @@ class TorchLibrary:
             return x.view(_SIGNED[x.dtype]).gather(axis, index).view(x.dtype)
         return x.gather(axis, index)
 
+    def add_at(self, scratch: Array, index: Array, values: Array) -> Array:
+        return scratch.scatter_add_(-1, index, values)
+
 
 def _ordered(x: Array) -> Array:
     """Values in the same order as x's, of a type that torch compares."""

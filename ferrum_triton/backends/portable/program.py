@@ -1,0 +1,62 @@
+"""What the portable programs over floats share."""
+
+from abc import ABC, abstractmethod
+
+from ...call import Array, Call, Operands
+from ...dtypes import FLOAT64
+from ...plan import result_strides
+from .library import Library
+from .tiling import Frame, Index, Reader, part
+
+
+class FloatProgram:
+    def __init__(self, call: Call, library: Library) -> None:
+        self.call, self.library, self.frame = call, library, Frame.of(call)
+        self.kernels = (f"{call.x.framework}_{call.op.name}",)
+        # A cap of 50 multiplies the rounding of a float32 tanh past the error that we allow.
+        self.working_dtype = FLOAT64 if call.capped and library.has_float64 else call.accumulator
+
+    def piece(self, array: Array, index: Index) -> Array:
+        """The part of an operand that goes with a tile or a band, in the working type."""
+        return self.library.convert(part(self.frame.align(self.library, array), index), self.working_dtype)
+
+    def select(self, keep: Array, values: Array, other: float = 0) -> Array:
+        return self.library.where(keep, values, self.library.constant(other, values))
+
+
+class Elementwise(FloatProgram, ABC):
+    """A program whose result has x's shape."""
+
+    def __init__(self, call: Call, library: Library) -> None:
+        super().__init__(call, library)
+        self.result_strides = result_strides(call)
+
+    @abstractmethod
+    def write(
+        self, reader: Reader, operands: Operands, band: Index, tiles: list[Index], target: Array
+    ) -> None:
+        """Stores every tile of one band."""
+
+    def __call__(self, operands: Operands) -> Array:
+        call, library, frame, out = self.call, self.library, self.frame, operands.out
+        with library.scope():
+            result = out
+            if out is None or library.is_immutable:
+                result = library.empty(call.x.shape, self.result_strides, call.result_dtype)
+            target = frame.align(library, result)
+            reader = Reader(library, frame.align(library, operands.x))
+            for band, tiles in frame.bands(library.tile_elements()):
+                self.write(reader, operands, band, tiles, target)
+            if not library.is_immutable:
+                return result
+            result = target.reshape(call.x.shape)
+            if out is not None:
+                out[...] = result
+        return result if out is None else out
+
+    def store(self, reader: Reader, target: Array, index: Index, values: Array) -> None:
+        if self.library.is_immutable:
+            # Finished tiles queue for their stores. Waiting for `target` instead would copy it for each.
+            values = self.library.convert(values, self.call.result_dtype)
+            reader.wait_for([values])
+        self.library.store(target, index, values)

@@ -1,0 +1,114 @@
+"""The state of each slice of logits, and the log-probabilities of tokens from that state."""
+
+import math
+from dataclasses import dataclass
+
+from ...call import Array, Operands
+from ...dtypes import INT64
+from ...layout.strides import dense_strides
+from .logits import Logits, logits_of
+from .monoids import LogSumExp, State, Tile, fold_tiles
+from .program import FloatProgram
+from .tiling import Reader
+
+_STACKED = (0,)
+
+
+@dataclass(frozen=True)
+class Entropy(LogSumExp):
+    """Adds `sum(exp(d) * d)` to the state, where d is a logit's distance below the max."""
+
+    def fold(self, tile: Tile) -> State:
+        top = self.library.extreme("max", tile.values, tile.axes)
+        below = self.shifted(tile.values, top)
+        terms = self.library.xp.exp(below)
+        moment = self.library.sum(self._times(terms, below), tile.axes)
+        return top, self.sum_less_one(terms, tile.axes), moment
+
+    def merge(self, stacked: State) -> State:
+        (tops, excesses, moments), (top, excess) = stacked, super().merge(stacked[:2])
+        below = self.shifted(tops, top)
+        weights = self.library.xp.exp(below)
+        return top, excess, self.library.sum(self._times(weights, moments + (1 + excesses) * below), _STACKED)
+
+    def _times(self, weights: Array, values: Array) -> Array:
+        return weights * self.library.where(weights == 0, weights, values)
+
+
+@dataclass(frozen=True)
+class MeanLogit(LogSumExp):
+    """Adds `sum(d)` and the count to the state. Distances from the max keep large logits accurate."""
+
+    def fold(self, tile: Tile) -> State:
+        top, excess = super().fold(tile)
+        count = self.library.constant(tile.count, top).reshape([1] * top.ndim)
+        return top, excess, self.library.sum(self.shifted(tile.values, top), tile.axes), count
+
+    def merge(self, stacked: State) -> State:
+        (tops, _, totals, counts), (top, excess) = stacked, super().merge(stacked[:2])
+        total = self.library.sum(totals + counts * self.shifted(tops, top), _STACKED)
+        return top, excess, total, self.library.sum(counts, _STACKED)
+
+
+_MONOIDS = {"logsumexp": LogSumExp, "entropy": Entropy, "mean_logit": MeanLogit}
+
+
+class Stats(FloatProgram):
+    def __call__(self, operands: Operands) -> tuple[Array, ...]:
+        call, library, frame = self.call, self.library, self.frame
+        shape = tuple(1 if axis in frame.axes else size for axis, size in enumerate(frame.shape))
+        with library.scope():
+            reader = Reader(library, frame.align(library, operands.x))
+            results = [library.empty(shape, dense_strides(shape), dtype) for dtype in call.result_dtypes]
+            for band, tiles in frame.bands(library.tile_elements()):
+                logits = logits_of(self, reader, operands, band)
+                state = fold_tiles(
+                    reader, _MONOIDS[call.op.monoid](library, logits.sharpness), logits.load, tiles
+                )
+                for result, values in zip(results, self._finish(logits, state), strict=True):
+                    library.store(result, band, values)
+            return tuple(result.reshape(call.result_shape) for result in results)
+
+    def _finish(self, logits: Logits, state: State) -> tuple[Array, ...]:
+        library, (top, excess, *more) = self.library, state
+        finite = library.xp.isfinite(top)
+        log_sum = self.select(finite, library.xp.log1p(excess), math.nan)
+        match self.call.op.finish:
+            case "stats_logsumexp":
+                more = [library.where(finite, logits.gained(top) + log_sum, top)]
+            case "stats_entropy":
+                more = [log_sum - more[0] / (1 + excess)]
+            case "stats_mean_log":
+                more = [more[0] / more[1] - log_sum]
+        if self.working_dtype is not self.call.result_dtype:
+            # What rounding takes from the top goes to the sum, so that the pair stays exact.
+            rounded = library.convert(library.convert(top, self.call.result_dtype), self.working_dtype)
+            log_sum = log_sum + logits.gained(top - rounded)
+        return top, log_sum, *more
+
+
+class Pick(FloatProgram):
+    def __call__(self, operands: Operands) -> Array | tuple[Array, Array]:
+        call, library, extras = self.call, self.library, operands.extras
+        whole = (slice(None),) * len(call.x.shape)
+        with library.scope():
+            reader = Reader(library, library.plain(operands.x))
+            logits = logits_of(self, reader, operands, whole)
+            tokens = library.convert(library.plain(extras.tokens), INT64)
+            in_range = (tokens >= 0) & (tokens < call.reduced_count)
+            picked = library.take(reader.x, self.select(in_range, tokens), -1)
+            below = logits.before_gain(library.convert(picked, self.working_dtype)) - self.piece(
+                extras.top, whole
+            )
+            log_p = self.select(in_range, logits.gained(below) - self.piece(extras.log_sum, whole), math.nan)
+            values = [log_p]
+            if call.op.finish == "pick_loss":
+                counted = tokens != library.constant(operands.ignore_index, tokens)
+                values = [self.select(counted, -log_p), counted]
+            shape = call.result_shape
+            first, *others = results = [
+                library.empty(shape, dense_strides(shape), t) for t in call.result_dtypes
+            ]
+            for result, computed in zip(results, values, strict=True):
+                library.store(result, whole, computed)
+        return (first, others[0]) if others else first

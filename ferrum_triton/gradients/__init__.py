@@ -1,0 +1,83 @@
+"""The way from a public function to the pipeline, through the framework's gradients and transforms.
+
+A call that nothing tracks goes straight to `dispatch.run`. Any other becomes a `Function` and its `Inputs`,
+and takes its framework's route, which is built from the steps in `rules.py`.
+"""
+
+import importlib
+import sys
+from typing import Any, Protocol
+
+from .. import normalize
+from ..call import Array, Operands
+from ..dispatch import DRY_RUN, run
+from ..frameworks import framework_of
+from ..ops import Op
+from .function import Arrays, Function, Inputs, split_call
+
+
+class Route(Protocol):
+    """The module `<framework>_route`."""
+
+    def is_plain(self, operands: Operands) -> bool:
+        """Whether the framework has no need to see this call. It runs on every call."""
+
+    def call(self, function: Function, inputs: Inputs) -> Arrays: ...
+
+
+_routes: dict[type, Route] = {}
+
+
+def apply(op: Op, operands: Operands, axis: object, keepdims: object = False, dtype: object = None) -> Any:
+    """`dispatch.run`, with gradients."""
+    x = operands.x
+    if not _is_compiling(x):
+        route = _routes.get(type(x)) or _find_route(x)
+        if route.is_plain(operands):
+            return run(op, operands, axis, keepdims, dtype)
+    if _is_torch(x):
+        from .torch_route import apply as apply_to_tensors
+
+        return apply_to_tensors(op, operands, axis, keepdims, dtype)
+    if DRY_RUN.get() is not None:
+        return run(op, operands, axis, keepdims, dtype)
+    function, inputs = split_call(op, operands, axis, keepdims, dtype, framework_of(x, "x"))
+    if operands.out is None:
+        results = call(function, inputs)
+        return results if len(results) > 1 else results[0]
+    normalize.make_call(op, operands, function.axes, False, dtype)
+    (operands.out[...],) = call(function, inputs._replace(x=x[...]))  # a handle that the write leaves alone
+    return operands.out
+
+
+def call(function: Function, inputs: Inputs) -> Arrays:
+    """The results of a function, which may take several primitives."""
+    x = inputs.x
+    if _is_compiling(x):
+        from .torch_route import call as call_on_tensors
+
+        return call_on_tensors(function, inputs)
+    return (_routes.get(type(x)) or _find_route(x)).call(function, inputs)
+
+
+def shape_of(x: Array) -> tuple[int, ...]:
+    if not _is_torch(x):
+        framework_of(x, "x")
+    return tuple(x.shape)
+
+
+def _is_torch(x: Array) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(x, torch.Tensor)
+
+
+def _is_compiling(x: Array) -> bool:
+    """torch.compile reads our Python up to `torch_route`, and must meet no cache on the way."""
+    torch = sys.modules.get("torch")
+    return torch is not None and torch.compiler.is_dynamo_compiling() and isinstance(x, torch.Tensor)
+
+
+def _find_route(x: Array) -> Route:
+    route: Route = importlib.import_module(f".{framework_of(x, 'x').name}_route", __name__)
+    _routes[type(x)] = route
+    return route

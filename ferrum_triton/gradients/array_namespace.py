@@ -1,0 +1,31 @@
+"""The part of a `Namespace` that NumPy and MLX spell alike."""
+
+from collections.abc import Sequence
+from types import ModuleType
+
+from ..call import Array
+from ..dtypes import DType
+from ..frameworks import element_type, framework_of
+from .function import Axes
+
+
+class ArrayNamespace:
+    lib: ModuleType
+
+    def dtype(self, array: Array) -> DType:
+        return element_type(framework_of(array, "x").dtype_name(array.dtype) or "", "x")
+
+    def cast(self, array: Array, dtype: DType) -> Array:
+        return array.astype(getattr(self.lib, dtype.name))
+
+    def dense(self, array: Array) -> Array:
+        return array  # MLX hides its strides, and NumPy has no backward
+
+    def full(self, shape: Sequence[int], value: float, dtype: DType, like: Array) -> Array:
+        return framework_of(like, "x").full(like, tuple(shape), value, dtype)
+
+    def sum(self, array: Array, axes: Axes) -> Array:
+        return array.sum(axes, keepdims=True) if axes else array
+
+    def take(self, array: Array, index: Array) -> Array:
+        return self.lib.take_along_axis(array, index, -1)

@@ -1,0 +1,183 @@
+"""The derivatives of the softmaxes, logsumexp and entropy, and what the token functions share with them."""
+
+import math
+
+from .. import normalize, ops, primitives
+from ..call import Array, Extras
+from .function import Arrays, Axes, Function, Inputs, Namespace, Tape, wide
+from .rule import Rule, as_result, for_kernel, logits_of, per_slice, result_dtype, result_shape, select
+
+
+class LogitsRule(Rule):
+    """Subclasses differentiate by the logits z. This class chains that through the scale, cap and mask."""
+
+    differentiable = True
+    fused = True
+
+    def pull(self, xp: Namespace, tape: Tape, grads: Arrays) -> Array:
+        """The gradient of z."""
+        raise NotImplementedError
+
+    def push(self, xp: Namespace, tape: Tape, dz: Array) -> Arrays:
+        """The results' tangents, given z's."""
+        raise NotImplementedError
+
+    def support(self, xp: Namespace, tape: Tape) -> Array | None:
+        """The slots that the results depend on."""
+        return tape.inputs.mask
+
+    def vjp(self, xp: Namespace, tape: Tape, grads: Arrays, to_scale: bool) -> tuple[Array, Array | None]:
+        tape = self._masked(xp, tape)
+        dz = _through_cap(xp, tape, select(xp, tape.inputs.mask, self.pull(xp, tape, grads)))
+        dx = xp.cast(_scaled(xp, tape, dz), tape.element)
+        if not to_scale:
+            return dx, None
+        scale = tape.inputs.scale
+        shape = (1,) * (len(tape.shape) - len(scale.shape)) + tuple(scale.shape)
+        total = xp.sum(dz * _finite_x(xp, tape), tuple(axis for axis, size in enumerate(shape) if size == 1))
+        return dx, xp.cast(total, xp.dtype(scale)).reshape(scale.shape)
+
+    def jvp(self, xp: Namespace, tape: Tape, dx: Array, dscale: Array | None) -> Arrays:
+        tape = self._masked(xp, tape)
+        dz = _scaled(xp, tape, xp.cast(dx, tape.accumulator))
+        if dscale is not None:
+            dz = dz + _finite_x(xp, tape) * xp.cast(dscale, tape.accumulator)
+        return self.push(xp, tape, select(xp, tape.inputs.mask, _through_cap(xp, tape, dz)))
+
+    def _masked(self, xp: Namespace, tape: Tape) -> Tape:
+        return tape._replace(inputs=tape.inputs._replace(mask=self.support(xp, tape)))
+
+
+class Softmax(LogitsRule):
+    """softmax and log_softmax. As in torch, the result is all that they keep, where it is enough."""
+
+    reads_results = True
+
+    def reads_x(self, function: Function, inputs: Inputs) -> bool:
+        return function.softcap is not None or inputs.scale is not None
+
+    def backward(self, xp: Namespace, tape: Tape, grads: Arrays) -> Array:
+        function = tape.function
+        op = ops.SOFTMAX_BACKWARD if function.name == "softmax" else ops.LOG_SOFTMAX_BACKWARD
+        logits = logits_of(function, tape.inputs)
+        return primitives.softmax_backward(
+            op, tape.results[0], grads[0], logits, function.axes, tape.element.name
+        )
+
+    def pull(self, xp: Namespace, tape: Tape, grads: Arrays) -> Array:
+        p, axes = self._probabilities(xp, tape), tape.function.axes
+        grad = select(xp, tape.inputs.mask, xp.cast(grads[0], tape.accumulator))
+        if tape.function.name == "softmax":
+            return p * (grad - xp.sum(grad * p, axes))
+        return grad - p * xp.sum(grad, axes)
+
+    def push(self, xp: Namespace, tape: Tape, dz: Array) -> Arrays:
+        p = self._probabilities(xp, tape)
+        dlog = dz - xp.sum(p * dz, tape.function.axes)
+        return (select(xp, tape.inputs.mask, p * dlog if tape.function.name == "softmax" else dlog),)
+
+    def _probabilities(self, xp: Namespace, tape: Tape) -> Array:
+        result = xp.cast(tape.results[0], tape.accumulator)
+        return result if tape.function.name == "softmax" else xp.lib.exp(result)
+
+
+class SliceRule(LogitsRule):
+    """A function of logits with one value per slice."""
+
+    def slope(self, xp: Namespace, tape: Tape) -> Array:
+        """The derivative by each logit."""
+        raise NotImplementedError
+
+    def pull(self, xp: Namespace, tape: Tape, grads: Arrays) -> Array:
+        return per_slice(xp, tape, grads[0]) * self.slope(xp, tape)
+
+    def push(self, xp: Namespace, tape: Tape, dz: Array) -> Arrays:
+        return (xp.sum(self.slope(xp, tape) * dz, tape.function.axes),)
+
+
+class LogSumExp(SliceRule):
+    def forward(self, xp: Namespace, function: Function, inputs: Inputs) -> tuple[Arrays, Arrays]:
+        dtype, logits = result_dtype(xp, function, inputs.x), logits_of(function, inputs)
+        accumulator = wide(xp.dtype(inputs.x), dtype).name
+        top, log_sum, result = primitives.stats(ops.STATS_LOGSUMEXP, logits, function.axes, accumulator)
+        return (as_result(xp, function, inputs.x, result, dtype),), (top, log_sum)
+
+    def backward(self, xp: Namespace, tape: Tape, grads: Arrays) -> Array:
+        return fused_backward(xp, tape, weight=grads[0].reshape(tape.slices))
+
+    def support(self, xp: Namespace, tape: Tape) -> Array:
+        """Masked, a row of only -inf has probabilities of 0 rather than NaN."""
+        possible, mask = tape.inputs.x != -math.inf, tape.inputs.mask
+        return possible if mask is None else possible & mask
+
+    def slope(self, xp: Namespace, tape: Tape) -> Array:
+        return distribution(xp, tape, "softmax")
+
+
+class Entropy(SliceRule):
+    def evaluate(self, xp: Namespace, function: Function, inputs: Inputs) -> Arrays:
+        return self.forward(xp, function, inputs)[0]
+
+    def forward(self, xp: Namespace, function: Function, inputs: Inputs) -> tuple[Arrays, Arrays]:
+        normalize.check_floating("entropy", xp.dtype(inputs.x))
+        state = primitives.stats(ops.STATS_ENTROPY, logits_of(function, inputs), function.axes)
+        return (state[2].reshape(result_shape(function, inputs.x.shape)),), state
+
+    def backward(self, xp: Namespace, tape: Tape, grads: Arrays) -> Array:
+        weight, log_weight = entropy_weights(xp, tape, grads[0])
+        return fused_backward(xp, tape, weight=weight, log_weight=log_weight)
+
+    def slope(self, xp: Namespace, tape: Tape) -> Array:
+        return entropy_slope(xp, distribution(xp, tape, "log_softmax"), tape.function.axes)
+
+
+def fused_backward(xp: Namespace, tape: Tape, tokens: Array | None = None, **weights: Array | None) -> Array:
+    """`logits_backward`, on a tape whose state begins with `top` and `log_sum`."""
+    extras = Extras(
+        tokens=tokens, **for_kernel(xp, tape, top=tape.state[0], log_sum=tape.state[1], **weights)
+    )
+    return primitives.logits_backward(logits_of(tape.function, tape.inputs), tape.function.axes, extras)
+
+
+def distribution(xp: Namespace, tape: Tape, name: str) -> Array:
+    """The softmax or log_softmax of the tape's logits, unrounded and differentiable."""
+    axes, scale, softcap = tape.function.axes, tape.function.scale, tape.function.softcap
+    function = Function(name, axes, False, tape.accumulator.name, scale, softcap)
+    return xp.call(function, tape.inputs._replace(tokens=None))[0]
+
+
+def entropy_weights(xp: Namespace, tape: Tape, grad: Array) -> tuple[Array, Array]:
+    """`dz = -grad * p * (entropy + log p)`. An entropy that nothing uses may be NaN."""
+    log_weight = -per_slice(xp, tape, grad)
+    return select(xp, log_weight != 0, log_weight * tape.state[2]), log_weight
+
+
+def entropy_slope(xp: Namespace, log_p: Array, axes: Axes) -> Array:
+    p = xp.lib.exp(log_p)
+    terms = p * select(xp, log_p != -math.inf, log_p)
+    return p * xp.sum(terms, axes) - terms
+
+
+def _capped(xp: Namespace, tape: Tape) -> Array:
+    """`tanh(x * scale / softcap)`, but 0 where x is masked or infinite."""
+    return xp.lib.tanh(_scaled(xp, tape, _finite_x(xp, tape)) / tape.function.softcap)
+
+
+def _scaled(xp: Namespace, tape: Tape, values: Array) -> Array:
+    if tape.inputs.scale is not None:
+        return values * xp.cast(tape.inputs.scale, tape.accumulator)
+    return values if tape.function.scale == 1 else values * tape.function.scale
+
+
+def _through_cap(xp: Namespace, tape: Tape, values: Array) -> Array:
+    if tape.function.softcap is None:
+        return values
+    u = _capped(xp, tape)
+    return values * select(xp, ~xp.lib.isinf(tape.inputs.x), 1 - u * u)
+
+
+def _finite_x(xp: Namespace, tape: Tape) -> Array:
+    """x, with 0 where it is masked or infinite: no change of scale moves such a slot."""
+    x, mask = xp.cast(tape.inputs.x, tape.accumulator), tape.inputs.mask
+    finite = ~xp.lib.isinf(x)
+    return select(xp, finite if mask is None else finite & mask, x)

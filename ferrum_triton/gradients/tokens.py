@@ -1,0 +1,141 @@
+"""The functions of logits and tokens: one pass for each row's state, then a pick of a few elements."""
+
+import math
+
+from .. import normalize, ops, primitives
+from ..call import Array
+from ..dtypes import INT64
+from .function import Arrays, Function, Inputs, Namespace, Tape, is_empty, wide
+from .logits import LogitsRule, distribution, entropy_slope, entropy_weights, fused_backward
+from .rule import logits_of, per_slice, select
+
+
+class TokenLogProbs(LogitsRule):
+    def __init__(self, with_entropy: bool) -> None:
+        self.with_entropy = with_entropy
+
+    def evaluate(self, xp: Namespace, function: Function, inputs: Inputs) -> Arrays:
+        return self.forward(xp, function, inputs)[0]
+
+    def forward(self, xp: Namespace, function: Function, inputs: Inputs) -> tuple[Arrays, Arrays]:
+        normalize.check_tokens("token_logprobs", inputs.x, inputs.tokens)
+        logits = logits_of(function, inputs)
+        state = primitives.stats(ops.STATS_ENTROPY if self.with_entropy else ops.STATS, logits, function.axes)
+        picked = primitives.pick(logits, _per_row(inputs), *state[:2]).reshape(inputs.tokens.shape)
+        return (picked, *(entropy.reshape(inputs.x.shape[:-1]) for entropy in state[2:])), state
+
+    def backward(self, xp: Namespace, tape: Tape, grads: Arrays) -> Array:
+        tokens = _per_row(tape.inputs)
+        grad = _spoil(xp, tape, tokens, grads[0].reshape(tokens.shape))
+        weight, log_weight = -(grad if tokens.shape[-1] == 1 else xp.sum(grad, tape.function.axes)), None
+        if self.with_entropy:
+            more, log_weight = entropy_weights(xp, tape, grads[1])
+            weight = weight + more
+        if is_empty(tokens.shape):
+            tokens = grad = None
+        return fused_backward(xp, tape, tokens, token_weights=grad, weight=weight, log_weight=log_weight)
+
+    def pull(self, xp: Namespace, tape: Tape, grads: Arrays) -> Array:
+        tokens, axes, log_p = _per_row(tape.inputs), tape.function.axes, distribution(xp, tape, "log_softmax")
+        grad = _spoil(xp, tape, tokens, grads[0].reshape(tokens.shape))
+        dz = xp.scatter(grad, _clipped(xp, tape, tokens), tape.count) - xp.lib.exp(log_p) * xp.sum(grad, axes)
+        return (
+            dz + per_slice(xp, tape, grads[1]) * entropy_slope(xp, log_p, axes) if self.with_entropy else dz
+        )
+
+    def push(self, xp: Namespace, tape: Tape, dz: Array) -> Arrays:
+        tokens, axes, log_p = _per_row(tape.inputs), tape.function.axes, distribution(xp, tape, "log_softmax")
+        picked = xp.take(dz, _clipped(xp, tape, tokens)) - xp.sum(xp.lib.exp(log_p) * dz, axes)
+        picked = xp.lib.where(_in_range(xp, tape, tokens), picked, math.nan)
+        return (picked, xp.sum(entropy_slope(xp, log_p, axes) * dz, axes)) if self.with_entropy else (picked,)
+
+
+class TokenLosses(LogitsRule):
+    """cross_entropy before its reduction: each row's loss, and whether the row counts."""
+
+    def evaluate(self, xp: Namespace, function: Function, inputs: Inputs) -> Arrays:
+        return self.forward(xp, function, inputs)[0]
+
+    def forward(self, xp: Namespace, function: Function, inputs: Inputs) -> tuple[Arrays, Arrays]:
+        x, smoothing = inputs.x, function.label_smoothing
+        normalize.check_tokens("cross_entropy", x, inputs.tokens)
+        logits, targets = logits_of(function, inputs), _per_row(inputs)
+        top, log_sum, *mean_log = primitives.stats(
+            ops.STATS_MEAN_LOG if smoothing else ops.STATS, logits, function.axes
+        )
+        if is_empty(x.shape):
+            counted = _counted(xp, function, targets)
+            loss = select(xp, counted, xp.full(targets.shape, math.nan, wide(xp.dtype(x)), x))
+        else:
+            loss, counted = primitives.pick_loss(logits, targets, top, log_sum, function.ignore_index)
+        if smoothing:
+            loss = select(xp, counted, (1 - smoothing) * loss - smoothing * mean_log[0])
+        if function.z_loss:
+            total = _logsumexp(function, top, log_sum)
+            loss = select(xp, counted, loss + function.z_loss * total * total)
+        return (loss.reshape(x.shape[:-1]), counted.reshape(x.shape[:-1])), (top, log_sum, counted)
+
+    def backward(self, xp: Namespace, tape: Tape, grads: Arrays) -> Array:
+        function, targets, (top, log_sum, counted) = tape.function, _per_row(tape.inputs), tape.state
+        smoothing = function.label_smoothing
+        weight = grad = _spoil(xp, tape, targets, select(xp, counted, grads[0].reshape(tape.slices)))
+        if function.z_loss:
+            weight = select(
+                xp, grad != 0, grad * (1 + 2 * function.z_loss * _logsumexp(function, top, log_sum))
+            )
+        offset = grad * -smoothing / tape.count if smoothing else None
+        return fused_backward(
+            xp, tape, targets, token_weights=grad * (smoothing - 1), weight=weight, offset=offset
+        )
+
+    def support(self, xp: Namespace, tape: Tape) -> Array:
+        return _counted(xp, tape.function, _per_row(tape.inputs))
+
+    def pull(self, xp: Namespace, tape: Tape, grads: Arrays) -> Array:
+        targets, smoothing = _per_row(tape.inputs), tape.function.label_smoothing
+        grad = _spoil(xp, tape, targets, select(xp, tape.inputs.mask, grads[0].reshape(tape.slices)))
+        chosen = xp.scatter(grad * (1 - smoothing), _clipped(xp, tape, targets), tape.count)
+        return grad * self._smooth_slope(xp, tape) - chosen
+
+    def push(self, xp: Namespace, tape: Tape, dz: Array) -> Arrays:
+        targets, smoothing = _per_row(tape.inputs), tape.function.label_smoothing
+        chosen = xp.take(dz, _clipped(xp, tape, targets)) * (1 - smoothing)
+        dloss = xp.sum(self._smooth_slope(xp, tape) * dz, tape.function.axes) - chosen
+        return (select(xp, tape.inputs.mask, xp.lib.where(_in_range(xp, tape, targets), dloss, math.nan)),)
+
+    def _smooth_slope(self, xp: Namespace, tape: Tape) -> Array:
+        """The derivative by each logit, but for the target's own term."""
+        function, slope = tape.function, distribution(xp, tape, "softmax")
+        if function.z_loss:
+            z = select(xp, tape.inputs.mask, xp.cast(tape.inputs.x, tape.accumulator))
+            if function.softcap is not None:
+                z = xp.lib.tanh(z / function.softcap) * function.softcap
+            (total,) = xp.call(Function("logsumexp", function.axes, True), Inputs(z))
+            slope = slope * (1 + 2 * function.z_loss * total)
+        return slope - function.label_smoothing / tape.count if function.label_smoothing else slope
+
+
+def _per_row(inputs: Inputs) -> Array:
+    """The tokens, with a last axis of k."""
+    return inputs.tokens if inputs.tokens.ndim == inputs.x.ndim else inputs.tokens[..., None]
+
+
+def _counted(xp: Namespace, function: Function, targets: Array) -> Array:
+    return xp.cast(targets, INT64) != function.ignore_index
+
+
+def _clipped(xp: Namespace, tape: Tape, tokens: Array) -> Array:
+    return xp.lib.clip(xp.cast(tokens, INT64), 0, tape.count - 1)
+
+
+def _in_range(xp: Namespace, tape: Tape, tokens: Array) -> Array:
+    return _clipped(xp, tape, tokens) == xp.cast(tokens, INT64)
+
+
+def _spoil(xp: Namespace, tape: Tape, tokens: Array, grad: Array) -> Array:
+    """A token out of range gives its row a NaN gradient, unless the caller has dropped its result."""
+    return xp.lib.where(_in_range(xp, tape, tokens) | (grad == 0), grad, math.nan)
+
+
+def _logsumexp(function: Function, top: Array, log_sum: Array) -> Array:
+    return (top if function.softcap is None else top * function.softcap) + log_sum

@@ -1,0 +1,85 @@
+"""Decides how a call on tensors runs. torch.compile traces this file, so it stays plain Python."""
+
+from typing import Any
+
+import torch
+from torch.autograd import forward_ad
+
+from .. import normalize
+from ..call import Array, Operands
+from ..dispatch import DRY_RUN, run
+from ..frameworks.torch_tensors import FRAMEWORK, is_traced
+from ..ops import Op
+from ..torch_ops import APPLY
+from . import rules
+from .function import Arrays, Function, Inputs, split_call
+from .torch_autograd import XP, differentiate, in_torch_func
+
+# The functions whose counterparts in torch give float32 under autocast.
+_WIDENED_ON_CPU = ("prod",)
+_WIDENED = ("sum", "prod", "norm", "logsumexp", "softmax", "log_softmax")
+
+_any_autocast = torch._C._is_any_autocast_enabled  # but for that of MPS
+
+
+def is_plain(operands: Operands) -> bool:
+    return not (_is_watched(operands) or _any_autocast() or operands.x.is_mps)
+
+
+def _is_watched(operands: Operands) -> bool:
+    x, _, scale, _, _, out, _, _ = operands
+    wants_gradient = x.requires_grad
+    if out is not None or type(scale) is not float:
+        wants_gradient = any(getattr(array, "requires_grad", False) for array in (x, scale, out))
+    return (
+        (wants_gradient and torch.is_grad_enabled())
+        or forward_ad._current_level >= 0
+        or in_torch_func()
+        or is_traced(x)
+    )
+
+
+def apply(op: Op, operands: Operands, axis: object, keepdims: object, dtype: object) -> Any:
+    x, out = operands.x, operands.out
+    if dtype is None and out is None and _autocast_widens(op, x):
+        dtype = torch.float32
+    if not torch.compiler.is_dynamo_compiling() and (DRY_RUN.get() is not None or not _is_watched(operands)):
+        return run(op, operands, axis, keepdims, dtype)
+    function, inputs = split_call(op, operands, axis, keepdims, dtype, FRAMEWORK)
+    if out is None:
+        results = call(function, inputs)
+        return results if len(results) > 1 else results[0]
+    if function.softcap is not None or inputs.scale is not None:
+        inputs = inputs._replace(x=x.clone())  # the backward reads x, which `out` may be
+    (result,) = call(function, inputs)
+    _check_out(out, result)
+    return out.copy_(result)
+
+
+def call(function: Function, inputs: Inputs) -> Arrays:
+    if not torch.compiler.is_dynamo_compiling():
+        if DRY_RUN.get() is not None:
+            return rules.evaluate(XP, function, inputs)
+        if not torch.compiler.is_exporting():
+            return differentiate(function, inputs)
+    if in_torch_func():
+        from .torch_func_graph import differentiate_in_graph
+
+        return tuple(differentiate_in_graph(*inputs, *function))
+    return tuple(APPLY(*inputs, *function))
+
+
+def _autocast_widens(op: Op, x: Array) -> bool:
+    if x.dtype not in (torch.float16, torch.bfloat16) or x.is_meta:
+        return False
+    device = x.device.type
+    return op.name in (_WIDENED_ON_CPU if device == "cpu" else _WIDENED) and torch.is_autocast_enabled(device)
+
+
+def _check_out(out: Array, result: Array) -> None:
+    """The result is complete before it is copied, so here `out` may overlap anything."""
+    if not isinstance(out, torch.Tensor):
+        raise TypeError(f"out must be a torch array, as x is; got {type(out).__name__}")
+    if out.device != result.device:
+        raise ValueError(f"out must be on x's device, {result.device}; got {out.device}")
+    normalize.check_out_fits(tuple(out.shape), XP.dtype(out), tuple(result.shape), XP.dtype(result))
