@@ -4,6 +4,7 @@ Inside `with emulated():`, `mx.fast.metal_kernel` gives kernels that run at once
 source as it does on a Mac, and clang compiles that source. docs/metal.md says what this can catch.
 """
 
+import math
 import threading
 from contextlib import contextmanager
 from unittest import mock
@@ -23,6 +24,17 @@ _uncached = metal_kernels.compiled.__wrapped__
 _running = threading.Lock()  # the runtime is one machine
 
 
+def _have_values(arrays):
+    """mx.vmap first traces a function on placeholders. It discards what a custom function makes of them."""
+    try:
+        mx.eval(arrays)
+    except ValueError as error:
+        if "function transformations" not in str(error):
+            raise
+        return False
+    return True
+
+
 @contextmanager
 def emulated(record=False):
     """Gives a list, which gains the `Accesses` of each dispatch if `record` is set."""
@@ -37,6 +49,9 @@ def emulated(record=False):
                     inputs=arrays, output_shapes=output_shapes, output_dtypes=output_dtypes, **options
                 )
 
+            if not _have_values(inputs):
+                shapes = zip(output_shapes, output_dtypes, strict=True)
+                return [mx.full(shape, math.nan).astype(dtype) for shape, dtype in shapes]
             with _running:
                 (dispatch,) = dispatches(trace(call, *inputs))
                 arrays = list(map(mx.contiguous, inputs)) if ensure_row_contiguous else inputs
