@@ -1,0 +1,53 @@
+"""Replaces the kernels of aten ops. That is below autograd and autocast, so both work as before."""
+
+import os
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from ..backends import interpreting, kernel_backend
+from ..errors import BackendError
+from .report import TakeoverReport
+from .routes import ROUTES, Route
+
+
+class Overrides:
+    def __init__(self, report: TakeoverReport) -> None:
+        forced = os.environ.get("FERRUM_BACKEND", "").strip().lower()
+        if forced not in ("", "triton"):
+            raise BackendError(
+                f"enable() routes torch's ops to the Triton kernels, but FERRUM_BACKEND={forced}"
+            )
+        keys = ["CPU"] if interpreting() else []
+        if torch.version.cuda and not interpreting():  # on ROCm, the CUDA key is another vendor's GPU
+            keys.append("CUDA")
+        if keys:
+            kernel_backend("triton")  # a missing Triton fails here, and not in the middle of a model
+
+        self._library: Any = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+            for key in keys:
+                for name, route in ROUTES.items():
+                    original = torch.library.get_kernel(f"aten::{name}", key)
+                    kernel = _kernel(route, original.call_boxed, report)
+                    self._library.impl(name, kernel, key, with_keyset=True, allow_override=True)
+
+    def remove(self) -> None:
+        self._library._destroy()
+
+
+def _kernel(route: Route, original: Callable[..., Any], report: TakeoverReport) -> Callable[..., Any]:
+    def kernel(keyset: Any, *args: Any, **kwargs: Any) -> Any:
+        result = route.run(*args, **kwargs)
+        if type(result) is str:
+            report._count(route.op, result)
+            return original(keyset, *args, **kwargs)
+        report._count(route.op, None)
+        return result
+
+    # Eager code inside a compiled function calls this too, and Dynamo must not trace it.
+    untraced: Callable[..., Any] = torch.compiler.disable(kernel)  # type: ignore[no-untyped-call]
+    return untraced

@@ -1,0 +1,193 @@
+"""The drop-in switch: torch's own results, from our kernels."""
+
+import math
+import threading
+
+import pytest
+
+import ferrum_triton as ft
+
+torch = pytest.importorskip("torch")
+pytest.importorskip("triton")
+
+from ferrum_triton.dropin import policy, routes  # noqa: E402
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+INF, NAN = math.inf, math.nan
+
+
+@pytest.fixture(autouse=True)
+def any_size(monkeypatch):
+    monkeypatch.setattr(routes, "reason_to_decline", lambda *_: None)
+    yield
+    ft.disable()
+
+
+def sample(*shape, dtype=torch.float32):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(0)).to(DEVICE, dtype)
+
+
+def same_as_torch(call, *args, **tolerances):
+    """The report of `call`, which must give torch's own values, type and strides."""
+    wanted = call(*args)
+    with ft.enabled() as report:
+        actual = call(*args)
+    torch.testing.assert_close(actual, wanted, equal_nan=True, check_stride=True, **tolerances)
+    return report
+
+
+TAKEN = [
+    ("softmax", lambda x: x.softmax(-1)),
+    ("softmax", lambda x: torch.nn.Softmax(1)(x[:, ::2].bfloat16())),
+    ("log_softmax", lambda x: x.half().log_softmax(0, dtype=torch.float32)),
+    ("sum", lambda x: x.sum()),
+    ("sum", lambda x: x.sum((), keepdim=True)),
+    ("sum", lambda x: x.bfloat16().permute(2, 1, 0).sum(1, dtype=torch.float32)),
+    ("mean", lambda x: x.mean()),
+    ("mean", lambda x: x.mean((-1, 0), keepdim=True)),
+    ("amax", lambda x: x.amax()),
+    ("amin", lambda x: x.amin(1)),
+    ("argmax", lambda x: x.transpose(0, 2).argmax(keepdim=True)),
+    ("argmax", lambda x: x.argmax(0)),
+    ("logsumexp", lambda x: x.logsumexp((0, 2))),
+    ("var", lambda x: x.var()),
+    ("var", lambda x: x.var(1, unbiased=False)),
+    ("var", lambda x: x.var((1, 2), correction=1.5, keepdim=True)),
+]
+
+
+@pytest.mark.parametrize(("op", "call"), TAKEN)
+def test_it_takes_the_call(op, call):
+    assert same_as_torch(call, sample(3, 4, 10)).taken == {op: 1}
+
+
+@pytest.mark.parametrize("op", ["softmax", "log_softmax", "sum", "amax", "argmax", "logsumexp", "var"])
+def test_special_values_are_torchs(op):
+    x = torch.tensor([[-INF, -INF, -INF], [1, INF, 2], [1, NAN, NAN], [-INF, 0, 0]], device=DEVICE)
+    assert same_as_torch(lambda x: getattr(torch, op)(x, 1), x).taken == {op: 1}
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: x.double().sum(0),
+        lambda x: x.int().sum(0),
+        lambda x: (x * 1j).mean(),
+        lambda x: x.sum(0, dtype=torch.bfloat16),  # torch rounds each element first
+        lambda x: x[:0].sum(0),
+        lambda x: x[0, 0].softmax(0),
+        lambda x: x.T.softmax(0),  # torch's result is contiguous, and ours would not be
+        lambda x: x.as_subclass(type("Marked", (torch.Tensor,), {})).amax(0).as_subclass(torch.Tensor),
+    ],
+)
+def test_it_hands_back_what_it_does_not_support(call):
+    report = same_as_torch(call, sample(3, 4))
+    assert (report.taken.total(), report.handed_back.total() > 0) == (0, True)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: x.sum(2),
+        lambda x: x.amax((0, -2)),
+        lambda x: x.softmax(-3),
+        lambda x: x[:0].argmax(0),
+        lambda x: x[:1].var(0),
+    ],
+)
+@pytest.mark.filterwarnings("error")
+def test_errors_and_warnings_are_torchs(call):
+    def complaint():
+        with pytest.raises((IndexError, RuntimeError, UserWarning)) as caught:
+            call(sample(3, 4))
+        return caught.type, str(caught.value)
+
+    wanted = complaint()
+    with ft.enabled():
+        assert complaint() == wanted
+
+
+def test_an_unchanged_model_and_its_backward():
+    def gradients(x, weight):
+        weight = weight.clone().requires_grad_()
+        logits = (x @ weight).softmax(-1) @ weight.T
+        loss = torch.nn.functional.cross_entropy(logits, torch.arange(5, device=DEVICE))
+        (first,) = torch.autograd.grad(loss, weight, create_graph=True)
+        return first, torch.autograd.grad(first.square().sum(), weight)[0]
+
+    taken = same_as_torch(gradients, sample(5, 6), sample(6, 7)).taken
+    assert {"softmax", "log_softmax", "softmax_backward", "log_softmax_backward"} <= set(taken)
+
+
+def test_under_autocast():
+    def step(x):
+        x = x.clone().requires_grad_()
+        with torch.autocast(DEVICE, torch.float16):
+            loss = torch.nn.functional.cross_entropy(x, torch.arange(3, device=DEVICE))
+        return loss, torch.autograd.grad(loss, x)[0]
+
+    # The loss is float32, but on CUDA it comes from log-probabilities rounded to float16.
+    report = same_as_torch(step, sample(3, 8, dtype=torch.float16), rtol=2e-3, atol=1e-5)
+    assert report.taken["log_softmax_backward"] == 1
+
+
+def test_under_transforms():
+    per_sample = torch.func.vmap(torch.func.grad(lambda row: row.softmax(0).square().sum()))
+    assert same_as_torch(per_sample, sample(3, 8)).taken["softmax_backward"] == 1
+    pushed = same_as_torch(lambda x: torch.func.jvp(lambda x: x.mean(0), (x,), (x,)), sample(3, 8))
+    assert pushed.taken["mean"] == 2
+
+
+def test_blocks_nest_and_restore_after_an_error():
+    x = sample(4)
+    with ft.enabled() as outer:
+        with pytest.raises(KeyError), ft.enabled() as inner:
+            raise KeyError
+        x.sum()
+    x.sum()
+    assert (inner is outer, outer.taken) == (True, {"sum": 1})
+
+
+def test_enable_holds_in_every_thread_until_disable():
+    x, report = sample(4), ft.enable()
+    assert ft.enable() is report
+    with ft.enabled():
+        pass
+    thread = threading.Thread(target=x.sum)
+    thread.start()
+    thread.join()
+    x.long().sum()
+    assert ft.disable() is report is ft.disable()
+    x.sum()
+    assert str(report).splitlines() == [
+        "ferrum_triton took 1 calls and handed 1 back to torch",
+        "  sum                        1 taken; handed back: 1 unsupported",
+    ]
+
+
+def test_another_forced_backend(monkeypatch):
+    with ft.enabled() as report:
+        monkeypatch.setenv("FERRUM_BACKEND", "cpu")
+        assert ft.sum(torch.ones(5, device=DEVICE)).item() == 5
+    assert not report.taken
+    with pytest.raises(ft.BackendError, match="FERRUM_BACKEND=cpu"):
+        ft.enable()
+
+
+@pytest.mark.parametrize(
+    ("op", "shape", "axes", "reason"),
+    [
+        ("softmax", (8192, 128), (1,), "too small to gain"),
+        ("softmax", (1, 128256), (1,), None),
+        ("softmax", (65536, 1024), (1,), "as fast in torch"),
+        ("softmax_backward", (65536, 1024), (1,), None),
+        ("argmax", (8, 128256), (1,), None),
+        ("sum", (8, 128256), (1,), "too small to gain"),
+        ("sum", (32768, 4096), (1,), "as fast in torch"),
+        ("sum", (32768, 4096), (0,), None),
+        ("mean", (2**24, 8), (1,), None),
+        ("logsumexp", (4, 4), (1,), None),
+    ],
+)
+def test_what_is_worth_taking_on_a_gpu(op, shape, axes, reason):
+    assert policy.reason_to_decline(op, torch.empty(shape, device="meta"), axes) == reason
