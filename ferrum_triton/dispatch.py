@@ -96,6 +96,11 @@ def prepare(call: Call, forced_backend: str | None = None, override: Config | No
     return Prepared(call, name, program, plan, config, source, None if tuned else problem)
 
 
+def decisions() -> list[Prepared]:
+    """Those made since the cache was last cleared."""
+    return list(_cache.values())
+
+
 def clear_cache() -> None:
     """Forgets every decision. Compiled kernels are kept."""
     _cache.clear()

@@ -20,7 +20,7 @@ from typing import Any
 from .. import __version__
 from ..jsonfile import write_json
 from . import measure
-from .contenders import CONTENDERS, EAGER, OURS, ours
+from .contenders import CONTENDERS, EAGER, OURS
 from .measure import Job, Measurement
 from .rigs import Rig
 from .workers import Worker, WorkerError, one_line, usable_cores
@@ -88,7 +88,9 @@ class Session:
     def _refusal(self, job: Job) -> str | None:
         if not CONTENDERS[job.contender].installed:
             return f"{job.contender} is not installed"
-        return self._rig.refusal(job.workload) or ours.lack(self._rig, job.workload, job.backward)
+        if job.backward and self._rig.framework == "numpy":
+            return "NumPy has no gradients"
+        return self._rig.refusal(job.workload)
 
     def compile(
         self, advance: Callable[[int], object] = lambda total: None, seconds: float = math.inf

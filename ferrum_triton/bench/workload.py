@@ -21,6 +21,9 @@ TRUTH_OPS = ("any", "all")
 _WITH_MASK = ("sum", "prod", "mean", "max", "min", "logsumexp", *SOFTMAXES)
 OPS = (*_WITH_MASK, *INDEX_OPS, *TRUTH_OPS, "var", "std", "var_mean", "norm", *LOGITS_OPS)
 
+# The ops whose gradient has a kernel of its own. For norm, that is with ord=2.
+FUSED_BACKWARD = (*SOFTMAXES, *LOGITS_OPS, "logsumexp", "var", "std", "var_mean", "norm")
+
 # The fields that only some ops take.
 _TAKEN_BY = {
     "out_dtype": tuple(op for op in OPS if op not in ("max", "min", *INDEX_OPS, *TRUTH_OPS)),

@@ -12,9 +12,9 @@ from ..bench import measure, report
 from ..bench.contenders import EAGER, OURS, ours
 from ..bench.measure import Job, Measurement
 from ..bench.rigs import Rig, best_rig, rig_named
-from ..bench.session import Session, jobs_for, machine
+from ..bench.session import Session, machine
 from ..bench.workers import Worker, WorkerError
-from ..bench.workload import OPS, Workload
+from ..bench.workload import FUSED_BACKWARD, OPS, Workload
 from ..jsonfile import to_text
 from .console import progress, say
 
@@ -23,20 +23,24 @@ _SIZES = {"triton": (8192, 4096), "metal": (4096, 4096), "cpu": (1024, 1024), "i
 
 
 def _workloads(rows: int, width: int, half: str) -> list[Workload]:
-    every_op = [Workload(op=op, shape=(rows, width)) for op in OPS]
+    every_op = [Workload(op=op, shape=(rows, width), backward=op in FUSED_BACKWARD) for op in OPS]
     layouts = [
         Workload(op="sum", shape=(rows, width), axis=(0,), dtype=half),
         Workload(op="sum", shape=(rows, width), axis=None, dtype=half, out_dtype="float32"),
         Workload(op="sum", shape=(width // 16, rows, 16), strides=(16, width, 1), axis=(0, 2)),
-        Workload(op="softmax", shape=(max(rows // 16, 2), 12 * width + 1), dtype=half),
+        Workload(op="softmax", shape=(max(rows // 16, 2), 12 * width + 1), dtype=half, backward=True),
+        Workload(op="cross_entropy", shape=(max(rows // 16, 2), 12 * width + 1), dtype=half, backward=True),
         Workload(op="softmax", shape=(rows // 2, 8, width // 4), axis=(1,), dtype=half),
         Workload(op="softmax", shape=(rows, width), in_place=True),
     ]
     return [replace(item, name=item.label + "_in_place" * item.in_place) for item in every_op + layouts]
 
 
-def _runnable(rig: Rig, size: str, half: str) -> list[Workload]:
-    return [item for item in _workloads(*_SIZES[size], half) if not ours.lack(rig, item, backward=False)]
+def _jobs(rig: Rig, workloads: list[Workload]) -> list[Job]:
+    passes = (False,) if rig.framework == "numpy" else (False, True)
+    return [
+        Job(item, OURS, backward) for backward in passes for item in workloads if item.backward >= backward
+    ]
 
 
 def _backend(rig_name: str, workload: Workload) -> str:
@@ -51,7 +55,7 @@ def _line(backend: str, result: Measurement, theirs: Measurement | None = None) 
         statistics.median(item.times_us) if item and item.times_us else None for item in (result, theirs)
     ]
     return {
-        "workload": result.job.workload.label,
+        "workload": result.job.workload.label + " +backward" * result.job.backward,
         "backend": backend,
         "status": result.status,
         "error": result.error if result.status == "ok" else None,
@@ -62,33 +66,35 @@ def _line(backend: str, result: Measurement, theirs: Measurement | None = None) 
 
 
 def _timed(rig: Rig) -> list[dict[str, Any]]:
-    workloads = _runnable(rig, rig.backend, "bfloat16" if rig.has_dtype("bfloat16") else "float16")
-    lines = []
-    with Session(rig, jobs_for(rig, workloads, [OURS, EAGER], ["forward"])) as session:
+    workloads = _workloads(*_SIZES[rig.backend], "bfloat16" if rig.has_dtype("bfloat16") else "float16")
+    jobs, lines = _jobs(rig, workloads), []
+    with Session(rig, [job._replace(contender=name) for job in jobs for name in (OURS, EAGER)]) as session:
         with progress("compiling") as advance:
             session.compile(advance)
         with progress("checking") as advance:
-            for workload in workloads:
-                result, theirs = (session.measure(Job(workload, name)) for name in (OURS, EAGER))
-                backend = _backend(rig.name, workload) if result.status in ("ok", "wrong") else rig.backend
+            for job in jobs:
+                result, theirs = (session.measure(job._replace(contender=name)) for name in (OURS, EAGER))
+                backend = (
+                    _backend(rig.name, job.workload) if result.status in ("ok", "wrong") else rig.backend
+                )
                 lines.append(_line(backend, result, theirs))
-                advance(len(workloads))
+                advance(len(jobs))
     return lines
 
 
 def _interpreted() -> list[dict[str, Any]]:
     """In a process of its own, since Triton reads TRITON_INTERPRET as kernels are defined."""
     worker = Worker({"TRITON_INTERPRET": "1", "FERRUM_BACKEND": "triton"})
-    workloads, lines = _runnable(rig_named("torch"), "interpreter", "float16"), []
+    jobs, lines = _jobs(rig_named("torch"), _workloads(*_SIZES["interpreter"], "float16")), []
     try:
         with progress("interpreting") as advance:
-            for job in (Job(workload, OURS) for workload in workloads):
+            for job in jobs:
                 try:
                     result = worker.call(measure.verify, "torch", job)
                 except WorkerError as error:
                     result = Measurement(job, "error", str(error))
                 lines.append(_line("triton (interpreter)", result))
-                advance(len(workloads))
+                advance(len(jobs))
     finally:
         worker.close()
     return lines

@@ -7,7 +7,6 @@ from unittest import mock
 
 from ..api.explanation import explanation_of
 from ..backends import Device, Problem, kernel_backend
-from ..bench.contenders import ours
 from ..bench.rigs import Rig, best_rig, rig_named
 from ..bench.workload import Workload
 from ..call import Call
@@ -60,7 +59,7 @@ def find_device(name: str) -> tuple[str, Device]:
 
 
 def _call(rig: Rig, workload: Workload, device: str) -> Call:
-    if why := ours.lack(rig, workload, backward=False) or rig.missing_dtype(workload):
+    if why := rig.missing_dtype(workload):
         raise InputError(why)
     with mock.patch.dict(os.environ, FERRUM_BACKEND="cpu"):  # the one backend that takes placeholders
         call = trial.prepare(workload, rig.placeholders(workload)).call

@@ -5,7 +5,7 @@ from typing import Any
 
 from ..backends import kernel_backend
 from ..bench import measure, report
-from ..bench.contenders import OURS, ours
+from ..bench.contenders import OURS
 from ..bench.measure import Job
 from ..bench.rigs import Rig, best_rig
 from ..bench.workload import Workload
@@ -23,7 +23,7 @@ def _warm(rig: Rig, workloads: list[Workload]) -> list[dict[str, Any]]:
     workers = min(default_workers(rig.backend), len(workloads) // 2)
     with CompilePool(rig.backend, workers, _COMPILE_SECONDS) as pool, progress("compiling") as advance:
         for workload in workloads:
-            why = rig.refusal(workload) or ours.lack(rig, workload, backward=False)
+            why = rig.refusal(workload)
             line: dict[str, Any] = {
                 "workload": workload.label,
                 "status": "skipped",
@@ -43,7 +43,6 @@ def _warm(rig: Rig, workloads: list[Workload]) -> list[dict[str, Any]]:
             results = [
                 measure.warm(rig.name, Job(workload, OURS, backward))
                 for backward in {False, workload.backward}
-                if not ours.lack(rig, workload, backward)
             ]
             note = "; ".join(result.note for result in results if result.note)
             line |= {"status": "failed" if note else "compiled", "note": note}

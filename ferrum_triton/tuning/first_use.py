@@ -13,6 +13,9 @@ from .trial import problem_of
 
 _SECONDS = 20
 
+# Primitives, by a function whose pass over x they are. Gradients are left to `ferrum-triton tune`.
+_FUNCTIONS = {"stats": "token_logprobs", "stats_entropy": "entropy"}
+
 _lock = threading.Lock()  # two searches at once would time each other
 _attempted: list[Scope] = []
 
@@ -20,7 +23,7 @@ _attempted: list[Scope] = []
 def workload_of(call: Call) -> Workload:
     x, op = call.x, call.op
     return Workload(
-        op=op.name,
+        op=_FUNCTIONS.get(op.name, op.name),
         shape=x.shape,
         strides=x.strides,
         offset=x.misalignment // x.dtype.size,
@@ -42,7 +45,7 @@ def rig_for(backend: str) -> Rig:
 def tune_now(backend: str, problem: Problem, x: Array) -> bool:
     """Returns False when this is no time to tune, and a later call may be. It never reads or writes x."""
     rig = rig_for(backend)
-    if not rig.available() or problem.call.op.name not in OPS or not problem.call.axes:
+    if not rig.available() or problem.call.op.name not in (*OPS, *_FUNCTIONS) or not problem.call.axes:
         return True
     with rig.on_device_of(x):
         if rig.is_recording(x):

@@ -2,11 +2,12 @@
 
 from typing import Any
 
+from .. import dispatch
 from ..api.explanation import dry_run
 from ..backends import Problem, kernel_backend
 from ..bench.contenders import ours
 from ..bench.reference import Reference
-from ..bench.rigs import Inputs, Rig
+from ..bench.rigs import Inputs, Rig, Subject
 from ..bench.workers import one_line
 from ..bench.workload import Workload
 from ..config import Config, use_config
@@ -25,8 +26,24 @@ def prepare(workload: Workload, inputs: Inputs) -> Prepared:
     return prepared
 
 
-def problem_of(rig: Rig, workload: Workload) -> Problem:
-    prepared = prepare(workload, rig.inputs(workload))
+def _subject(rig: Rig, workload: Workload, backward: bool) -> Subject:
+    """With `backward`, a config that is in force applies to the gradient's kernel alone."""
+    forward = ours.build(workload)
+    return rig.with_backward(use_config(None)(forward)) if backward else forward
+
+
+def _prepare_backward(rig: Rig, workload: Workload) -> Prepared:
+    """A backward has no dry run, so this runs one."""
+    dispatch.clear_cache()
+    rig.finish(_subject(rig, workload, backward=True)(rig.inputs(workload, backward=True)))
+    for prepared in dispatch.decisions():
+        if prepared.call.op.elementwise and prepared.call.op.name != workload.op:
+            return prepared
+    raise InputError("its backward has no kernel of its own")
+
+
+def problem_of(rig: Rig, workload: Workload, backward: bool = False) -> Problem:
+    prepared = _prepare_backward(rig, workload) if backward else prepare(workload, rig.inputs(workload))
     if prepared.backend != rig.backend or prepared.plan is None:
         raise InputError(
             f"it runs on the {prepared.backend} backend here, not {rig.backend}; see FERRUM_BACKEND"
@@ -35,16 +52,18 @@ def problem_of(rig: Rig, workload: Workload) -> Problem:
 
 
 class Trial:
+    """A workload with `backward` is checked and timed with its forward, whose config stays as it is."""
+
     def __init__(self, rig: Rig, workload: Workload) -> None:
         self._rig, self._workload = rig, workload
-        self._subject = ours.build(workload)
-        self._rotation = rig.rotation(workload, most=_MOST_COPIES)
+        self._subject = _subject(rig, workload, workload.backward)
+        self._rotation = rig.rotation(workload, workload.backward, most=_MOST_COPIES)
         self._checked: tuple[Inputs, Reference] | None = None
 
     def fault(self, config: Config) -> str | None:
         """Why the config may not win: it fails to run, or gives a wrong result on a poisoned output."""
         if self._checked is None or self._workload.in_place:
-            inputs = self._rig.inputs(self._workload)
+            inputs = self._rig.inputs(self._workload, self._workload.backward)
             self._checked = inputs, Reference(self._rig, self._workload, inputs)
         inputs, reference = self._checked
         try:

@@ -9,16 +9,15 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 from .. import __version__
 from ..backends import kernel_backend
-from ..bench.contenders import ours
 from ..bench.floor import Floor, moved_bytes
 from ..bench.rigs import Rig
-from ..bench.workload import Workload
+from ..bench.workload import FUSED_BACKWARD, Workload
 from ..config import Config
 from ..jsonfile import InputError, check_writable
 from ..tables.scope import Scope, scope_of
@@ -60,6 +59,7 @@ class Tuner:
     def run(self, workloads: Sequence[Workload]) -> list[Outcome]:
         """Saves after every wave. After an interrupt, `outcomes` still says how far each workload got."""
         self._start = self.clock()
+        workloads = [one for workload in workloads for one in _passes(workload)]
         self._budget = self.budget or SECONDS_PER_WORKLOAD * len(workloads)
         self._workloads = list(workloads)
         self._settled: dict[Workload, Outcome] = {}
@@ -92,9 +92,9 @@ class Tuner:
 
     def _open(self, workload: Workload) -> Search | None:
         try:
-            if why := self.rig.refusal(workload) or ours.lack(self.rig, workload, backward=False):
+            if why := self.rig.refusal(workload):
                 raise InputError(why)
-            problem = problem_of(self.rig, workload)
+            problem = problem_of(self.rig, workload, workload.backward)
         except InputError as error:
             self._settled[workload] = Outcome(workload, "skipped", str(error))
             return None
@@ -128,7 +128,7 @@ class Tuner:
 
     def _promise(self, search: Search) -> float:
         """Microseconds left to save, per config tried. Pure reads can beat the floor a little."""
-        floor = self._floor.microseconds(moved_bytes(search.workload))
+        floor = self._floor.microseconds(moved_bytes(search.workload, search.workload.backward))
         room = max(search.best_us - floor, 0) + 0.01 * floor
         return search.workload.count * room / (len(search.timings) + len(search.rejected) + 1)
 
@@ -176,6 +176,14 @@ class Tuner:
     def outcomes(self) -> list[Outcome]:
         found = self._settled | {search.workload: _outcome(search) for search in self._searches}
         return [found.get(workload) or Outcome(workload, "not reached") for workload in self._workloads]
+
+
+def _passes(workload: Workload) -> list[Workload]:
+    """What to tune. From here on, a workload with `backward` stands for its gradient's kernel."""
+    forward = replace(workload, backward=False)
+    if workload.backward and workload.op in FUSED_BACKWARD and workload.ord == 2:
+        return [forward, replace(workload, name=f"{workload.label} +backward")]
+    return [forward]
 
 
 def _outcome(search: Search) -> Outcome:

@@ -24,6 +24,11 @@ thread = threading.Thread(target=lambda: torch.ones(10).mean())
 thread.start()
 thread.join()
 ft.softmax(torch.ones(2, 3), scale=0.5)
+logits = torch.ones(2, 5, 7, dtype=torch.bfloat16, requires_grad=True)
+ft.cross_entropy(logits, torch.zeros(2, 5, dtype=torch.int64), reduction="none").backward(torch.ones(2, 5))
+ft.logsumexp(logits, 0)
+with torch.no_grad():
+    ft.entropy(logits[0])
 sys.exit(3)
 """
 
@@ -54,6 +59,9 @@ def test_torchs_calls_their_backward_and_ours(record):
         "softmax_2x9_axis0_float32": (1, False),
         "mean_10_all_float32": (1, False),
         "softmax_2x3_axis-1_float32": (1, False),
+        "cross_entropy_2x5x7_axis-1_bfloat16": (1, True),
+        "logsumexp_2x5x7_axis0_bfloat16": (1, True),
+        "entropy_5x7_axis-1_bfloat16": (1, False),
     }
     transposed = found["sum_8x4_axis-1_bfloat16_strided"]
     assert (transposed.strides, transposed.out_dtype) == ((1, 8), "float32")

@@ -69,6 +69,16 @@ def test_the_fastest_config_is_saved_and_then_used(space):
     assert json.loads(path.read_text())["versions"]["torch"] == torch.__version__
 
 
+@pytest.mark.parametrize("op", ["log_softmax", "cross_entropy", "norm"])
+def test_a_backward_gets_an_entry_of_its_own(space, op):
+    space([FIRST])
+    forward, backward = tune(rig_with({FIRST: 50.0}), Workload(op=op, shape=(4, 64), backward=True))
+    assert (forward.status, backward.status) == ("tuned", "tuned")
+    assert backward.entry.config == FIRST
+    kernel = {"log_softmax": "log_softmax_backward", "cross_entropy": "logits_backward", "norm": "affine"}[op]
+    assert backward.entry.scope.kind["family"] == kernel != forward.entry.scope.kind["family"]
+
+
 @pytest.mark.parametrize("times", [99.0, [80.0, 120.0, 90.0, 60.0, 110.0]], ids=["tiny gain", "scattered"])
 def test_a_gain_within_the_noise_loses(space, times):
     (outcome,) = tune(rig_with({FIRST: times}), SUM)

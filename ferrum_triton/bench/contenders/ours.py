@@ -1,41 +1,16 @@
 """A workload as a call of our public API."""
 
 import importlib
-import sys
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
-from ..rigs import Inputs, Rig, Subject
+from ..rigs import Inputs, Subject
 from ..workload import LOGITS_OPS, WITH_TARGETS, Workload
 
 
 def function(workload: Workload) -> Callable[..., Any]:
     found: Callable[..., Any] = getattr(importlib.import_module("ferrum_triton"), workload.op)
     return found
-
-
-def lack(rig: Rig, workload: Workload, backward: bool) -> str | None:
-    """What this version of the library is missing for a workload, if anything."""
-    if not hasattr(importlib.import_module("ferrum_triton"), workload.op):
-        return f"this version of ferrum_triton has no {workload.op}"
-    if backward and rig.framework == "numpy":
-        return "NumPy has no gradients"
-    if backward and not _has_gradients():
-        return "this version of ferrum_triton has no gradients"
-    return None
-
-
-@cache
-def _has_gradients() -> bool:
-    if "torch" not in sys.modules:
-        return True
-    probe = Workload(op="sum", shape=(1,))
-    try:
-        function(probe)(sys.modules["torch"].ones(1, requires_grad=True))
-    except NotImplementedError:
-        return False
-    return True
 
 
 def build(workload: Workload, call: Callable[..., Any] | None = None) -> Subject:

@@ -9,6 +9,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from ...call import Array
+from ...config import OVERRIDE
 from ..workload import Workload
 from .base import Inputs, Rig, Subject
 
@@ -60,7 +61,9 @@ class TorchRig(Rig):
             x = inputs.x.detach().requires_grad_()
             result = forward(inputs._replace(x=x))
             result = result[0] if isinstance(result, tuple) else result
-            return result.detach(), torch.autograd.grad(result, x, inputs.upstream)[0]
+            # On autograd's own thread, the backward would not see this one's `use_config`.
+            with torch.autograd.set_multithreading_enabled(OVERRIDE.get() is None):
+                return result.detach(), torch.autograd.grad(result, x, inputs.upstream)[0]
 
         return step
 

@@ -5,6 +5,7 @@ and waits for the program's own imports.
 """
 
 import atexit
+import contextlib
 import importlib.machinery
 import importlib.util
 import json
@@ -33,12 +34,27 @@ _OPS |= {name: name for name in (*_SAME, "var", "std", "var_mean", "norm", "logs
 # Autograd differentiates these with ordinary ops, so their backward shows only as a need for a gradient.
 _NO_BACKWARD_OP = ("prod", "max", "min", "var", "std", "var_mean", "norm", "logsumexp")
 
+# Our primitives, by the function that each stands for. A gradient's kernel may serve several.
+_PRIMITIVES = {
+    "stats_logsumexp": "logsumexp",
+    "stats_entropy": "entropy",
+    "pick": "token_logprobs",
+    "pick_loss": "cross_entropy",
+}
+_GRADIENTS = {
+    "softmax_backward": ("softmax",),
+    "log_softmax_backward": ("log_softmax",),
+    "logits_backward": tuple(_PRIMITIVES.values()),
+    "affine": ("norm", "var", "std", "var_mean"),
+}
+
 
 class Log:
     """A line per distinct call, whose count is rewritten in place: exact even if the process is killed."""
 
     def __init__(self) -> None:
         self.muted = threading.local()
+        self.tracked = threading.local()  # the function of ours whose forward is running for a gradient
         self.reset()
         os.register_at_fork(after_in_child=self.reset)
 
@@ -84,6 +100,16 @@ def _quietly(note: Any, *args: Any) -> None:
         return
 
 
+@contextlib.contextmanager
+def _setting(local: threading.local, name: str, value: Any) -> Any:
+    before = getattr(local, name, None)
+    setattr(local, name, value)
+    try:
+        yield
+    finally:
+        setattr(local, name, before)
+
+
 def _torch_facts(x: Any) -> dict[str, Any]:
     return {"gpu": x.device.type != "cpu", "offset": x.data_ptr() % 16 // x.element_size()}
 
@@ -126,9 +152,11 @@ def _watch_torch(log: Log, torch: Any) -> None:
             return True  # so torch.compile still compiles
 
         def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-            result = func(*args, **(kwargs or {}))
-            if func.__name__.partition(".")[0].lstrip("_") in _OPS and not getattr(log.muted, "on", False):
-                _quietly(_note_aten, log, torch, func, args, kwargs or {}, result)
+            if func.__name__.partition(".")[0].lstrip("_") not in _OPS or getattr(log.muted, "on", False):
+                return func(*args, **(kwargs or {}))
+            with _setting(log.muted, "on", True):  # under `enable()`, the op calls ours
+                result = func(*args, **(kwargs or {}))
+            _quietly(_note_aten, log, torch, func, args, kwargs or {}, result)
             return result
 
     # A mode belongs to one thread, and to autograd's threads while they work for it.
@@ -154,8 +182,15 @@ def _note_ours(log: Log, op: Any, operands: Any, axis: Any, result: Any) -> None
     else:
         facts["gpu"] = sys.modules["mlx.core"].default_device().type.name == "gpu"
     dtype = str((result[0] if isinstance(result, tuple) else result).dtype)
+    tracked = getattr(log.tracked, "function", None)
+    if op.name in _GRADIENTS:
+        for name in _GRADIENTS[op.name]:
+            log.add(name, x, strides, axis, gradient=True, backward=False, **facts)
+        return
+    if op.name in _PRIMITIVES:  # their own result is always wide
+        dtype = (tracked and tracked.dtype) or str(x.dtype)
     log.add(
-        op.name,
+        _PRIMITIVES.get(op.name, op.name),
         x,
         strides,
         axis,
@@ -165,7 +200,7 @@ def _note_ours(log: Log, op: Any, operands: Any, axis: Any, result: Any) -> None
         scale="rows" if type(scale) is not float else None if scale == 1 else scale,
         softcap=operands.softcap,
         in_place=operands.out is x,
-        backward=bool(getattr(result, "requires_grad", False)),
+        backward=tracked is not None,
         **facts,
     )
 
@@ -176,16 +211,23 @@ def _watch_ours(log: Log, dispatch: Any) -> None:
     def recorded(op: Any, operands: Any, axis: Any, *args: Any, **kwargs: Any) -> Any:
         if "torch" in sys.modules and sys.modules["torch"].compiler.is_compiling():
             return run(op, operands, axis, *args, **kwargs)
-        was_muted, log.muted.on = getattr(log.muted, "on", False), True  # the portable path calls torch
-        try:
+        with _setting(log.muted, "on", True):  # the portable path calls torch
             result = run(op, operands, axis, *args, **kwargs)
-        finally:
-            log.muted.on = was_muted
-        if result is not None and not was_muted:
+        if result is not None and not getattr(log.muted, "on", False) and dispatch.DRY_RUN.get() is None:
             _quietly(_note_ours, log, op, operands, axis, result)
         return result
 
     dispatch.run = recorded
+
+
+def _watch_rules(log: Log, rules: Any) -> None:
+    forward = rules.forward
+
+    def tracked(xp: Any, function: Any, inputs: Any) -> Any:
+        with _setting(log.tracked, "function", function):
+            return forward(xp, function, inputs)
+
+    rules.forward = tracked
 
 
 class AfterImport:
@@ -193,7 +235,11 @@ class AfterImport:
 
     def __init__(self, log: Log) -> None:
         self._log = log
-        self._watchers = {"torch": _watch_torch, "ferrum_triton.dispatch": _watch_ours}
+        self._watchers = {
+            "torch": _watch_torch,
+            "ferrum_triton.dispatch": _watch_ours,
+            "ferrum_triton.gradients.rules": _watch_rules,
+        }
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         if name not in self._watchers:
