@@ -71,7 +71,8 @@ class Pipeline:
 
         `extras` has a primitive's further arrays, under their names in `ferrum_triton.call.Extras`.
         """
-        divisor = self.launches[0].reduced_count - correction
+        corrected = self.kernels[0].op.monoid.startswith("Moments")
+        divisor = self.launches[0].reduced_count - (correction if corrected else 0)
         values = {
             "scale": 1.0 if isinstance(scale, mx.array) else scale,
             "softcap": 0.0 if softcap is None else min(max(softcap, 1 / _WIDEST_CAP), _WIDEST_CAP),

@@ -7,7 +7,7 @@ the composite rule. The graph is lazy, so a gradient that nobody asks for is nev
 
 import contextvars
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import mlx.core as mx
 
@@ -78,8 +78,7 @@ class _Step:
         custom.jvp(as_called(jvp))
         custom.vmap(as_called(self._vmap))
         with mx.stream(stream):
-            outputs: Named = custom(arrays)
-        return outputs
+            return cast(Named, custom(arrays))
 
     def _vmap(self, arrays: Named, axes: BatchAxes) -> tuple[Named, BatchAxes]:
         """The same step, once, with the batch as one more kept axis."""
@@ -87,7 +86,9 @@ class _Step:
 
         def stacked(name: str) -> Array:
             array, axis = arrays[name], axes[name]
-            return mx.broadcast_to(array, (size, *array.shape)) if axis is None else mx.moveaxis(array, axis, 0)
+            return (
+                mx.broadcast_to(array, (size, *array.shape)) if axis is None else mx.moveaxis(array, axis, 0)
+            )
 
         outputs: Named = {}
 
@@ -157,12 +158,16 @@ class _Backward(_Step):
 
     def vjp(self, arrays: Named, cotangents: Named, outputs: Named) -> Named:
         names = [name for name, array in arrays.items() if _is_float(array) and not name.startswith("state")]
-        _, pulled = mx.vjp(self._composite(arrays, names), [arrays[name] for name in names], [cotangents["x"]])
+        _, pulled = mx.vjp(
+            self._composite(arrays, names), [arrays[name] for name in names], [cotangents["x"]]
+        )
         return dict(zip(names, pulled, strict=True))
 
     def jvp(self, arrays: Named, tangents: Named) -> Named:
         names = list(tangents)
-        _, pushed = mx.jvp(self._composite(arrays, names), [arrays[name] for name in names], [*tangents.values()])
+        _, pushed = mx.jvp(
+            self._composite(arrays, names), [arrays[name] for name in names], [*tangents.values()]
+        )
         return {"x": pushed[0]}
 
     def _composite(self, arrays: Named, names: list[str]) -> Callable[..., Array]:

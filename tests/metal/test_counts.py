@@ -74,6 +74,34 @@ def test_softmax_reads_once_from_registers_and_twice_otherwise(emulator, shape, 
     assert set(dispatches[-1].per_element("result0")) == {1}
 
 
+def record_gradient(emulator, loss, x):
+    with emulator.emulated(record=True) as dispatches:
+        mx.grad(loss)(x)
+        return dispatches
+
+
+@pytest.mark.parametrize("shape", [(5, 200), (1, 20_000)], ids=str)
+def test_a_loss_reads_the_logits_once_in_each_direction(emulator, shape):
+    targets = mx.arange(shape[0])
+    dispatches = record_gradient(
+        emulator, lambda x: ft.cross_entropy(x, targets, z_loss=0.1, reduction="none").sum(), mx.zeros(shape)
+    )
+    state, *_, pick, backward = dispatches
+    assert len(dispatches) == 3 + (shape[0] == 1)  # one long row is split
+    assert reads([state]) == reads([backward]) == reads([backward], "result0") == {1}
+    assert pick.per_element("x").sum() == shape[0]
+    assert efficiency(backward, "x") == efficiency(backward, "result0") == 1
+    assert backward.per_element("token_weights").tolist() == [1] * shape[0]
+
+
+@pytest.mark.parametrize(("length", "passes"), [(200, 1), (8200, 2), (20_000, 2)])
+def test_the_gradient_of_softmax_reads_the_logits_only_to_write(emulator, length, passes):
+    dispatches = record_gradient(emulator, lambda x: ft.softmax(x, softcap=9.0)[0], mx.zeros(length))
+    backward = [dispatch for dispatch in dispatches if "grad" in dispatch.buffers]
+    assert reads(backward) == reads(backward, "grad") == {passes}
+    assert reads(backward, "logits") == {1}
+
+
 LAYOUTS = [((512, 4), 1), ((64, 64), 1), ((4, 4096), 1), ((64, 256), 0), ((3, 40, 128), 1), ((2048, 16), 0)]
 
 

@@ -87,6 +87,14 @@ def test_what_metal_rejects_does_not_compile(emulator, right, wrong, message):
         launch(planted(right, wrong), rows())
 
 
+def test_too_many_buffers_are_caught(emulator):
+    sizes = {"grid": (1, 1, 1), "threadgroup": (1, 1, 1), "output_shapes": [(1,)]}
+    with emulator.emulated():
+        kernel = mx.fast.metal_kernel("probe", [f"x{i}" for i in range(31)], ["y"], "y[0] = x0[0];")
+        with pytest.raises(emulator.KernelFault, match="too many buffers"):
+            kernel(inputs=[mx.ones(8)] * 31, output_dtypes=[mx.float32], **sizes)
+
+
 def test_small_inputs_are_in_constant_memory(emulator):
     source = "const device float* first = x; y[thread_position_in_grid.x] = *first;"
     with emulator.emulated():

@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -16,11 +17,18 @@ mx = pytest.importorskip("mlx.core")
 
 import metal_mlx  # noqa: E402
 
-from .emulator.kernel_source import dispatches, trace  # noqa: E402
+from .emulator import kernel_source  # noqa: E402
+from .emulator.kernel_source import dispatches  # noqa: E402
 
 pytestmark = pytest.mark.usefixtures("metal_backend")
 
 VIEWS = {"Broadcast", "Slice", "Squeeze", "Transpose"}
+
+
+def trace(function, *arrays):
+    """MLX cannot export a custom function, so what each one wraps is traced in its place."""
+    with mock.patch.object(mx, "custom_function", lambda run: mock.Mock(side_effect=run)):
+        return kernel_source.trace(function, *arrays)
 
 
 def assert_only_our_kernels(function, *arrays, kernels):
@@ -55,18 +63,18 @@ def test_out_is_rebound_to_the_kernels_result():
     assert_only_our_kernels(lambda x: ft.softmax(x, out=x), x, kernels=["softmax_resident_rows"])
 
 
-def under_compile(function, *calls, **options):
+def graphs_of(function, *calls):
     """The primitives of each call's graph. MLX compiles only for inputs that are not being traced."""
-    compiled, graphs = mx.compile(function, **options), []
+    graphs = []
 
     def draw(unused):
         for x in calls:
-            mx.export_to_dot(drawing := io.StringIO(), compiled(x))
+            mx.export_to_dot(drawing := io.StringIO(), function(x))
             graphs.append(re.findall(r'label ="(\w+)"', drawing.getvalue()))
         return unused
 
     mx.eval(calls)
-    trace(draw, mx.ones(1))
+    kernel_source.trace(draw, mx.ones(1))
     return graphs
 
 
@@ -77,7 +85,7 @@ def test_mx_compile_reuses_the_kernels_and_fuses_around_them():
         traces.append(x.shape)
         return ft.softmax(mx.exp(-x), -1, mask=mx.abs(x[0]) > x[1])
 
-    first, second = under_compile(function, mx.zeros((2, 10**6)), mx.ones((2, 10**6)))
+    first, second = graphs_of(mx.compile(function), mx.zeros((2, 10**6)), mx.ones((2, 10**6)))
     assert len(traces) == 1
     assert first == second
     assert first.count("CustomKernel") == 2
@@ -87,7 +95,7 @@ def test_mx_compile_reuses_the_kernels_and_fuses_around_them():
 
 def test_shapeless_compilation_raises_rather_than_reuses_a_grid():
     with pytest.raises(ValueError, match="cannot infer output shapes"):
-        under_compile(lambda x: ft.sum(x, 1), mx.ones((400, 100)), mx.ones((2, 100)), shapeless=True)
+        graphs_of(mx.compile(lambda x: ft.sum(x, 1), shapeless=True), mx.ones((400, 100)), mx.ones((2, 100)))
 
 
 def test_a_call_evaluates_nothing():
@@ -109,9 +117,44 @@ def test_shapes_and_numbers_are_not_part_of_the_source():
     assert len({kernel.source for kernel in kernels}) == len({kernel.name for kernel in kernels}) == 2
 
 
-def test_gradients_raise_rather_than_vanish():
-    with pytest.raises((ValueError, RuntimeError, NotImplementedError)):
-        trace(mx.grad(lambda x: ft.sum(x)), mx.ones(10))
+def test_a_loss_is_three_kernels():
+    x, ids = mx.zeros((4, 9, 1000), mx.bfloat16), mx.array([list(range(9))] * 4)
+    (graph,) = graphs_of(lambda x: ft.cross_entropy(x[:, :-1], ids[:, 1:]), x)
+    assert graph.count("CustomKernel") == 3  # the state, the pick and the mean
+    assert graph.count("Contiguous") == 3  # of the targets, top and log_sum, and never of x
+    wrappers = {"CustomTransforms", "StopGradient", "ExpandDims", "Reshape"}
+    assert set(graph) - VIEWS - wrappers == {"CustomKernel", "Contiguous"}
+
+
+LOSSES = {
+    "softmax": (lambda x: ft.softmax(x, scale=mx.full((4, 1), 0.5), softcap=9.0)[0, 0], 2),
+    "logsumexp": (lambda x: ft.logsumexp(x, -1)[0], 3),
+    "entropy": (lambda x: ft.entropy(x)[0], 2),
+    "token_logprobs": (lambda x: ft.token_logprobs(x, mx.arange(4))[0], 3),
+}
+
+
+@pytest.mark.parametrize(("loss", "kernels"), LOSSES.values(), ids=LOSSES)
+def test_a_first_gradient_is_fused_however_it_is_taken(loss, kernels):
+    """The composite rules would show as an exponential, a cap or a sum among MLX's own ops."""
+    gradient, x = mx.value_and_grad(loss), mx.zeros((4, 100))
+    ways = [(gradient, x), (mx.compile(gradient), x), (mx.vmap(gradient), mx.zeros((2, 4, 100)))]
+    for function, argument in ways:
+        (graph,) = graphs_of(lambda x, function=function: mx.depends(*function(x)), argument)
+        assert graph.count("CustomKernel") == kernels
+        assert not re.search("Exp(?!and)|Tanh|Sum", " ".join(graph))
+
+
+@pytest.mark.parametrize("loss", [loss for loss, _ in LOSSES.values()], ids=LOSSES)
+def test_no_transform_reaches_a_kernel(loss):
+    """MLX raises where one does. The emulator cannot show that, as it leaves no kernel in the graph."""
+
+    def curvature(x):
+        along = mx.jvp(mx.grad(loss), [x], [x])[1][0]
+        return along + mx.grad(lambda x: mx.grad(loss)(x).square().sum())(x)
+
+    (graph,) = graphs_of(mx.vmap(curvature), mx.zeros((2, 4, 100)))
+    assert "CustomKernel" in graph
 
 
 def test_our_names_do_not_clash_with_those_that_mlx_puts_before_a_kernel():

@@ -24,12 +24,19 @@ _uncached = metal_kernels.compiled.__wrapped__
 _running = threading.Lock()  # the runtime is one machine
 
 
+def _evaluate(arrays):
+    """Inside a vjp rule, the one place where MLX keeps the graph, which an outer transform may still need."""
+    identity, one = mx.custom_function(lambda x: x), [mx.array(1.0)]
+    identity.vjp(lambda x, cotangent, output: mx.eval(arrays) or cotangent)
+    mx.vjp(identity, one, one)
+
+
 def _have_values(arrays):
     """mx.vmap first traces a function on placeholders. It discards what a custom function makes of them."""
     try:
-        mx.eval(arrays)
-    except ValueError as error:
-        if "function transformations" not in str(error):
+        _evaluate(arrays)
+    except (ValueError, RuntimeError) as error:
+        if "Attempting to eval an array" not in str(error):
             raise
         return False
     return True

@@ -18,6 +18,7 @@ from .kernel_source import translate
 _INPUT, _OUTPUT = range(2)
 _MAX_DECLARATIONS = 16
 _MAX_THREADS = 1024
+_MAX_BUFFERS = 31
 _LOG_CAPACITY = 1 << 24
 
 # Optimising a kernel takes about as long as running it unoptimised over this many elements or threads.
@@ -111,6 +112,8 @@ def run(dispatch, inputs, outputs, record=False):
     kernel = translate(dispatch.source)
     if math.prod(dispatch.threadgroup) > _MAX_THREADS or not all(dispatch.grid):
         raise KernelFault(f"{dispatch.name}: Metal cannot launch {dispatch.grid} in {dispatch.threadgroup}")
+    if len(kernel.buffers) > _MAX_BUFFERS:
+        raise KernelFault(f"{dispatch.name}: too many buffers; Metal binds {_MAX_BUFFERS}")
 
     views = {name: np.empty(math.prod(shape), f"u{dtype.size}") for name, (shape, dtype) in outputs.items()}
     for name, array in inputs.items():
