@@ -68,6 +68,9 @@ def scale(value: object) -> Array | float:
 
 
 def split_scale(value: Array | float) -> tuple[float, Array | None]:
+    """The scale as a number and an array, of which one stands for no scale."""
+    if value is None:
+        framework_of(value, "scale")  # raises
     return (value, None) if isinstance(value, float) else (1.0, value)
 
 

@@ -29,6 +29,10 @@ class _Precision(NamedTuple):
 
 def expected(name, x, axis="default", *, keepdims=False, dtype=None, mask=None, **options):
     """A tuple with one `Expected` per result of `ft.<name>(x, ...)`."""
+    if name in _OF_LOGITS:
+        given = {"axis": axis, "keepdims": keepdims} if name == "entropy" else {}
+        with np.errstate(all="ignore"):
+            return _OF_LOGITS[name](x, **given, **options)
     is_softmax = name in ("softmax", "log_softmax")
     if isinstance(axis, str):
         axis = -1 if is_softmax else None
@@ -160,3 +164,58 @@ def _softmax(name, rows, keep, x, axes, precision, scale=1.0, softcap=None):
     logs = np.where(keep, (z - top[:, None]) - log_total[:, None], -np.inf)
     values = logs if name == "log_softmax" else np.exp(logs)
     return values, precision.bound * np.abs(values)
+
+
+def _log_probabilities(x, axes, **options):
+    """With the result's dtype, and the relative bound."""
+    wide = host.dtype_name(x) == "float64"
+    precision = _Precision(1e-13 if wide else 1e-5, 0)
+    rows = _rows(x, axes)
+    logs, _ = _softmax("log_softmax", rows, np.ones(rows.shape, bool), x, axes, precision, **options)
+    return _from_rows(logs, x, axes), "float64" if wide else "float32", precision.bound
+
+
+def _entropy(x, axis=-1, keepdims=False, **options):
+    axis = -1 if isinstance(axis, str) else axis
+    axes = tuple(range(x.ndim)) if axis is None else tuple(np.atleast_1d(axis).astype(int) % x.ndim)
+    logs, dtype, bound = _log_probabilities(x, axes, **options)
+    values = np.asarray(-np.where(logs == -np.inf, 0, np.exp(logs) * logs).sum(axes, keepdims=keepdims))
+    return (Expected(values, dtype, bound * values),)
+
+
+def _picked(logs, tokens):
+    in_range = (tokens >= 0) & (tokens < logs.shape[-1])
+    index = np.where(in_range, tokens, 0).astype(np.int64)
+    picked = np.take_along_axis(logs, index if index.ndim == logs.ndim else index[..., None], -1)
+    return np.where(in_range, picked.reshape(tokens.shape), np.nan)
+
+
+def _token_logprobs(x, tokens, with_entropy=False, **options):
+    logs, dtype, bound = _log_probabilities(x, (x.ndim - 1,), **options)
+    values = _picked(logs, tokens)
+    return (
+        Expected(values, dtype, bound * np.abs(values)),
+        *(_entropy(x, **options) if with_entropy else ()),
+    )
+
+
+def _cross_entropy(
+    x, targets, ignore_index=-100, label_smoothing=0, z_loss=0, softcap=None, reduction="mean"
+):
+    logs, dtype, bound = _log_probabilities(x, (x.ndim - 1,), softcap=softcap)
+    losses = -(1 - label_smoothing) * _picked(logs, targets)
+    if label_smoothing:
+        losses = losses - label_smoothing * logs.mean(-1)
+    if z_loss:
+        top = x.astype(np.float64).max(-1)
+        top = top if softcap is None else softcap * np.tanh(top / softcap)
+        losses = losses + z_loss * (top - logs.max(-1)) ** 2
+    counted = targets.astype(np.int64) != ignore_index
+    losses = np.where(counted, losses, 0)
+    values = np.asarray(
+        {"none": losses, "sum": losses.sum(), "mean": losses.sum() / counted.sum()}[reduction]
+    )
+    return (Expected(values, dtype, bound * values),)
+
+
+_OF_LOGITS = {"entropy": _entropy, "token_logprobs": _token_logprobs, "cross_entropy": _cross_entropy}

@@ -25,6 +25,7 @@ class Explanation:
     config: Config | None
     config_source: str
     _prepared: Prepared = field(compare=False)
+    _name: str = field(default="", compare=False)
 
     def __repr__(self) -> str:
         call = self._prepared.call
@@ -35,16 +36,15 @@ class Explanation:
             "kernels": ", ".join(self.kernels) or "none",
             "config": f"{self.config} (from {self.config_source})" if self.config else "none",
         }
-        title = (
-            f"{call.op.name} of {x.dtype}{list(x.shape)} on {x.device} over axes {list(call.axes)}"
-            f" -> {call.result_dtype}{list(call.result_shape)}"
-        )
+        name = self._name or call.op.name
+        title = f"{name} of {x.dtype}{list(x.shape)} on {x.device} over axes {list(call.axes)}"
+        title += f" -> {call.result_dtype}{list(call.result_shape) if name == call.op.name else ''}"
         return "\n".join([title, *(f"  {name:8} {value}" for name, value in rows.items())])
 
 
-def explanation_of(prepared: Prepared, *later: Prepared) -> Explanation:
+def explanation_of(prepared: Prepared, *later: Prepared, name: str = "") -> Explanation:
     kernels = tuple(kernel for step in (prepared, *later) for kernel in step.program.kernels)
-    return Explanation(prepared.backend, kernels, prepared.config, prepared.config_source, prepared)
+    return Explanation(prepared.backend, kernels, prepared.config, prepared.config_source, prepared, name)
 
 
 def dry_run(fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Prepared:
@@ -69,4 +69,4 @@ def dry_run_all(fn: Callable[..., Any], *args: Any, **kwargs: Any) -> list[Prepa
 
 def explain(fn: Callable[..., Any], x: Array, *args: Any, **kwargs: Any) -> Explanation:
     """Describes `fn(x, *args, **kwargs)`. It checks the arguments, and compiles and runs nothing."""
-    return explanation_of(*dry_run_all(fn, x, *args, **kwargs))
+    return explanation_of(*dry_run_all(fn, x, *args, **kwargs), name=fn.__name__)

@@ -18,6 +18,9 @@ class ArrayNamespace:
     def cast(self, array: Array, dtype: DType) -> Array:
         return array.astype(getattr(self.lib, dtype.name))
 
+    def broadcast(self, array: Array, shape: Sequence[int]) -> Array:
+        return self.lib.broadcast_to(array, shape)
+
     def dense(self, array: Array) -> Array:
         return array  # MLX hides its strides, and NumPy has no backward
 

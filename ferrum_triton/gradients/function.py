@@ -29,12 +29,12 @@ class Function(NamedTuple):
 
 
 class Inputs(NamedTuple):
-    """Gradients reach `x` and `scale`."""
+    """Gradients reach `x` and `scale`. What a call lacks is None."""
 
     x: Array
-    mask: Array | None = None
-    scale: Array | None = None
-    tokens: Array | None = None
+    mask: Array = None
+    scale: Array = None
+    tokens: Array = None
 
 
 class Tape(NamedTuple):
@@ -57,7 +57,7 @@ class Tape(NamedTuple):
         return tuple(1 if axis in self.function.axes else size for axis, size in enumerate(self.shape))
 
     @property
-    def count(self) -> int:
+    def length(self) -> int:
         """The elements in a slice."""
         return math.prod(self.shape[axis] for axis in self.function.axes)
 
@@ -65,7 +65,8 @@ class Tape(NamedTuple):
 class Namespace(Protocol):
     """The framework's operations that the rules use, beyond `reshape`, indexing and Python's operators."""
 
-    # For what all spell alike: broadcast_to, clip, exp, isinf, isnan, moveaxis, sign, sqrt, tanh and where.
+    # For what all spell alike: clip, exp, isinf, isnan, moveaxis, sign, sqrt, tanh and where.
+    # Also logical_and and logical_or: under mx.vmap, `&` and `|` read past an operand that has no batch.
     lib: ModuleType
 
     def call(self, function: Function, inputs: Inputs) -> Arrays:
@@ -74,6 +75,8 @@ class Namespace(Protocol):
     def dtype(self, array: Array) -> DType: ...
 
     def cast(self, array: Array, dtype: DType) -> Array: ...
+
+    def broadcast(self, array: Array, shape: Sequence[int]) -> Array: ...
 
     def dense(self, array: Array) -> Array:
         """Row-major, as the primitives want their per-slice operands."""

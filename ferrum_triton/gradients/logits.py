@@ -108,7 +108,7 @@ class LogSumExp(SliceRule):
     def support(self, xp: Namespace, tape: Tape) -> Array:
         """Masked, a row of only -inf has probabilities of 0 rather than NaN."""
         possible, mask = tape.inputs.x != -math.inf, tape.inputs.mask
-        return possible if mask is None else possible & mask
+        return possible if mask is None else xp.lib.logical_and(possible, mask)
 
     def slope(self, xp: Namespace, tape: Tape) -> Array:
         return distribution(xp, tape, "softmax")
@@ -180,4 +180,4 @@ def _finite_x(xp: Namespace, tape: Tape) -> Array:
     """x, with 0 where it is masked or infinite: no change of scale moves such a slot."""
     x, mask = xp.cast(tape.inputs.x, tape.accumulator), tape.inputs.mask
     finite = ~xp.lib.isinf(x)
-    return select(xp, finite if mask is None else finite & mask, x)
+    return select(xp, finite if mask is None else xp.lib.logical_and(finite, mask), x)

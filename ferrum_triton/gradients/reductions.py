@@ -32,7 +32,7 @@ class Reduction(Rule):
             term = per_slice(xp, tape, grad)
             term = term if divisor is None else term / divisor
             terms.append(select(xp, support, term if factor is None else term * factor))
-        return xp.lib.broadcast_to(xp.cast(sum(terms[1:], terms[0]), tape.element), tape.shape), None
+        return xp.broadcast(xp.cast(sum(terms[1:], terms[0]), tape.element), tape.shape), None
 
     def jvp(self, xp: Namespace, tape: Tape, dx: Array, dscale: None) -> Arrays:
         dx, tangents = xp.cast(dx, tape.accumulator), []
@@ -53,7 +53,7 @@ class Sum(Reduction):
 class Mean(Sum):
     def slopes(self, xp: Namespace, tape: Tape) -> tuple[Slope, ...]:
         mask = tape.inputs.mask
-        return (Slope(divisor=tape.count) if mask is None else _shared_among(xp, tape, mask),)
+        return (Slope(divisor=tape.length) if mask is None else _shared_among(xp, tape, mask),)
 
 
 class Prod(Reduction):
@@ -63,7 +63,7 @@ class Prod(Reduction):
         last = len(tape.shape) - 1
         for axis in reversed(axes):
             x, last = xp.lib.moveaxis(x, axis, last), last - 1
-        others = xp.products_of_others(x.reshape((*x.shape[: last + 1], tape.count))).reshape(x.shape)
+        others = xp.products_of_others(x.reshape((*x.shape[: last + 1], tape.length))).reshape(x.shape)
         for position, axis in enumerate(axes, last + 1):
             others = xp.lib.moveaxis(others, position, axis)
         return (Slope(others, support=mask),)
@@ -76,8 +76,8 @@ class Extreme(Reduction):
 
     def slopes(self, xp: Namespace, tape: Tape) -> tuple[Slope, ...]:
         x, mask = tape.inputs.x, tape.inputs.mask
-        ties = (x == tape.results[0].reshape(tape.slices)) | xp.lib.isnan(x)
-        return (_shared_among(xp, tape, ties if mask is None else ties & mask),)
+        ties = xp.lib.logical_or(x == tape.results[0].reshape(tape.slices), xp.lib.isnan(x))
+        return (_shared_among(xp, tape, ties if mask is None else xp.lib.logical_and(ties, mask)),)
 
 
 class Norm1(Reduction):
@@ -88,7 +88,8 @@ class Norm1(Reduction):
 class NormInf(Reduction):
     def slopes(self, xp: Namespace, tape: Tape) -> tuple[Slope, ...]:
         x = tape.inputs.x
-        ties = (abs(x) == _again(xp, tape, "norm_inf")) | xp.lib.isnan(x)  # the result may have been rounded
+        largest = _again(xp, tape, "norm_inf")  # the result may have been rounded
+        ties = xp.lib.logical_or(abs(x) == largest, xp.lib.isnan(x))
         return (_shared_among(xp, tape, ties)._replace(factor=xp.lib.sign(x)),)
 
 
@@ -125,7 +126,7 @@ class Moments(Reduction):
             weight = xp.lib.where(spread == 0, 0, grad / (spread * freedom))
         else:
             weight = grad / (freedom / 2)
-        offset = per_slice(xp, tape, grads[1]) / tape.count if len(grads) > 1 else None
+        offset = per_slice(xp, tape, grads[1]) / tape.length if len(grads) > 1 else None
         small = for_kernel(xp, tape, weight=weight, centre=mean, offset=offset)
         return primitives.affine(tape.inputs.x, tape.function.axes, **small)
 
@@ -135,7 +136,7 @@ class Moments(Reduction):
         if name == "std":
             return (_over_length(xp, centred, _again(xp, tape, "std") * freedom),)
         var = Slope(centred, freedom / 2)
-        return (var, Slope(divisor=tape.count)) if name == "var_mean" else (var,)
+        return (var, Slope(divisor=tape.length)) if name == "var_mean" else (var,)
 
 
 def _unrounded(xp: Namespace, op: ops.Op, function: Function, x: Array) -> tuple[Array, DType]:
@@ -153,7 +154,7 @@ def _again(xp: Namespace, tape: Tape, name: str) -> Array:
 
 def _shared_among(xp: Namespace, tape: Tape, support: Array) -> Slope:
     counting = Function("sum", tape.function.axes, True, tape.accumulator.name)
-    (count,) = xp.call(counting, Inputs(xp.lib.broadcast_to(support, tape.shape)))
+    (count,) = xp.call(counting, Inputs(xp.broadcast(support, tape.shape)))
     return Slope(divisor=xp.lib.clip(count, 1, None), support=support)
 
 
@@ -163,5 +164,5 @@ def _over_length(xp: Namespace, vector: Array, length: Array) -> Slope:
 
 
 def _freedom(tape: Tape) -> float:
-    count, correction = tape.count, tape.function.correction
+    count, correction = tape.length, tape.function.correction
     return count - correction if count > correction else math.nan

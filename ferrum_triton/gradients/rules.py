@@ -77,7 +77,7 @@ def vmap(xp: Namespace, function: Function, inputs: Inputs, batch_axes: Sequence
     def in_full(array: Array, axis: int | None) -> Array:
         if axis is not None:
             return xp.lib.moveaxis(array, axis, 0)
-        return None if array is None else xp.lib.broadcast_to(array, (size, *array.shape))
+        return None if array is None else xp.broadcast(array, (size, *array.shape))
 
     def broadcastable(array: Array, axis: int | None) -> Array:
         if axis is None:

@@ -38,7 +38,9 @@ class TokenLogProbs(LogitsRule):
     def pull(self, xp: Namespace, tape: Tape, grads: Arrays) -> Array:
         tokens, axes, log_p = _per_row(tape.inputs), tape.function.axes, distribution(xp, tape, "log_softmax")
         grad = _spoil(xp, tape, tokens, grads[0].reshape(tokens.shape))
-        dz = xp.scatter(grad, _clipped(xp, tape, tokens), tape.count) - xp.lib.exp(log_p) * xp.sum(grad, axes)
+        dz = xp.scatter(grad, _clipped(xp, tape, tokens), tape.length) - xp.lib.exp(log_p) * xp.sum(
+            grad, axes
+        )
         return (
             dz + per_slice(xp, tape, grads[1]) * entropy_slope(xp, log_p, axes) if self.with_entropy else dz
         )
@@ -83,7 +85,7 @@ class TokenLosses(LogitsRule):
             weight = select(
                 xp, grad != 0, grad * (1 + 2 * function.z_loss * _logsumexp(function, top, log_sum))
             )
-        offset = grad * -smoothing / tape.count if smoothing else None
+        offset = grad * -smoothing / tape.length if smoothing else None
         return fused_backward(
             xp, tape, targets, token_weights=grad * (smoothing - 1), weight=weight, offset=offset
         )
@@ -94,7 +96,7 @@ class TokenLosses(LogitsRule):
     def pull(self, xp: Namespace, tape: Tape, grads: Arrays) -> Array:
         targets, smoothing = _per_row(tape.inputs), tape.function.label_smoothing
         grad = _spoil(xp, tape, targets, select(xp, tape.inputs.mask, grads[0].reshape(tape.slices)))
-        chosen = xp.scatter(grad * (1 - smoothing), _clipped(xp, tape, targets), tape.count)
+        chosen = xp.scatter(grad * (1 - smoothing), _clipped(xp, tape, targets), tape.length)
         return grad * self._smooth_slope(xp, tape) - chosen
 
     def push(self, xp: Namespace, tape: Tape, dz: Array) -> Arrays:
@@ -112,7 +114,7 @@ class TokenLosses(LogitsRule):
                 z = xp.lib.tanh(z / function.softcap) * function.softcap
             (total,) = xp.call(Function("logsumexp", function.axes, True), Inputs(z))
             slope = slope * (1 + 2 * function.z_loss * total)
-        return slope - function.label_smoothing / tape.count if function.label_smoothing else slope
+        return slope - function.label_smoothing / tape.length if function.label_smoothing else slope
 
 
 def _per_row(inputs: Inputs) -> Array:
@@ -125,7 +127,7 @@ def _counted(xp: Namespace, function: Function, targets: Array) -> Array:
 
 
 def _clipped(xp: Namespace, tape: Tape, tokens: Array) -> Array:
-    return xp.lib.clip(xp.cast(tokens, INT64), 0, tape.count - 1)
+    return xp.lib.clip(xp.cast(tokens, INT64), 0, tape.length - 1)
 
 
 def _in_range(xp: Namespace, tape: Tape, tokens: Array) -> Array:
@@ -134,7 +136,7 @@ def _in_range(xp: Namespace, tape: Tape, tokens: Array) -> Array:
 
 def _spoil(xp: Namespace, tape: Tape, tokens: Array, grad: Array) -> Array:
     """A token out of range gives its row a NaN gradient, unless the caller has dropped its result."""
-    return xp.lib.where(_in_range(xp, tape, tokens) | (grad == 0), grad, math.nan)
+    return xp.lib.where(xp.lib.logical_or(_in_range(xp, tape, tokens), grad == 0), grad, math.nan)
 
 
 def _logsumexp(function: Function, top: Array, log_sum: Array) -> Array:

@@ -66,8 +66,14 @@ class _Fused(torch.autograd.Function):
 
     @staticmethod
     def jvp(ctx: Any, _: None, dx: Array, dmask: Array, dscale: Array | None, dtokens: Array) -> Arrays:
-        tangents = rules.jvp(XP, _tape(ctx), dx, dscale) if ctx.differentiable else ()
-        return tangents + (None,) * (ctx.result_count - len(tangents))
+        tangents: Arrays = ()
+        if ctx.differentiable:
+            # torch switches forward mode off here, so an enclosing jvp would take this one for a constant.
+            with forward_ad._set_fwd_grad_enabled(True):
+                tape = _tape(ctx)
+                inputs = tape.inputs._replace(x=_primal(tape.inputs.x), scale=_primal(tape.inputs.scale))
+                tangents = rules.jvp(XP, tape._replace(inputs=inputs), dx, dscale)
+        return (*tangents, *[None] * (ctx.result_count - len(tangents)))
 
 
 class _Opaque:
@@ -129,6 +135,11 @@ def _tape(ctx: Any) -> Tape:
 def _composite_backward(ctx: Any, *grads: Array) -> tuple[Array | None, ...]:
     dx, dscale = rules.vjp(XP, _tape(ctx), grads, to_scale=ctx.needs_input_grad[3])
     return None, dx, None, dscale, None
+
+
+def _primal(array: Array) -> Array:
+    """Without the tangent of the innermost jvp."""
+    return None if array is None else forward_ad.unpack_dual(array).primal
 
 
 def _has_storage(grad: Array) -> bool:

@@ -23,6 +23,9 @@ class TorchOperations:
     def cast(self, array: Array, dtype: DType) -> Array:
         return array if _OURS[array.dtype] is dtype else array.to(torch_dtype(dtype))
 
+    def broadcast(self, array: Array, shape: Sequence[int]) -> Array:
+        return array.expand(shape)  # `is_grads_batched` has no rule for broadcast_to
+
     def dense(self, array: Array) -> Array:
         return array.contiguous()
 

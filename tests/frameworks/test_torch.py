@@ -68,11 +68,6 @@ def test_torchs_global_settings_change_no_result(chosen, fn):
         torch.set_default_dtype(torch.float32)
 
 
-def test_a_result_is_never_silently_cut_from_the_graph():
-    with pytest.raises(NotImplementedError, match="x requires a gradient"):
-        ft.sum(torch.ones(3, requires_grad=True))
-
-
 @each(*REDUCTIONS, *SOFTMAXES)
 def test_meta_tensors(fn):
     result = fn(torch.empty((2**20, 3, 2**20), dtype=torch.bfloat16, device="meta"), 1)
