@@ -64,7 +64,9 @@ def softcap(value: object) -> float | None:
 
 def scale(value: object) -> Array | float:
     """A float, or the value itself for the checks on arrays."""
-    return value if type(value) is float or not isinstance(value, numbers.Real) else number("scale", value)
+    if type(value) is float or type(value) is int:
+        return float(value)
+    return number("scale", value) if isinstance(value, numbers.Real) else value
 
 
 def split_scale(value: Array | float) -> tuple[float, Array | None]:
@@ -214,7 +216,7 @@ def _companion(name: str, array: Array, x: ArrayInfo) -> ArrayInfo:
 
 def _check_broadcasts(name: str, shape: tuple[int, ...], target: tuple[int, ...], described: str) -> None:
     pairs = zip(reversed(shape), reversed(target), strict=False)
-    if len(shape) > len(target) or any(size not in (1, wanted) for size, wanted in pairs):
+    if len(shape) > len(target) or any(size != wanted and size != 1 for size, wanted in pairs):
         raise ValueError(f"{name} must broadcast to {described}, {target}; got shape {shape}")
 
 

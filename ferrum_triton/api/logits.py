@@ -13,7 +13,7 @@ def entropy(
     x: Array,
     axis: Axis = LAST,
     *,
-    scale: Array | float = 1.0,
+    scale: Array | float = 1,
     softcap: float | None = None,
     keepdims: bool = FALSE,
     dim: Axis = LAST,
@@ -33,7 +33,7 @@ def token_logprobs(
     x: Array,
     tokens: Array,
     *,
-    scale: Array | float = 1.0,
+    scale: Array | float = 1,
     softcap: float | None = None,
     with_entropy: bool = False,
 ) -> Array:
@@ -59,8 +59,8 @@ def cross_entropy(
     targets: Array,
     *,
     ignore_index: int = -100,
-    label_smoothing: float = 0.0,
-    z_loss: float = 0.0,
+    label_smoothing: float = 0,
+    z_loss: float = 0,
     softcap: float | None = None,
     reduction: str = "mean",
 ) -> Array:

@@ -16,16 +16,18 @@ Axes = tuple[int, ...]
 
 
 class Function(NamedTuple):
+    """Defaults are integers, here and in the API: under `dynamic=True`, a float one restarts the tracing."""
+
     name: str  # a key of `rules.RULES`
     axes: Axes  # sorted and not negative
     keepdims: bool = False
     dtype: str | None = None
-    scale: float = 1.0  # unless `Inputs.scale` is given
+    scale: float = 1  # unless `Inputs.scale` is given
     softcap: float | None = None
-    correction: float = 0.0
+    correction: float = 0
     ignore_index: int = 0
-    label_smoothing: float = 0.0
-    z_loss: float = 0.0
+    label_smoothing: float = 0
+    z_loss: float = 0
 
 
 class Inputs(NamedTuple):
@@ -109,7 +111,7 @@ def split_call(
     op: Op, operands: Operands, axis: object, keepdims: object, dtype: object, framework: Framework
 ) -> tuple[Function, Inputs]:
     """Checks the options. The arrays are checked when they reach the pipeline."""
-    x, (number, array) = operands.x, normalize.split_scale(operands.scale)
+    x, (number, array) = operands.x, normalize.split_scale(operands.scale if op.elementwise else 1.0)
     function = Function(
         op.key,
         normalize.axes(op, normalize.axis_spec(axis), tuple(x.shape)),
@@ -117,6 +119,6 @@ def split_call(
         None if dtype is None else normalize.named_dtype(dtype, framework).name,
         number,
         operands.softcap,
-        operands.correction,
+        operands.correction if op.monoid == "moments" else 0,
     )
     return function, Inputs(x, operands.mask, array)

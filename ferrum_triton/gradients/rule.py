@@ -26,7 +26,7 @@ class Rule:
 
     def evaluate(self, xp: Namespace, function: Function, inputs: Inputs) -> Arrays:
         op, axes = ops.BY_KEY[function.name], function.axes
-        operands = Operands(*logits_of(function, inputs), function.correction)
+        operands = Operands(*logits_of(function, inputs), float(function.correction))
         result = primitives.launch(op, operands, axes, function.keepdims, function.dtype)
         return result if isinstance(result, tuple) else (result,)
 
@@ -48,7 +48,7 @@ class Rule:
 
 
 def logits_of(function: Function, inputs: Inputs) -> primitives.Logits:
-    scale = function.scale if inputs.scale is None else inputs.scale
+    scale = float(function.scale) if inputs.scale is None else inputs.scale
     return primitives.Logits(inputs.x, inputs.mask, scale, function.softcap)
 
 

@@ -42,6 +42,7 @@ def _step(x, tokens):
     return ft.cross_entropy(scores, tokens, label_smoothing=0.1) + ft.mean(log_p * entropy) + ft.argmax(x)
 
 
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="on a CPU, Inductor builds C++ for half a minute")
 def test_the_default_compiler(fast_device):
     x = randn((3, 4, 7), fast_device, torch.float32).requires_grad_()
     compiled = torch.compile(_step, fullgraph=True)

@@ -12,13 +12,17 @@ INF, NAN = math.inf, math.nan
 THIRD = 1 / 3
 
 
+def _beside(x, values):
+    """MLX's tests run these cases too."""
+    return torch.tensor(values, device=x.device) if torch.is_tensor(x) else type(x)(values)
+
+
 def _with(fn, name, values, **options):
-    return lambda x: fn(x, **{name: torch.tensor(values, device=x.device)}, **options)
+    return lambda x: fn(x, **{name: _beside(x, values)}, **options)
 
 
 def _dropping_bad_tokens(x):
-    tokens = torch.tensor([0, -100], device=x.device)
-    return ft.token_logprobs(x, tokens).where(tokens >= 0, 0)
+    return ft.token_logprobs(x, _beside(x, [0, -100]))[:1]
 
 
 _ENTROPY_SLOPE = -0.25 * 0.75 * math.log(3)  # by the larger of two logits that are log 3 apart
