@@ -32,6 +32,7 @@ class ArrayInfo:
     shape: tuple[int, ...]
     strides: tuple[int, ...]  # in elements; row-major for MLX, which hides the real ones
     misalignment: int = 0  # bytes past a 16-byte boundary
+    negated: bool = False  # a torch view whose memory holds the opposite of its values
 
 
 @dataclass(frozen=True)

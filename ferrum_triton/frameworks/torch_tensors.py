@@ -30,7 +30,7 @@ class Torch:
         if argument == "out" and array.is_inference() and not torch.is_inference_mode_enabled():
             raise ValueError("out is an inference tensor, which only torch.inference_mode() may write to")
         try:
-            layout = array.shape, array.stride(), array.data_ptr() % VECTOR_BYTES
+            layout = array.shape, array.stride(), array.data_ptr() % VECTOR_BYTES, array.is_neg()
         except RuntimeError:
             raise _not_plain(array, argument) from None
         # The interpreter's switch decides which backend a CPU tensor takes.
@@ -44,7 +44,13 @@ class Torch:
         dtype = element_type(self.dtype_name(array.dtype) or "", argument)
         misalignment = array.data_ptr() % VECTOR_BYTES
         return ArrayInfo(
-            self.name, str(array.device), dtype, tuple(array.shape), array.stride(), misalignment
+            self.name,
+            str(array.device),
+            dtype,
+            tuple(array.shape),
+            array.stride(),
+            misalignment,
+            array.is_neg(),
         )
 
     def dtype_name(self, dtype: object) -> str | None:

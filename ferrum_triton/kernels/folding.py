@@ -18,7 +18,11 @@ def combine_states(a: tl.tuple, b: tl.tuple, COMBINE: tl.constexpr) -> tl.tuple:
 
 @tl.core.builtin
 def _reduce(
-    state: tl.tuple, axis: tl.constexpr, combine: tl.constexpr, _semantic: object = None, _generator: object = None
+    state: tl.tuple,
+    axis: tl.constexpr,
+    combine: tl.constexpr,
+    _semantic: object = None,
+    _generator: object = None,
 ) -> tl.tuple:
     """`tl.reduce`, which does not take a function that arrives as a constexpr."""
     return tl.reduce(state, axis, combine.value, keep_dims=True, _semantic=_semantic, _generator=_generator)
@@ -41,7 +45,9 @@ def _reduce_by_halves(state: tl.tuple, AXIS: tl.constexpr, COMBINE: tl.constexpr
     order = [axis for axis in range(len(shape)) if axis != AXIS] + [AXIS]
     fields = [tl.permute(field, order) for field in state]
     while fields[0].shape[-1] > 1:
-        pairs = [tl.split(tl.reshape(field, [*field.shape[:-1], field.shape[-1] // 2, 2])) for field in fields]
+        pairs = [
+            tl.split(tl.reshape(field, [*field.shape[:-1], field.shape[-1] // 2, 2])) for field in fields
+        ]
         merged = COMBINE(*[pair[0] for pair in pairs], *[pair[1] for pair in pairs])
         fields = [merged] if len(state) == 1 else merged
     return tuple([tl.reshape(field, [*shape[:AXIS], 1, *shape[AXIS + 1 :]]) for field in fields])

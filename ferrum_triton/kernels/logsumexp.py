@@ -24,7 +24,9 @@ def _add_pairs(a0: tl.tensor, a1: tl.tensor, b0: tl.tensor, b1: tl.tensor) -> tl
 
 
 @triton.jit
-def fold(slabs: tl.tuple, gain: tl.tensor, TILE: tl.constexpr, WHOLE: tl.constexpr, PRECISE: tl.constexpr) -> tl.tuple:
+def fold(
+    slabs: tl.tuple, gain: tl.tensor, TILE: tl.constexpr, WHOLE: tl.constexpr, PRECISE: tl.constexpr
+) -> tl.tuple:
     """The state of some tiles, per lane or, with WHOLE, per slice.
 
     Without PRECISE, `rest` is only good for `1 + rest`, and costs less.

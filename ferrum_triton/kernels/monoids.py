@@ -132,7 +132,9 @@ def _fold_min(x: tl.tensor, index: tl.tensor, valid: tl.tensor, TILE: tl.constex
 
 
 @triton.jit
-def _first_index(best: tl.tensor, x: tl.tensor, index: tl.tensor, valid: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
+def _first_index(
+    best: tl.tensor, x: tl.tensor, index: tl.tensor, valid: tl.tensor, TILE: tl.constexpr
+) -> tl.tensor:
     found = valid & ((x == best) | (x != x))  # with a NaN among them, best is NaN and equals nothing
     return within_lanes(tl.where(found, index, highest(index)), minimum, TILE)
 

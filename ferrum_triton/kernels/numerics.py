@@ -29,12 +29,16 @@ def narrow(x: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
 
 @triton.jit
 def lowest(like: tl.tensor) -> tl.tensor:
-    return tl.full(like.shape, -INF if like.dtype.is_floating() else like.dtype.get_int_min_value(), like.dtype)
+    return tl.full(
+        like.shape, -INF if like.dtype.is_floating() else like.dtype.get_int_min_value(), like.dtype
+    )
 
 
 @triton.jit
 def highest(like: tl.tensor) -> tl.tensor:
-    return tl.full(like.shape, INF if like.dtype.is_floating() else like.dtype.get_int_max_value(), like.dtype)
+    return tl.full(
+        like.shape, INF if like.dtype.is_floating() else like.dtype.get_int_max_value(), like.dtype
+    )
 
 
 @triton.jit

@@ -79,7 +79,9 @@ def fold_steps(
         state = _identity(lane_zeros(TILE.index, TILE), OP)
         step, last = first, tl.minimum(first + steps[0] - 1, (shape.slice_vectors - 1) // TILE.step)
         while step <= last:  # Triton 3.6's interpreter cannot run `range` to a run-time bound
-            state = combine_states(state, _fold_step(step, slices, source, shape, OP, TILE), OP.monoid.combine)
+            state = combine_states(
+                state, _fold_step(step, slices, source, shape, OP, TILE), OP.monoid.combine
+            )
             step += 1
     return reduce_axis(state, REDUCED_AXIS, OP.monoid.combine)
 
@@ -160,4 +162,6 @@ def merge_parts(
         first += PARTS
     values = OP.finish(reduce_axis(state, 0, OP.monoid.combine), counts)
     for i in tl.static_range(len(results)):
-        tl.store(results[i] + result, narrow(values[i], results[i].dtype.element_ty), result < partials.results)
+        tl.store(
+            results[i] + result, narrow(values[i], results[i].dtype.element_ty), result < partials.results
+        )

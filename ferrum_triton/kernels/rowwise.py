@@ -7,11 +7,12 @@ import triton.language as tl
 
 from .launch_order import await_previous_kernel, release_next_kernel
 from .tiles import (
+    FIRST,
     INNER_AXIS,
+    LAST,
     NORMALLY,
     OUTER_AXIS,
     REDUCED_AXIS,
-    UNROLL_AXIS,
     VECTOR_AXIS,
     Operand,
     Shape,
@@ -30,7 +31,7 @@ from .values import Value
 
 @dataclass(frozen=True, repr=False)
 class RowOp(Value):
-    """An op for these kernels. Its `inputs` are a named tuple whose field `x` leads the layout.
+    """An op for these kernels. Its `inputs` are a named tuple of its own. Tiles follow `out`'s alignment.
 
     Its state is a pair of accumulators, the second never negative, and `(empty, 0)` is the identity.
 
@@ -60,7 +61,7 @@ def _identity(OP: tl.constexpr, TILE: tl.constexpr) -> tl.tuple:
 
 
 @triton.jit
-def _slots(workspace: tl.tensor, record: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
+def record_slots(workspace: tl.tensor, record: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
     """Pointers into a record of a workspace. A record has a value for each slice of a tile."""
     slot = axis_range(TILE.outer, OUTER_AXIS) * TILE.inner + axis_range(TILE.inner, INNER_AXIS)
     slot = slot * TILE.kept_vector + axis_range(TILE.kept_vector, VECTOR_AXIS)
@@ -77,6 +78,7 @@ def _fold_steps(
     first: tl.tensor,
     last: tl.tensor,
     inputs: tl.tuple,
+    out: Operand,
     slices: Slices,
     row: tl.tuple,
     shape: Shape,
@@ -85,14 +87,14 @@ def _fold_steps(
 ) -> tl.tuple:
     state, step = _identity(OP, TILE), first
     while step <= last:
-        loaded = OP.load(inputs, locate(step, slices, inputs.x, shape, TILE), TILE, TILE.e1)
+        loaded = OP.load(inputs, locate(step, slices, out, shape, TILE), TILE, LAST)
         state = OP.combine(state, OP.fold(inputs, (loaded,), row, TILE, False), row)
         step += 1
     return OP.merge_lanes(state, row)
 
 
 @triton.jit
-def _write_ends(
+def write_ends(
     inputs: tl.tuple,
     out: Operand,
     slices: Slices,
@@ -103,9 +105,9 @@ def _write_ends(
     TILE: tl.constexpr,
 ) -> None:
     """Writes what vector stores leave of ragged rows."""
-    if TILE.ragged and len(out.lead) > 0:
+    if TILE.ragged:
         ENDS: tl.constexpr = TILE.ends
-        site = locate_ends(slices, inputs.x, shape, TILE)
+        site = locate_ends(slices, out, shape, TILE)
         store(out, site, OP.emit(inputs, OP.load(inputs, site, ENDS, NORMALLY), state, row), ENDS)
 
 
@@ -125,11 +127,11 @@ def _write_steps(
     # Backwards, since what was read last is the likeliest to be in L2 still.
     step = last
     while step >= first:
-        site = locate(step, slices, inputs.x, shape, TILE)
-        store(out, site, OP.emit(inputs, OP.load(inputs, site, TILE, TILE.e2), state, row), TILE, TILE.e3)
+        site = locate(step, slices, out, shape, TILE)
+        store(out, site, OP.emit(inputs, OP.load(inputs, site, TILE, FIRST), state, row), TILE, FIRST)
         step -= 1
     if first == 0:
-        _write_ends(inputs, out, slices, state, row, shape, OP, TILE)
+        write_ends(inputs, out, slices, state, row, shape, OP, TILE)
 
 
 @triton.jit
@@ -141,27 +143,35 @@ def rowwise_resident(
     row = OP.begin(inputs, slices, OP.accumulator, TILE)
     slabs = ()
     for slab in tl.static_range(SLABS):
-        slabs = slabs + (OP.load(inputs, locate(slab, slices, inputs.x, shape, TILE), TILE, NORMALLY),)
+        slabs = slabs + (OP.load(inputs, locate(slab, slices, out, shape, TILE), TILE, NORMALLY),)
+    if TILE.ragged:  # loaded now, so that the wait overlaps the others
+        ENDS: tl.constexpr = TILE.ends
+        ends_site = locate_ends(slices, out, shape, TILE)
+        ends = OP.load(inputs, ends_site, ENDS, NORMALLY)
     state = OP.fold(inputs, slabs, row, TILE, True)
-    _write_ends(inputs, out, slices, state, row, shape, OP, TILE)
+    if TILE.ragged:
+        store(out, ends_site, OP.emit(inputs, ends, state, row), ENDS)
     for slab in tl.static_range(SLABS):
-        site = locate(slab, slices, inputs.x, shape, TILE)
+        site = locate(slab, slices, out, shape, TILE)
         store(out, site, OP.emit(inputs, slabs[slab], state, row), TILE)
 
 
 @triton.jit
-def rowwise_stream(inputs: tl.tuple, out: Operand, shape: Shape, OP: tl.constexpr, TILE: tl.constexpr) -> None:
+def rowwise_stream(
+    inputs: tl.tuple, out: Operand, shape: Shape, OP: tl.constexpr, TILE: tl.constexpr
+) -> None:
     """A program reads its slices twice, the second time from L2 if they are short enough."""
     slices = locate_slices(tl.program_id(0).to(TILE.index), shape, TILE)
     row = OP.begin(inputs, slices, OP.accumulator, TILE)
     first, last = tl.zeros((), TILE.index), (shape.slice_vectors.to(TILE.index) - 1) // TILE.step
-    state = _fold_steps(first, last, inputs, slices, row, shape, OP, TILE)
+    state = _fold_steps(first, last, inputs, out, slices, row, shape, OP, TILE)
     _write_steps(first, last, inputs, out, slices, state, row, shape, OP, TILE)
 
 
 @triton.jit
 def rowwise_fold_parts(
     inputs: tl.tuple,
+    out: Operand,
     partials: tl.tensor,
     shape: Shape,
     parts: tl.tensor,
@@ -177,9 +187,11 @@ def rowwise_fold_parts(
     slices = locate_slices(tile, shape, TILE)
     row = OP.begin(inputs, slices, OP.accumulator, TILE)
     first = part * steps
-    state = _fold_steps(first, _last_step(first, steps, shape, TILE), inputs, slices, row, shape, OP, TILE)
-    tl.store(_slots(partials, 2 * piece, TILE), state[0])
-    tl.store(_slots(partials, 2 * piece + 1, TILE), state[1])
+    state = _fold_steps(
+        first, _last_step(first, steps, shape, TILE), inputs, out, slices, row, shape, OP, TILE
+    )
+    tl.store(record_slots(partials, 2 * piece, TILE), state[0])
+    tl.store(record_slots(partials, 2 * piece + 1, TILE), state[1])
 
 
 @triton.jit
@@ -204,105 +216,11 @@ def rowwise_write_parts(
     state, merged = _identity(OP, TILE), 0
     while merged < parts:
         peer = merged + axis_range(TILE.reduced, REDUCED_AXIS)
-        first = tl.load(_slots(partials, 2 * (tile * parts + peer), TILE), peer < parts, OP.empty)
-        second = tl.load(_slots(partials, 2 * (tile * parts + peer) + 1, TILE), peer < parts, 0)
+        first = tl.load(record_slots(partials, 2 * (tile * parts + peer), TILE), peer < parts, OP.empty)
+        second = tl.load(record_slots(partials, 2 * (tile * parts + peer) + 1, TILE), peer < parts, 0)
         state = OP.combine(state, (first, second), row)
         merged += TILE.reduced
     state, start = OP.merge_lanes(state, row), part * steps
-    _write_steps(start, _last_step(start, steps, shape, TILE), inputs, out, slices, state, row, shape, OP, TILE)
-
-
-@triton.jit
-def _pack(state: tl.tuple) -> tl.tensor:
-    """Two float32 as one word, which is read and written whole. The spare sign bit tells it from 0."""
-    high, low = state[0].to(tl.uint32, bitcast=True), state[1].to(tl.uint32, bitcast=True) | 0x80000000
-    return ((high.to(tl.uint64) << 32) | low.to(tl.uint64)).to(tl.int64, bitcast=True)
-
-
-@triton.jit
-def _unpack(words: tl.tensor) -> tl.tuple:
-    high, low = (words >> 32).to(tl.int32), words.to(tl.int32)
-    return high.to(tl.float32, bitcast=True), tl.abs(low.to(tl.float32, bitcast=True))
-
-
-@triton.jit
-def _publish(
-    piece: tl.tensor,
-    inputs: tl.tuple,
-    words: tl.tensor,
-    shape: Shape,
-    parts: tl.tensor,
-    OP: tl.constexpr,
-    TILE: tl.constexpr,
-    IN_PLACE: tl.constexpr,
-) -> None:
-    tile, part = unravel(piece, (shape.outer_count, parts))
-    slices = locate_slices(tile, shape, TILE)
-    loaded = OP.load(inputs, locate(part, slices, inputs.x, shape, TILE), TILE, TILE.e1)
-    word = _pack(OP.fold(inputs, (loaded,), OP.begin(inputs, slices, OP.accumulator, TILE), TILE, True))
-    pointers = _slots(words, piece, TILE)
-    if IN_PLACE:
-        # A piece is overwritten only after its word was seen. So if this program came late and read
-        # results rather than inputs, the word is already set, and the first one must stand.
-        tl.atomic_cas(pointers, tl.zeros_like(word), word, sem="relaxed")
-    else:
-        tl.store(pointers, word, cache_modifier=".cg")
-
-
-@triton.jit
-def _first_missing(seen: tl.tensor, peer: tl.tensor, parts: tl.tensor) -> tl.tensor:
-    """The lowest part with no word yet, or `parts`. As a reduction, it is the same in every thread."""
-    return tl.min(tl.where((seen == 0) & (peer < parts), peer, parts))
-
-
-@triton.jit
-def rowwise_relay(
-    inputs: tl.tuple,
-    out: Operand,
-    words: tl.tensor,
-    shape: Shape,
-    parts: tl.tensor,
-    lag: tl.tensor,
-    patience: tl.tensor,
-    OP: tl.constexpr,
-    TILE: tl.constexpr,
-    POLLS: tl.constexpr,
-    IN_PLACE: tl.constexpr,
-) -> None:
-    """Long slices in one launch, read from device memory once.
-
-    Slices are cut into pieces of one tile. Program `i` publishes the state of piece `i` in the zeroed
-    `words`, then writes piece `i - lag`, which is still in L2 and whose peers have had time to publish.
-
-    CUDA promises no order between programs. So after `patience` polls a program computes a missing
-    state itself, with the same code and thus the same bits. It can never wait for ever.
-    """
-    program = tl.program_id(0).to(TILE.index)
-    writes = program >= lag
-    tile, part = unravel(tl.maximum(program - lag, 0), (shape.outer_count, parts))
-    slices = locate_slices(tile, shape, TILE)
-    slices = Slices(slices.outer, slices.inner, slices.valid & writes)
-    site = locate(part, slices, inputs.x, shape, TILE)
-    loaded = OP.load(inputs, site, TILE, TILE.e2)
-
-    peer = axis_range(POLLS, UNROLL_AXIS) * TILE.reduced + axis_range(TILE.reduced, REDUCED_AXIS)
-    awaited = tl.where(writes, parts, 0)
-    pointers = _slots(words, tile * parts + peer, TILE)
-    seen = tl.zeros(pointers.shape, tl.int64)
-    piece, computes, polls = program, program < tl.num_programs(0) - lag, 0
-    waiting = polls == 0
-    while waiting:
-        if computes:
-            _publish(piece, inputs, words, shape, parts, OP, TILE, IN_PLACE)
-        seen = tl.load(pointers, peer < awaited, 0, volatile=True)
-        missing = _first_missing(seen, peer, awaited)
-        piece, computes, waiting = tile * parts + missing, polls >= patience, missing < awaited
-        polls += 1
-
-    if writes:
-        row = OP.begin(inputs, slices, OP.accumulator, TILE)
-        state = _unpack(seen)
-        state = OP.merge_lanes((tl.where(peer < parts, state[0], OP.empty), state[1]), row)
-        store(out, site, OP.emit(inputs, loaded, state, row), TILE, TILE.e3)
-        if part == 0:
-            _write_ends(inputs, out, slices, state, row, shape, OP, TILE)
+    _write_steps(
+        start, _last_step(start, steps, shape, TILE), inputs, out, slices, state, row, shape, OP, TILE
+    )

@@ -6,8 +6,8 @@ import triton
 import triton.language as tl
 
 from . import logsumexp
-from .rowwise import RowOp
 from .numerics import INF, exp_of_product, is_finite, tanh, widen
+from .rowwise import RowOp
 from .tiles import Operand, Site, Slices, load, slice_pointers
 
 
@@ -29,7 +29,7 @@ class Scaling(NamedTuple):
 @triton.jit
 def scaling_of(inputs: Logits, slices: Slices, DTYPE: tl.constexpr, TILE: tl.constexpr) -> Scaling:
     if len(inputs.scale_array) > 0:
-        scale = widen(tl.load(slice_pointers(inputs.scale_array, slices, TILE), slices.valid), DTYPE)
+        scale = widen(tl.load(slice_pointers(inputs.scale_array, slices, TILE)), DTYPE)
     else:
         scale = tl.full((), inputs.scale[0] if len(inputs.scale) > 0 else 1.0, DTYPE)
     if len(inputs.softcap) > 0:
@@ -61,9 +61,16 @@ def before_gain(inputs: Logits, loaded: tl.tuple, scaling: Scaling) -> tl.tensor
 
 @triton.jit
 def _fold(
-    inputs: Logits, slabs: tl.tuple, scaling: Scaling, TILE: tl.constexpr, WHOLE: tl.constexpr, PRECISE: tl.constexpr
+    inputs: Logits,
+    slabs: tl.tuple,
+    scaling: Scaling,
+    TILE: tl.constexpr,
+    WHOLE: tl.constexpr,
+    PRECISE: tl.constexpr,
 ) -> tl.tuple:
-    return logsumexp.fold([before_gain(inputs, slab, scaling) for slab in slabs], scaling.gain, TILE, WHOLE, PRECISE)
+    return logsumexp.fold(
+        [before_gain(inputs, slab, scaling) for slab in slabs], scaling.gain, TILE, WHOLE, PRECISE
+    )
 
 
 @triton.jit

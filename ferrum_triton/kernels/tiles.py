@@ -6,6 +6,9 @@ from the right, so a lane (one place on the three middle axes) holds `unroll` ve
     rows     the vector runs along the reduced dim, and `inner` is 1
     columns  the vector runs along the kept dim that `inner` covers
 
+Where a tile overhangs the input, its coordinates are clamped, so loads need no mask. With one, ptxas waits
+for each load before it issues the next.
+
 A tuple argument that is optional is `()` when absent.
 """
 
@@ -27,6 +30,7 @@ VECTOR_AXIS = tl.constexpr(4)
 # When L2 should evict what is loaded or stored.
 NORMALLY = tl.constexpr("")
 FIRST = tl.constexpr("evict_first")
+LAST = tl.constexpr("evict_last")
 
 
 @dataclass(frozen=True, repr=False)
@@ -41,11 +45,6 @@ class Tile(Value):
     columns: bool
     ragged: bool  # rows start or end inside a vector: each is read through the aligned vectors around it
     index_bits: int
-    lab: int = 0
-
-    e1 = property(lambda s: tl.constexpr('evict_last') if s.lab & 1 else NORMALLY)
-    e2 = property(lambda s: NORMALLY if s.lab & 2 else FIRST)
-    e3 = property(lambda s: NORMALLY if s.lab & 4 else FIRST)
 
     @property
     def index(self) -> tl.dtype:
@@ -95,7 +94,7 @@ class Strides(NamedTuple):
 class Operand(NamedTuple):
     pointer: tl.tensor
     strides: Strides
-    lead: tl.tuple  # optional: elements since a vector boundary, if its vectors line up with x's
+    lead: tl.tuple  # optional: elements since a vector boundary, if its vectors line up with the tile's
 
 
 class Slices(NamedTuple):
@@ -111,8 +110,7 @@ class Site(NamedTuple):
 
     slices: Slices
     reduced: tl.tuple
-    touched: tl.tensor  # per vector: it holds a valid element
-    whole: tl.tensor  # per vector: it holds nothing else
+    whole: tl.tensor  # per vector: all its elements are valid
     valid: tl.tensor  # per element; unless rows are ragged, it ignores `slices.valid`, to save a select
 
 
@@ -182,7 +180,8 @@ def locate_slices(tile: tl.tensor, shape: Shape, TILE: tl.constexpr) -> Slices:
     valid = outer < shape.outer_count
     if TILE.columns:
         valid = valid & (inner < shape.inner)
-    return Slices(unravel(outer, shape.outer), inner, valid)
+        inner = tl.minimum(inner, shape.inner - TILE.vector)
+    return Slices(unravel(tl.minimum(outer, shape.outer_count - 1), shape.outer), inner, valid)
 
 
 @triton.jit
@@ -191,45 +190,48 @@ def slice_offsets(slices: Slices, strides: Strides) -> tl.tensor:
 
 
 @triton.jit
-def locate(step: tl.tensor, slices: Slices, x: Operand, shape: Shape, TILE: tl.constexpr) -> Site:
-    """The elements at this step along the slices."""
+def locate(step: tl.tensor, slices: Slices, anchor: Operand, shape: Shape, TILE: tl.constexpr) -> Site:
+    """The elements at this step along the slices. Vectors start where they are aligned in `anchor`."""
     lane = axis_range(TILE.unroll, UNROLL_AXIS) * TILE.reduced + axis_range(TILE.reduced, REDUCED_AXIS)
     index = step * TILE.step + lane.to(TILE.index)
     valid = index < shape.slice_vectors
-    touched = slices.valid & valid
-    reduced = unravel(index, shape.reduced[:-1] + (shape.run_vectors,))
+    whole = slices.valid & valid
+    reduced = unravel(tl.minimum(index, shape.slice_vectors - 1), shape.reduced[:-1] + (shape.run_vectors,))
     if not TILE.columns:
         reduced = reduced[:-1] + (reduced[-1] * TILE.vector,)
-    whole = touched
     if TILE.ragged:
         length = shape.reduced[-1]
-        offset = slice_offsets(slices, x.strides) + strided_offset(reduced, x.strides.reduced)
-        first = reduced[-1] - ((offset + x.lead[0]) & (TILE.vector - 1))
-        reduced = reduced[:-1] + (first,)
-        touched = touched & (first < length)
-        whole = touched & (first >= 0) & (first <= length - TILE.vector)
+        offset = slice_offsets(slices, anchor.strides) + strided_offset(reduced, anchor.strides.reduced)
+        first = reduced[-1] - ((offset + anchor.lead[0]) & (TILE.vector - 1))
+        touched = whole & (first < length)
+        whole = whole & (first >= 0) & (first <= length - TILE.vector)
+        # A row that starts near a boundary needs one vector fewer than `run_vectors`.
+        reduced = reduced[:-1] + (tl.where(first < length, first, first - TILE.vector),)
         # One bit per element costs less than two comparisons each.
         skipped = tl.maximum(-first, 0).to(tl.int32)
         ending = tl.where(touched, tl.minimum(length - first, TILE.vector), skipped).to(tl.int32)
         valid = (((1 << ending) - (1 << skipped)) & (1 << axis_range(TILE.vector, VECTOR_AXIS))) != 0
-    return Site(slices, reduced, touched, whole, valid)
+    return Site(slices, reduced, whole, valid)
 
 
 @triton.jit
-def locate_ends(slices: Slices, x: Operand, shape: Shape, TILE: tl.constexpr) -> Site:
+def locate_ends(slices: Slices, anchor: Operand, shape: Shape, TILE: tl.constexpr) -> Site:
     """The elements of ragged rows that lie in no whole vector, as a site of `TILE.ends`."""
     length = shape.reduced[0]
-    start = slice_offsets(slices, x.strides) + x.lead[0]
+    start = slice_offsets(slices, anchor.strides) + anchor.lead[0]
     head, tail = -start & (TILE.vector - 1), (start + length) & (TILE.vector - 1)
     lane = axis_range(TILE.ends.unroll, UNROLL_AXIS) * TILE.reduced + axis_range(TILE.reduced, REDUCED_AXIS)
     valid = slices.valid & (lane < head + tail)
-    return Site(slices, (tl.where(lane < head, lane, lane - head + length - tail),), valid, valid, valid)
+    position = tl.where(lane < head, lane, tl.minimum(lane - head + length - tail, length - 1))
+    return Site(slices, (position,), valid, valid)
 
 
 @triton.jit
 def element_offsets(site: Site, strides: Strides, TILE: tl.constexpr) -> tl.tensor:
     offset = slice_offsets(site.slices, strides) + strided_offset(site.reduced, strides.reduced)
-    return offset + axis_range(TILE.vector, VECTOR_AXIS) * (strides.inner if TILE.columns else strides.reduced[-1])
+    return offset + axis_range(TILE.vector, VECTOR_AXIS) * (
+        strides.inner if TILE.columns else strides.reduced[-1]
+    )
 
 
 @triton.jit
@@ -249,14 +251,16 @@ def load(operand: Operand, site: Site, TILE: tl.constexpr, EVICT: tl.constexpr =
     if TILE.vector > 1 and len(operand.lead) > 0:
         offset = slice_offsets(site.slices, operand.strides)
         offset += strided_offset(site.reduced, operand.strides.reduced)
-        return tl.load(vector_pointers(operand, offset, TILE), site.touched, eviction_policy=EVICT)
+        return tl.load(vector_pointers(operand, offset, TILE), eviction_policy=EVICT)
     else:
         pointers = tile_pointers(operand.pointer, element_offsets(site, operand.strides, TILE))
-        return tl.load(pointers, site.valid if TILE.ragged else site.touched, eviction_policy=EVICT)
+        return tl.load(pointers, site.valid if TILE.ragged else None, eviction_policy=EVICT)
 
 
 @triton.jit
-def store(operand: Operand, site: Site, values: tl.tensor, TILE: tl.constexpr, EVICT: tl.constexpr = NORMALLY) -> None:
+def store(
+    operand: Operand, site: Site, values: tl.tensor, TILE: tl.constexpr, EVICT: tl.constexpr = NORMALLY
+) -> None:
     """Writes the valid elements, but for those of `locate_ends` when the operand is written by vectors."""
     values = narrow(values, operand.pointer.dtype.element_ty)
     if TILE.vector > 1 and len(operand.lead) > 0:
@@ -265,7 +269,7 @@ def store(operand: Operand, site: Site, values: tl.tensor, TILE: tl.constexpr, E
         tl.store(vector_pointers(operand, offset, TILE), values, site.whole, eviction_policy=EVICT)
     else:
         pointers = tile_pointers(operand.pointer, element_offsets(site, operand.strides, TILE))
-        tl.store(pointers, values, site.valid if TILE.ragged else site.touched, eviction_policy=EVICT)
+        tl.store(pointers, values, site.valid if TILE.ragged else site.whole, eviction_policy=EVICT)
 
 
 @triton.jit

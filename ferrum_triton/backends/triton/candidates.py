@@ -1,2 +1,95 @@
-def candidates(problem, prepare):
-    yield from ()
+"""The tuner's search space: the configs around the heuristic's, nearest first."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from ...config import Config
+from ...errors import ConfigError
+from .. import Problem
+from .program import TritonProgram
+from .tiling import WARP, Tiling, fit
+
+_WARPS = (1, 2, 4, 8, 16, 32)
+_PROGRAMS_PER_CORE = (2, 4, 8, 16, 32, 64)
+_ELEMENTS_PER_THREAD = range(4, 97)  # fewer starve the memory system, and more spill
+
+# The workspace that a call may take: this share of the input, or this many bytes if that is more.
+_WORKSPACE_SHARE = 0.02
+_WORKSPACE_BYTES = 4 * 2**20
+
+
+def candidates(
+    problem: Problem, default: Config, prepare: Callable[[Problem, Config], TritonProgram]
+) -> Iterator[Config]:
+    call = problem.call
+    allowed = max(_WORKSPACE_BYTES, _WORKSPACE_SHARE * math.prod(call.x.shape) * call.x.dtype.size)
+    seen = set()
+    for config in sorted(
+        (default, *_around(problem, default)), key=lambda config: _distance(config, default)
+    ):
+        try:
+            program = prepare(problem, config)
+        except ConfigError:
+            continue
+        launches = tuple((kernel.key, kernel.programs) for kernel in program.launches)
+        if launches not in seen and program.workspace_bytes <= allowed:
+            seen.add(launches)
+            yield config
+
+
+def _around(problem: Problem, default: Config) -> Iterator[Config]:
+    """Blocks within a factor of four of the default's, in every variant."""
+    columns = problem.plan.fast_axis == "kept"
+    variants = ("resident", "stream", "relay") if problem.call.op.elementwise else ("stream",)
+    vectors = {default.vector, 16, *((2, 4) if columns else (problem.plan.vector,))}
+    fast_lanes = default.block_kept if columns else default.block_reduced
+    for variant, vector, warps, factor, unroll in itertools.product(
+        variants, vectors, _WARPS, (0.25, 0.5, 1, 2, 4), (1, 2, 4, 8, 16)
+    ):
+        threads = warps * WARP
+        lanes = threads if variant != default.variant and not columns else int(fast_lanes * factor)
+        if lanes < 1 or (lanes > threads and not columns):
+            continue
+        other = max(threads // lanes, 1)
+        kept, reduced = (lanes, other) if columns else (other, lanes)
+        config = Config(variant=variant, block_kept=kept, block_reduced=reduced, vector=vector, warps=warps)
+        config = replace(config, unroll=1 if variant == "resident" else unroll)
+        yield from _with_splits(problem, config)
+        if not columns and other > 1 and unroll in (2, 4):  # short rows: several to a thread
+            yield from _with_splits(problem, replace(config, block_kept=kept * unroll), only_short=True)
+
+
+def _with_splits(problem: Problem, config: Config, only_short: bool = False) -> Iterator[Config]:
+    try:
+        tiling = fit(problem, config)
+    except ConfigError:
+        return
+    if not _is_sensible(tiling, config) or (only_short and tiling.steps * tiling.tile.unroll > 3):
+        return
+    config = replace(config, vector=tiling.tile.vector)
+    yield config
+    if config.variant == "stream":
+        for programs in _PROGRAMS_PER_CORE:
+            split = min(programs * problem.device.cores // tiling.tiles, tiling.steps)
+            if split > 1:
+                yield replace(config, variant="split", split=split)
+
+
+def _is_sensible(tiling: Tiling, config: Config) -> bool:
+    tile = tiling.tile
+    slabs = tiling.steps if config.variant == "resident" else 1
+    held = tile.outer * tile.inner * tile.step * tile.vector * slabs // (tiling.warps * WARP)
+    return held in _ELEMENTS_PER_THREAD and held * tiling.warps * WARP <= 32768
+
+
+def _distance(config: Config, default: Config) -> float:
+    """In doublings. Another split needs no new kernel, so it counts for little."""
+    weights = {"block_kept": 0.5, "block_reduced": 0.5, "warps": 0.5, "unroll": 1, "vector": 1, "split": 0.3}
+    if config.variant != default.variant:
+        weights = {name: weight / 4 for name, weight in weights.items()}
+    doublings = (
+        w * abs(math.log2(getattr(config, name) / getattr(default, name))) for name, w in weights.items()
+    )
+    return sum(doublings) + (config.variant != default.variant)

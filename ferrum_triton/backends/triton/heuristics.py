@@ -1,18 +1,200 @@
+"""Configs for problems that no table covers. The thresholds come from sweeps on an H100 and an H200."""
+
+from dataclasses import dataclass, replace
+
 from ...config import Config
-from ...layout.strides import cdiv, next_power_of_2
+from ...dtypes import FLOAT32
+from ...layout.strides import cdiv, next_power_of_2, previous_power_of_2
 from .. import Problem
-from .tiling import fit, fit_vector, slice_vectors, MAX_STEPS
-from dataclasses import replace
+from .rowwise import MAX_POLLS
+from .tiling import MAX_STEPS, WARP, fit, fit_vectors
+
+_THREADS = 128
+_LINE_BYTES = 128  # lanes side by side should cover a cache line
+_LANE_BYTES = 64  # in flight per lane; more costs registers and gains nothing
+
+# Monoids that cost one instruction per element. The others also pay for each merge of two states, so they
+# want fewer lanes that each do more.
+_LIGHT = ("add", "counted_add", "multiply", "max", "min")
+
+
+@dataclass(frozen=True)
+class _Loads:
+    """A problem, counted in the vectors that it will be read by."""
+
+    problem: Problem
+    vector: int
+    ragged: bool
+    along: int  # vectors in a slice
+    across: int  # vectors along the inner kept dim
+
+    @classmethod
+    def of(cls, problem: Problem, limit: int = 16, allow_ragged: bool = True) -> "_Loads":
+        width, ragged, _, along = fit_vectors(problem, limit, allow_ragged)
+        return cls(problem, width, ragged, along, cdiv(problem.plan.inner.size, width))
+
+    @property
+    def bytes(self) -> int:
+        return self.vector * self.problem.call.x.dtype.size
+
+    @property
+    def unroll(self) -> int:
+        return min(_LANE_BYTES // self.bytes, 16)
+
+    @property
+    def line(self) -> int:
+        """The lanes that cover a cache line."""
+        return min(_LINE_BYTES // self.bytes, WARP)
+
+    def config(self, variant: str, kept: int, reduced: int, unroll: int, threads: int) -> Config:
+        warps = max(threads // WARP, 1)
+        return Config(
+            variant=variant,
+            block_kept=kept,
+            block_reduced=reduced,
+            unroll=unroll,
+            vector=self.vector,
+            warps=warps,
+        )
+
 
 def heuristic(problem: Problem) -> Config:
-    plan = problem.plan
-    vector, ragged = fit_vector(problem, 16)
-    vectors = slice_vectors(plan, vector, ragged)
-    if plan.fast_axis == "kept":
-        kept = min(next_power_of_2(cdiv(plan.inner.size, vector)), 16)
-    else:
-        kept = max(128 // next_power_of_2(vectors), 1)
-    config = Config(block_kept=kept, block_reduced=128 // kept, vector=vector)
-    if fit(problem, config).steps > MAX_STEPS:
-        return replace(config, variant="split")
+    columns = problem.plan.fast_axis == "kept"
+    if problem.call.op.elementwise:
+        return _softmax_columns(problem) if columns else _softmax_rows(problem)
+    return _reduce_columns(problem) if columns else _reduce_rows(problem)
+
+
+def _clamp(value: int, low: int, high: int) -> int:
+    return max(low, min(value, high))
+
+
+def _spread(problem: Problem, config: Config, programs_per_core: float, least_steps: int = 1) -> Config:
+    """Splits slices until the grid has that many programs, as long as each keeps `least_steps`."""
+    tiling, cores = fit(problem, config), problem.device.cores
+    wanted = round(programs_per_core * cores / tiling.tiles)
+    # A device with idle cores is worth filling, however little each program then does.
+    split = min(wanted, max(tiling.steps // least_steps, min(tiling.steps, 4 * cores // tiling.tiles)))
+    if (split > 1 and tiling.steps > 2) or tiling.steps > MAX_STEPS:
+        return replace(config, variant="split", split=max(split, 1))
     return config
+
+
+def _snug_unroll(per_lane: int, unroll: int) -> int:
+    """Halves the unroll when that spares much padding, which costs as many instructions as data does."""
+    half = unroll // 2
+    return half if half and cdiv(per_lane, unroll) * unroll > 1.15 * cdiv(per_lane, half) * half else unroll
+
+
+def _reduce_rows(problem: Problem) -> Config:
+    loads = _Loads.of(problem)
+    if loads.ragged and problem.plan.fast.size < 2 * loads.vector:
+        loads = _Loads.of(problem, allow_ragged=False)  # the vectors would be mostly padding
+    light = problem.call.op.monoid in _LIGHT and not loads.ragged
+    along, unroll = loads.along, loads.unroll
+
+    if along <= WARP * unroll:
+        fewest = 8 if light and loads.vector > 1 else 2
+        lanes = max(next_power_of_2(along) // unroll, min(fewest, previous_power_of_2(along)))
+        lanes = 1 if along <= 16 and loads.vector == 1 else lanes
+    else:
+        per_lane = unroll if light else 4 * unroll
+        lanes = _clamp(previous_power_of_2(along // per_lane), WARP, 256 if light else _THREADS)
+    # With few rows, wider blocks fill the device without a second launch.
+    idle = problem.plan.kept_count * lanes < problem.device.cores * 512
+    if idle and along > WARP * unroll:
+        lanes = _clamp(next_power_of_2(along // 4), lanes, 256 if light else _THREADS)
+
+    per_lane = cdiv(along, lanes)
+    threads = max(lanes, _THREADS)
+    rows_per_thread = 1 if idle else max(unroll // next_power_of_2(per_lane), 1)
+    config = loads.config(
+        "stream", threads // lanes * rows_per_thread, lanes, _snug_unroll(per_lane, unroll), threads
+    )
+    return _spread(problem, config, 1024 // threads) if light else _spread(problem, config, 64, least_steps=4)
+
+
+def _inner_lanes(loads: _Loads) -> int:
+    """A cache line of lanes, or half of one where that divides the columns much better."""
+    lanes = min(loads.line, next_power_of_2(loads.across))
+    return _snug_unroll(loads.across, lanes) if lanes == loads.line else lanes
+
+
+def _reduce_columns(problem: Problem) -> Config:
+    call, plan = problem.call, problem.plan
+    light = call.op.monoid in _LIGHT
+    # A lane keeps a state for each element of its vector, and combines them all at each step.
+    loads = _Loads.of(problem, 16 if light else 4)
+    unroll = 16 if call.op.monoid == "moments" or loads.bytes <= 4 else 8
+    inner = _inner_lanes(loads)
+    available = next_power_of_2(loads.across) * next_power_of_2(plan.outer_count)
+
+    lanes = _clamp(previous_power_of_2(loads.along // 16), 1, _THREADS // inner)
+    lanes = min(max(lanes, _THREADS // available), next_power_of_2(loads.along))
+    kept = _THREADS // lanes
+    if lanes > 1 and loads.across > inner and not plan.transposes:
+        kept = min(kept, max(inner, 64 // lanes))
+    threads = kept * lanes
+    if loads.along < unroll:
+        kept *= min(unroll // next_power_of_2(loads.along), 4)
+    config = loads.config("stream", kept, lanes, unroll, threads)
+
+    tiling = fit(problem, config)
+    if 4 * problem.device.cores < tiling.tiles <= 8 * problem.device.cores and tiling.steps >= 16:
+        config = replace(config, block_reduced=2 * lanes, warps=2 * config.warps)
+    # Each part costs a state per column, so use only as many as keep the memory system busy.
+    return _spread(problem, config, 32 if loads.bytes <= 4 else 3 if light else 7.5, least_steps=4)
+
+
+def _softmax_rows(problem: Problem) -> Config:
+    call, plan, cores = problem.call, problem.plan, problem.device.cores
+    loads = _Loads.of(problem)
+    if loads.ragged and plan.fast.size < 30:  # wide vectors would be mostly padding and ends
+        loads = _Loads.of(problem, 4, allow_ragged=plan.fast.size > 16)
+    along = loads.along
+    most = 6 if loads.vector > 1 else 8 if along > 32 else 4  # vectors that a lane holds
+
+    lanes = max(next_power_of_2(cdiv(along, most)), min(4 if loads.ragged else 8, previous_power_of_2(along)))
+    if loads.ragged and 6 <= along <= 8:
+        lanes = 8
+    if lanes > 512 and call.x.dtype.size == 4 and plan.kept_count >= cores and along <= 8192:
+        lanes = next_power_of_2(cdiv(along, 8))
+        return loads.config("resident", 1, lanes, 1, lanes)
+    if lanes <= 512:
+        threads = lanes if lanes > WARP else _THREADS
+        busy = plan.kept_count * lanes >= cores * 2048
+        rows_per_thread = (
+            max(min(16, 8 * loads.vector) // next_power_of_2(cdiv(along, lanes) * loads.vector), 1)
+            if busy and not loads.ragged
+            else 1
+        )
+        return loads.config("resident", threads // lanes * rows_per_thread, lanes, 1, threads)
+
+    row_bytes = plan.reduced_count * call.x.dtype.size
+    if row_bytes <= 64 * 1024 and plan.kept_count >= cores:
+        lanes = 1024 if call.op.finish == "softmax" and not loads.ragged else 512
+        return loads.config("stream", 1, lanes, loads.unroll // 2, lanes)
+    large = plan.kept_count * row_bytes > cores * 64 * 1024
+    if large and call.accumulator is FLOAT32:
+        for lanes, polls in ((64, 2 if call.x.dtype.size == 2 else 0), (128, 2), (256, MAX_POLLS)):
+            if cdiv(along, lanes * loads.unroll) <= lanes * polls:
+                return loads.config("relay", 1, lanes, loads.unroll, lanes)
+    return _spread(problem, loads.config("stream", 1, _THREADS, loads.unroll, _THREADS), 8)
+
+
+def _softmax_columns(problem: Problem) -> Config:
+    loads = _Loads.of(problem)
+    along = loads.along
+    cores = problem.device.cores
+    # Narrower vectors leave a lane more rows, and so fewer states to merge across lanes.
+    for limit, threads in ((4, 128), (2, 128), (2, 256), (4, 512), (8, 512)):
+        narrow = _Loads.of(problem, limit)
+        inner = min(max(64 // narrow.bytes, 4), WARP, next_power_of_2(narrow.across))
+        lanes = next_power_of_2(cdiv(along * narrow.vector * problem.call.accumulator.size, 4 * 80))
+        if lanes * inner <= threads and cdiv(along, lanes) <= 64:
+            if problem.plan.kept_count * lanes < cores * WARP * narrow.vector:  # too few to hide the latency
+                lanes = min(4 * lanes, 512 // inner, next_power_of_2(along))
+                threads = max(lanes * inner, threads)
+            return narrow.config("resident", threads // lanes, lanes, 1, threads)
+    inner = _inner_lanes(loads)
+    return _spread(problem, loads.config("stream", inner, 512 // inner, loads.unroll, 512), 2)

@@ -9,7 +9,6 @@ import threading
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 import triton
 import triton.language as tl
@@ -19,9 +18,12 @@ from triton.compiler import ASTSource, CompiledKernel
 
 from ...dtypes import DType
 from ...kernels.numerics import INTERPRETED
+from .interpreter import interpreting_quickly
 
 # What stands for a tensor in a launch. Given a tensor, the launcher would ask the driver about it.
 address: Callable[[torch.Tensor], Any] = (lambda tensor: tensor) if INTERPRETED else torch.Tensor.data_ptr
+
+_THREAD_REGISTERS, _PROGRAM_REGISTERS = 255, 65536
 
 _lock = threading.RLock()  # neither the compiler nor the interpreter is safe across threads
 _compiled: dict[Hashable, CompiledKernel] = {}
@@ -49,6 +51,8 @@ class Kernel:
         example: arguments as a launch would pass them, with a type's name for each pointer and float.
         constants: the constexpr arguments, which come last.
         overlaps: it may start before the previous kernel ends, and calls `await_previous_kernel`.
+        roomy: gives ptxas all the registers. Unasked, it delays loads to stay near 32, for an occupancy
+            that a small grid never reaches.
     """
 
     def __init__(
@@ -62,11 +66,12 @@ class Kernel:
         index_bits: int,
         capability: int,
         overlaps: bool = False,
+        roomy: bool = False,
     ) -> None:
         self.function, self.constants, self.programs = function, tuple(constants), programs
         self.name: str = function.__name__
         self._types = tuple(_types_of(argument, f"i{index_bits}") for argument in example)
-        self._options = (warps, overlaps, capability)
+        self._options = (warps, overlaps, roomy, capability)
         self._loaded: tuple[Any, ...] | None = None
 
     @property
@@ -79,9 +84,11 @@ class Kernel:
         names, count = self.function.arg_names, len(self._types)
         signature = dict(zip(names, self._types + ("constexpr",) * len(self.constants), strict=True))
         source = ASTSource(self.function, signature, dict(zip(names[count:], self.constants, strict=True)))
-        warps, overlaps, capability = self._options
+        warps, overlaps, roomy, capability = self._options
         # With fusion, one expression could round differently in two places, and programs would disagree.
         options = {"num_warps": warps, "enable_fp_fusion": False, "launch_pdl": overlaps}
+        if roomy:
+            options["maxnreg"] = min(_THREAD_REGISTERS, _PROGRAM_REGISTERS // (32 * warps))
         with _lock:
             return triton.compile(source, GPUTarget("cuda", capability, 32), options)
 
@@ -97,7 +104,7 @@ class Kernel:
 
     def __call__(self, device: int, stream: int, arguments: tuple[object, ...]) -> None:
         if INTERPRETED.value:
-            with _lock, np.errstate(all="ignore"):
+            with _lock, interpreting_quickly():
                 self.function[(self.programs,)](*arguments, *self.constants)
             return
         run, function, metadata = self._loaded or self.load(device)

@@ -13,6 +13,7 @@ from ...frameworks.torch_tensors import torch_dtype
 from ...kernels.numerics import INTERPRETED
 from ...kernels.tiles import Operand
 from .launch import Kernel, build_launcher
+from .negation import run_negated
 from .tiling import Tiling
 
 _MAX_PROGRAMS = 2**31 - 1
@@ -30,8 +31,10 @@ class TritonProgram(ABC):
         self.tiling = tiling
         self.call, self.plan = tiling.problem.call, tiling.problem.plan
         self.launches: list[Kernel] = []
-        self.overlap = tiling.problem.device.capability >= _FIRST_WITH_OVERLAP and not tiling.tile.lab & 8
+        self.workspace_bytes = 0
+        self.overlap = tiling.problem.device.capability >= _FIRST_WITH_OVERLAP
         self.device = torch.device(self.call.x.device)
+        self._negated = any(getattr(value, "negated", False) for value in vars(self.call).values())
         self._device_index = self.device.index
         self._result = self.call.result_shape, self.plan.result_strides
         self._result_dtype = torch_dtype(self.call.result_dtype)
@@ -48,6 +51,7 @@ class TritonProgram(ABC):
         programs: int,
         warps: int | None = None,
         overlaps: bool = False,
+        roomy: bool = False,
     ) -> None:
         if programs > _MAX_PROGRAMS:
             raise ConfigError(f"these blocks need {programs} programs, and CUDA launches at most 2**31 - 1")
@@ -60,6 +64,7 @@ class TritonProgram(ABC):
             index_bits=self.plan.index_bits,
             capability=self.tiling.problem.device.capability,
             overlaps=overlaps,
+            roomy=roomy,
         )
         self.launches.append(kernel)
 
@@ -72,6 +77,9 @@ class TritonProgram(ABC):
         return torch.empty_strided(*self._result, dtype=self._result_dtype, device=self.device)
 
     def __call__(self, operands: Operands) -> Any:
+        return run_negated(self._run_on_device, operands) if self._negated else self._run_on_device(operands)
+
+    def _run_on_device(self, operands: Operands) -> Any:
         device = self._device_index
         if INTERPRETED.value:
             return self.run(operands, device, 0)

@@ -65,16 +65,21 @@ class ReduceProgram(TritonProgram):
         if config.variant == "stream":
             tiling.check_steps(config)
             example = self._whole_arguments(source, results, counts)
-            self.add_launch(reduce_slices, example, (reduction, tile, transposes), tiling.tiles)
+            self.add_launch(
+                reduce_slices, example, (reduction, tile, transposes), tiling.tiles, roomy=tile.columns
+            )
             return
 
         field_bytes = align_up(parts * plan.kept_count * field_size(problem), _FIELD_ALIGNMENT)
         if field_bytes >= 2 ** (plan.index_bits - 1):
-            raise ConfigError(f"split={config.split} needs a workspace larger than the input; use fewer parts")
+            raise ConfigError(
+                f"split={config.split} needs a workspace larger than the input; use fewer parts"
+            )
         self._partials = field_bytes, parts, plan.kept_count
-        self._workspace_bytes = monoid.fields * field_bytes
+        self.workspace_bytes = monoid.fields * field_bytes
         first, second = self._split_arguments(source, pointer_type(UINT8), results, counts)
-        self.add_launch(reduce_parts, first, (reduction, tile, transposes, self.overlap), tiling.tiles * parts)
+        compiled_in = reduction, tile, transposes, self.overlap
+        self.add_launch(reduce_parts, first, compiled_in, tiling.tiles * parts, roomy=tile.columns)
         block_parts, block_results, warps = _merge_blocks(parts, plan.kept_count)
         constants = reduction, tl.int64 if tile.index_bits == 64 else tl.int32, block_parts, block_results
         programs = cdiv(plan.kept_count, block_results)
@@ -103,7 +108,7 @@ class ReduceProgram(TritonProgram):
         if len(self.launches) == 1:
             self.launches[0](device, stream, self._whole_arguments(source, pointers, counts))
         else:
-            workspace = torch.empty(self._workspace_bytes, dtype=torch.uint8, device=self.device)
+            workspace = torch.empty(self.workspace_bytes, dtype=torch.uint8, device=self.device)
             first, second = self._split_arguments(source, address(workspace), pointers, counts)
             self.launches[0](device, stream, first)
             self.launches[1](device, stream, second)

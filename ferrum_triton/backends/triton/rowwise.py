@@ -7,10 +7,11 @@ import torch
 
 from ...call import Operands
 from ...config import Config
-from ...dtypes import FLOAT32, INT64
+from ...dtypes import FLOAT32, INT64, DType
 from ...errors import ConfigError
 from ...frameworks.torch_tensors import torch_dtype
 from ...kernels import rowwise
+from ...kernels.relay import rowwise_relay
 from ...kernels.softmax import Logits, softmax_op
 from ...kernels.tiles import Operand
 from ...layout.strides import cdiv, next_power_of_2
@@ -22,10 +23,17 @@ from .tiling import fit
 # Polls before a program stops waiting and computes a peer's state. Each takes about half a microsecond.
 RELAY_PATIENCE = 200
 
-# Programs per multiprocessor between reading a piece and writing it, beyond the slice's own.
-RELAY_SLACK = 2
+# Per multiprocessor, the bytes read between the two visits to a piece. With half as much, writers wait for
+# their peers; with twice as much, the piece has left L2.
+RELAY_LAG_BYTES = 64 * 1024
 
 MAX_POLLS = 8  # words that one lane watches
+
+
+def relay_timing(parts: int, pieces: int, piece_bytes: int, cores: int) -> tuple[int, int]:
+    """The lag and the patience. They decide speed alone: any values give the same bits."""
+    window = RELAY_LAG_BYTES * cores // piece_bytes
+    return min(max(window, parts + window * 2 // 3), pieces), RELAY_PATIENCE
 
 
 class RowwiseProgram(TritonProgram):
@@ -35,49 +43,56 @@ class RowwiseProgram(TritonProgram):
         call, tiling, tile = self.call, self.tiling, self.tiling.tile
         self._out = tiling.layout("out", call.out)
         self._variant = config.variant
-        self._workspace: tuple[int, torch.dtype] | None = None
         out = pointer_type(call.result_dtype)
 
         if config.variant == "resident":
-            (example,) = self._arguments(inputs, out, None)
+            example = self._arguments(inputs, out, None)
             self.add_launch(rowwise.rowwise_resident, example, (op, tile, tiling.steps), tiling.tiles)
         elif config.variant == "stream":
             tiling.check_steps(config)
-            (example,) = self._arguments(inputs, out, None)
+            example = self._arguments(inputs, out, None)
             self.add_launch(rowwise.rowwise_stream, example, (op, tile), tiling.tiles)
         elif config.variant == "split":
             self._numbers: tuple[int, ...] = tiling.cut(config.split)
             pieces = tiling.tiles * self._numbers[0]
-            self._workspace = 2 * pieces * tile.slices, torch_dtype(call.accumulator)
-            first, second = self._arguments(inputs, out, pointer_type(call.accumulator))
+            self._reserve(2 * pieces * tile.slices, call.accumulator)
+            example = self._arguments(inputs, out, pointer_type(call.accumulator))
             constants = op, tile, self.overlap
-            self.add_launch(rowwise.rowwise_fold_parts, first, constants, pieces)
-            self.add_launch(rowwise.rowwise_write_parts, second, constants, pieces, overlaps=self.overlap)
+            self.add_launch(rowwise.rowwise_fold_parts, example, constants, pieces)
+            self.add_launch(rowwise.rowwise_write_parts, example, constants, pieces, overlaps=self.overlap)
         else:
-            self._check_relay(config)
-            parts, pieces = tiling.steps, tiling.tiles * tiling.steps
-            lag = min(parts + RELAY_SLACK * tiling.problem.device.cores, pieces)
-            self._numbers = parts, lag, RELAY_PATIENCE
-            self._workspace = pieces * tile.slices, torch.int64
-            (example,) = self._arguments(inputs, out, pointer_type(INT64))
-            self.add_launch(rowwise.rowwise_relay, example, (op, tile, next_power_of_2(cdiv(parts, tile.reduced)), call.in_place), pieces + lag)
+            self._add_relay(config, op, inputs, out)
 
-    def _check_relay(self, config: Config) -> None:
+    def _reserve(self, count: int, dtype: DType) -> None:
+        self._workspace = count, torch_dtype(dtype)
+        self.workspace_bytes = count * dtype.size
+
+    def _add_relay(self, config: Config, op: rowwise.RowOp, inputs: tuple[Any, ...], out: str) -> None:
         if self.call.accumulator is not FLOAT32:
-            raise ConfigError("variant 'relay' packs a state into 64 bits, so it takes no float64; use 'split'")
+            raise ConfigError(
+                "variant 'relay' packs a state into 64 bits, so it takes no float64; use 'split'"
+            )
         if self.tiling.steps > MAX_POLLS * self.tiling.tile.reduced:
             raise ConfigError(
                 f"variant 'relay' polls up to {MAX_POLLS} parts per lane, and {config} cuts this slice into "
                 f"{self.tiling.steps}; use larger blocks or variant 'split'"
             )
+        call, tiling, tile = self.call, self.tiling, self.tiling.tile
+        parts, pieces = tiling.steps, tiling.tiles * tiling.steps
+        piece_bytes = tile.outer * tile.inner * tile.step * tile.vector * call.x.dtype.size
+        lag, patience = relay_timing(parts, pieces, piece_bytes, tiling.problem.device.cores)
+        self._numbers = parts, lag, patience
+        self._reserve(pieces * tile.slices, INT64)
+        # Holding two tiles pays only where there is little arithmetic per byte.
+        paired = call.x.dtype.size == 4 and not tile.ragged and bool(tiling.layout("x", call.x)[1])
+        constants = op, tile, next_power_of_2(cdiv(parts, tile.reduced)), paired, call.in_place
+        example = self._arguments(inputs, out, pointer_type(INT64))
+        self.add_launch(rowwise_relay, example, constants, (pieces + lag) * (1 if paired else 2))
 
-    def _arguments(self, inputs: tuple[Any, ...], pointer: Any, workspace: Any) -> list[tuple[Any, ...]]:
-        """The arguments of each launch."""
+    def _arguments(self, inputs: tuple[Any, ...], pointer: Any, workspace: Any) -> tuple[Any, ...]:
+        """Both launches of a split take the same."""
         out, shape = Operand(pointer, *self._out), self.tiling.shape
-        if workspace is None:
-            return [(inputs, out, shape)]
-        shared = workspace, shape, *self._numbers
-        return [(inputs, out, *shared)] if self._variant == "relay" else [(inputs, *shared), (inputs, out, *shared)]
+        return (inputs, out, shape) if workspace is None else (inputs, out, workspace, shape, *self._numbers)
 
     @abstractmethod
     def inputs(self, operands: Operands) -> tuple[Any, ...]: ...
@@ -89,12 +104,12 @@ class RowwiseProgram(TritonProgram):
         else:
             torch.autograd.graph.increment_version(result)
         workspace = None
-        if self._workspace:
+        if self.workspace_bytes:
             allocate = torch.zeros if self._variant == "relay" else torch.empty
             workspace = allocate(self._workspace[0], dtype=self._workspace[1], device=self.device)
         pointer = None if workspace is None else address(workspace)
-        all_arguments = self._arguments(self.inputs(operands), address(result), pointer)
-        for kernel, arguments in zip(self.launches, all_arguments, strict=True):
+        arguments = self._arguments(self.inputs(operands), address(result), pointer)
+        for kernel in self.launches:
             kernel(device, stream, arguments)
         return result
 

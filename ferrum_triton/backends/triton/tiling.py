@@ -2,15 +2,14 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...call import ArrayInfo, Call
 from ...config import Config
 from ...errors import ConfigError
 from ...kernels.tiles import Shape, Strides, Tile
-from ...layout.alignment import VECTOR_BYTES
+from ...layout.alignment import VECTOR_BYTES, max_alignment
 from ...layout.strides import cdiv, next_power_of_2
-from ...plan import Plan
 from .. import Problem
 
 WARP = 32
@@ -18,6 +17,8 @@ MAX_WARPS = 32
 
 # A lane adds one term per step, so this bounds the rounding error of a sum, whatever its length.
 MAX_STEPS = 64
+
+_TRANSPOSED_OUTER = 16
 
 # Past this a tile spills, and takes minutes to compile.
 MAX_ELEMENTS_PER_THREAD = 256
@@ -28,28 +29,36 @@ def widest_vector(call: Call) -> int:
     return VECTOR_BYTES // max(call.x.dtype.size, call.result_dtype.size if call.op.elementwise else 1)
 
 
-def fit_vector(problem: Problem, limit: int) -> tuple[int, bool]:
-    """The elements per load, and whether rows are ragged at that width."""
+def _anchor(call: Call) -> tuple[str, int]:
+    """The role and lead of the operand whose alignment the vectors follow.
+
+    An op that writes every element follows its result. An input that does not line up with that is read by
+    single elements, which L1 makes cheap; writing them singly costs twice as much.
+    """
+    return ("out", _lead(call.out)) if call.op.elementwise else ("x", _lead(call.x))
+
+
+class Vectors(NamedTuple):
+    width: int  # in elements
+    ragged: bool
+    per_run: int  # how many cover the last reduced dim, wherever it starts; for columns, its size
+    per_slice: int
+
+
+def fit_vectors(problem: Problem, limit: int, allow_ragged: bool = True) -> Vectors:
     call, plan = problem.call, problem.plan
-    vector = min(limit, widest_vector(call))
-    if vector <= plan.vector:
-        return vector, False
+    role, lead = _anchor(call)
+    width = min(limit, widest_vector(call)) if getattr(plan.fast, role) == 1 else 1
+    aligned = max_alignment(lead, plan.fast.size, *(getattr(dim, role) for dim in plan.slow), limit=width)
     has_one_run = len(plan.reduced) == 1 or not call.op.elementwise  # `locate_ends` knows only two ends
-    if plan.fast_axis == "reduced" and plan.fast.x == 1 and plan.fast.size >= vector and has_one_run:
-        return vector, True
-    return plan.vector, False
-
-
-def run_vectors(plan: Plan, vector: int, ragged: bool) -> int:
-    """The vectors that cover the last reduced dim, wherever it starts."""
+    rows = plan.fast_axis == "reduced"
+    if not (allow_ragged and rows and has_one_run and plan.fast.size >= width):
+        width = aligned
     size = plan.reduced[-1].size
-    if plan.fast_axis == "kept":
-        return size
-    return cdiv(size + vector - plan.vector, vector) if ragged else size // vector
-
-
-def slice_vectors(plan: Plan, vector: int, ragged: bool) -> int:
-    return math.prod(dim.size for dim in plan.reduced[:-1]) * run_vectors(plan, vector, ragged)
+    per_run = cdiv(size + width - aligned, width) if rows else size
+    return Vectors(
+        width, width > aligned, per_run, per_run * math.prod(dim.size for dim in plan.reduced[:-1])
+    )
 
 
 @dataclass(frozen=True)
@@ -90,20 +99,20 @@ class Tiling:
             getattr(plan.inner, role),
             () if per_slice else tuple(getattr(dim, role) for dim in plan.reduced),
         )
-        lead = _lead(array)
-        shifts = [getattr(dim, role) - dim.x for dim in (plan.outer if per_slice else plan.slow)]
-        shifts.append(lead - _lead(self.problem.call.x))
-        lines_up = getattr(plan.fast, role) == 1 and all(shift % vector == 0 for shift in shifts)
-        width = self.tile.kept_vector if per_slice else vector
-        return strides, (lead,) if lines_up and width > 1 else ()
+        width, dims = (self.tile.kept_vector, plan.outer) if per_slice else (vector, plan.slow)
+        anchor, anchor_lead = _anchor(self.problem.call)
+        shifts = [_lead(array) - anchor_lead, *(getattr(dim, role) - getattr(dim, anchor) for dim in dims)]
+        lines_up = getattr(plan.fast, role) == 1 and all(shift % width == 0 for shift in shifts)
+        return strides, (_lead(array),) if width > 1 and lines_up else ()
 
 
 def fit(problem: Problem, config: Config) -> Tiling:
     plan = problem.plan
     if config.warps > MAX_WARPS or config.warps & (config.warps - 1):
-        raise ConfigError(f"warps must be a power of two up to {MAX_WARPS} on NVIDIA GPUs; got {config.warps}")
-    vector, ragged = fit_vector(problem, config.vector)
-    vectors = slice_vectors(plan, vector, ragged)
+        raise ConfigError(
+            f"warps must be a power of two up to {MAX_WARPS} on NVIDIA GPUs; got {config.warps}"
+        )
+    vector, ragged, per_run, vectors = fit_vectors(problem, config.vector)
     reduced = min(config.block_reduced, next_power_of_2(vectors))
     per_lane = cdiv(vectors, reduced)
     if config.variant == "resident":
@@ -112,6 +121,8 @@ def fit(problem: Problem, config: Config) -> Tiling:
     else:
         per_lane = unroll = min(config.unroll, next_power_of_2(per_lane))
     inner = min(config.block_kept, next_power_of_2(cdiv(plan.inner.size, vector)))
+    if plan.transposes:  # a tile must be long on both sides, or either its reads or its writes scatter
+        inner = min(inner, max(config.block_kept // _TRANSPOSED_OUTER, 1))
 
     # Spare threads would repeat the loads of others, and could see other values when they poll.
     lanes = config.block_kept * reduced
@@ -123,14 +134,13 @@ def fit(problem: Problem, config: Config) -> Tiling:
             "use more warps, smaller blocks or another variant"
         )
     columns = plan.fast_axis == "kept"
-    import os
-    tile = Tile(unroll, config.block_kept // inner, reduced, inner, vector, columns, ragged, plan.index_bits, int(os.environ.get("LAB", 0)))
+    tile = Tile(unroll, config.block_kept // inner, reduced, inner, vector, columns, ragged, plan.index_bits)
     shape = Shape(
         outer=tuple(dim.size for dim in plan.outer),
         outer_count=plan.outer_count,
         inner=plan.inner.size,
         reduced=tuple(dim.size for dim in plan.reduced),
-        run_vectors=run_vectors(plan, vector, ragged),
+        run_vectors=per_run,
         slice_vectors=vectors,
     )
     return Tiling(problem, tile, warps, shape)

@@ -1,0 +1,125 @@
+"""The row-wise kernel for long slices: one launch, and one read from device memory.
+
+Slices are cut into pieces of one tile. Each piece is visited twice: first to publish its state in the zeroed
+`words`, then, `lag` pieces later, to write it. By then its peers have published and it is still in L2.
+
+CUDA promises no order between programs. So after `patience` polls a program computes a missing state
+itself, with the same code and thus the same bits. It can never wait for ever.
+"""
+
+import triton
+import triton.language as tl
+
+from .rowwise import record_slots, write_ends
+from .tiles import (
+    FIRST,
+    LAST,
+    REDUCED_AXIS,
+    UNROLL_AXIS,
+    Operand,
+    Shape,
+    axis_range,
+    locate,
+    locate_slices,
+    store,
+    unravel,
+)
+
+
+@triton.jit
+def _pack(state: tl.tuple) -> tl.tensor:
+    """Two float32 as one word, which is read and written whole. The spare sign bit tells it from 0."""
+    high, low = state[0].to(tl.uint32, bitcast=True), state[1].to(tl.uint32, bitcast=True) | 0x80000000
+    return ((high.to(tl.uint64) << 32) | low.to(tl.uint64)).to(tl.int64, bitcast=True)
+
+
+@triton.jit
+def _unpack(words: tl.tensor) -> tl.tuple:
+    high, low = (words >> 32).to(tl.int32), words.to(tl.int32)
+    return high.to(tl.float32, bitcast=True), tl.abs(low.to(tl.float32, bitcast=True))
+
+
+@triton.jit
+def _publish(
+    piece: tl.tensor,
+    inputs: tl.tuple,
+    out: Operand,
+    words: tl.tensor,
+    shape: Shape,
+    parts: tl.tensor,
+    OP: tl.constexpr,
+    TILE: tl.constexpr,
+    IN_PLACE: tl.constexpr,
+) -> None:
+    tile, part = unravel(piece, (shape.outer_count, parts))
+    slices = locate_slices(tile, shape, TILE)
+    loaded = OP.load(inputs, locate(part, slices, out, shape, TILE), TILE, LAST)
+    word = _pack(OP.fold(inputs, (loaded,), OP.begin(inputs, slices, OP.accumulator, TILE), TILE, True))
+    pointers = record_slots(words, piece, TILE)
+    if IN_PLACE:
+        # A piece is overwritten only after its word was seen. So if this program came late and read
+        # results rather than inputs, the word is already set, and the first one must stand.
+        tl.atomic_cas(pointers, tl.zeros_like(word), word, sem="relaxed")
+    else:
+        tl.store(pointers, word, cache_modifier=".cg")
+
+
+@triton.jit
+def _first_missing(seen: tl.tensor, peer: tl.tensor, parts: tl.tensor) -> tl.tensor:
+    """The lowest part with no word yet, or `parts`. As a reduction, it is the same in every thread."""
+    return tl.min(tl.where((seen == 0) & (peer < parts), peer, parts))
+
+
+@triton.jit
+def rowwise_relay(
+    inputs: tl.tuple,
+    out: Operand,
+    words: tl.tensor,
+    shape: Shape,
+    parts: tl.tensor,
+    lag: tl.tensor,
+    patience: tl.tensor,
+    OP: tl.constexpr,
+    TILE: tl.constexpr,
+    POLLS: tl.constexpr,
+    PAIRED: tl.constexpr,
+    IN_PLACE: tl.constexpr,
+) -> None:
+    """With PAIRED, a program makes one visit of each kind and has both loads in flight at once.
+
+    Otherwise programs take turns, which needs fewer registers.
+    """
+    piece, turns = tl.program_id(0).to(TILE.index), tl.num_programs(0)
+    if PAIRED:
+        computes, writes = piece < turns - lag, piece >= lag
+    else:
+        piece, odd = piece // 2, piece % 2 == 1
+        computes, writes = ~odd & (piece < turns // 2 - lag), odd & (piece >= lag)
+    tile, part = unravel(tl.maximum(piece - lag, 0), (shape.outer_count, parts))
+    slices = locate_slices(tile, shape, TILE)
+    site = locate(part, slices, out, shape, TILE)
+    if PAIRED:
+        loaded = OP.load(inputs, site, TILE, FIRST)
+
+    peer = axis_range(POLLS, UNROLL_AXIS) * TILE.reduced + axis_range(TILE.reduced, REDUCED_AXIS)
+    awaited = tl.where(writes, parts, 0)
+    pointers = record_slots(words, tile * parts + peer, TILE)
+    seen, polls = tl.zeros(pointers.shape, tl.int64), 0
+    waiting = polls == 0
+    while waiting:
+        if computes:
+            _publish(piece, inputs, out, words, shape, parts, OP, TILE, IN_PLACE)
+        seen = tl.load(pointers, peer < awaited, 0, volatile=True)
+        missing = _first_missing(seen, peer, awaited)
+        piece, computes, waiting = tile * parts + missing, polls >= patience, missing < awaited
+        polls += 1
+
+    if writes:
+        if not PAIRED:
+            loaded = OP.load(inputs, site, TILE, FIRST)
+        row = OP.begin(inputs, slices, OP.accumulator, TILE)
+        state = _unpack(seen)
+        state = OP.merge_lanes((tl.where(peer < parts, state[0], OP.empty), state[1]), row)
+        store(out, site, OP.emit(inputs, loaded, state, row), TILE, FIRST)
+        if part == 0:
+            write_ends(inputs, out, slices, state, row, shape, OP, TILE)
