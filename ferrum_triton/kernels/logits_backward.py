@@ -23,7 +23,6 @@ class Tokens(NamedTuple):
 
 
 class LogitsGradient(NamedTuple):
-    x: Operand
     logits: Logits
     top: Operand
     log_sum: Operand
@@ -55,9 +54,9 @@ def _or_zero(operand: Operand, slices: Slices, DTYPE: tl.constexpr, TILE: tl.con
 @triton.jit
 def _token(chosen: Tokens, places: tl.tuple, k: tl.tensor) -> tl.tuple:
     """Token k of each slice, or -1 if it is out of range, and its weight."""
-    tokens, weights, valid = places
-    token = tl.load(tokens + k * chosen.stride, valid).to(tl.int64)
-    return tl.where((token >= 0) & (token < chosen.classes), token, -1), tl.load(weights + k, valid)
+    tokens, weights = places
+    token = tl.load(tokens + k * chosen.stride).to(tl.int64)
+    return tl.where((token >= 0) & (token < chosen.classes), token, -1), tl.load(weights + k)
 
 
 @triton.jit
@@ -65,7 +64,7 @@ def _begin(inputs: LogitsGradient, slices: Slices, DTYPE: tl.constexpr, TILE: tl
     chosen, places, first_token = inputs.chosen, (), ()
     if len(chosen) > 0:
         tokens = slice_pointers(chosen.tokens, slices, TILE)
-        places = tokens, slice_pointers(chosen.weights, slices, TILE), slices.valid
+        places = tokens, slice_pointers(chosen.weights, slices, TILE)
         first_token = _token(chosen, places, 0)
     return _Row(
         scaling_of(inputs.logits, slices, DTYPE, TILE),
@@ -84,7 +83,7 @@ def _load(inputs: LogitsGradient, site: Site, TILE: tl.constexpr, EVICT: tl.cons
     """x, which elements the mask keeps, and their classes: each vector's first, and the steps from there."""
     keep = load(inputs.logits.mask, site, TILE) if len(inputs.logits.mask) > 0 else tl.full((), 1, tl.int1)
     classes = site.reduced[-1], axis_range(1 if TILE.columns else TILE.vector, VECTOR_AXIS)
-    return load(inputs.x, site, TILE, EVICT), keep, classes
+    return load(inputs.logits.x, site, TILE, EVICT), keep, classes
 
 
 @triton.jit

@@ -5,7 +5,7 @@ import triton.language as tl
 
 from .numerics import widen
 from .softmax import Logits, scaling_of, squash
-from .tiles import Operand, Shape, locate_slices, load_per_slice, slice_pointers
+from .tiles import Operand, Shape, load_per_slice, locate_slices, slice_pointers
 
 
 @triton.jit
