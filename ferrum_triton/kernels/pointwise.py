@@ -34,7 +34,7 @@ def pointwise(
     else:
         tile, step = unravel(piece, (shape.outer_count, steps))
     slices = locate_slices(tile, shape, TILE)
-    site = locate(step, slices, inputs.x, shape, TILE)
+    site = locate(step, slices, out, shape, TILE)
     loaded = OP.load(inputs, site, TILE, NORMALLY)
     row = OP.begin(inputs, slices, OP.accumulator, TILE)
     store(out, site, OP.emit(inputs, loaded, (), row), TILE)

@@ -6,8 +6,8 @@ import triton
 import triton.language as tl
 
 from . import logsumexp
-from .rowwise import RowOp
 from .numerics import INF, exp_of_product, is_finite, tanh, widen
+from .rowwise import RowOp
 from .tiles import Operand, Site, Slices, load, load_per_slice
 
 
@@ -72,9 +72,16 @@ def before_gain(inputs: Logits, loaded: tl.tuple, scaling: Scaling) -> tl.tensor
 
 @triton.jit
 def _fold(
-    inputs: Logits, slabs: tl.tuple, scaling: Scaling, TILE: tl.constexpr, WHOLE: tl.constexpr, PRECISE: tl.constexpr
+    inputs: Logits,
+    slabs: tl.tuple,
+    scaling: Scaling,
+    TILE: tl.constexpr,
+    WHOLE: tl.constexpr,
+    PRECISE: tl.constexpr,
 ) -> tl.tuple:
-    return logsumexp.fold([before_gain(inputs, slab, scaling) for slab in slabs], scaling.gain, TILE, WHOLE, PRECISE)
+    return logsumexp.fold(
+        [before_gain(inputs, slab, scaling) for slab in slabs], scaling.gain, TILE, WHOLE, PRECISE
+    )
 
 
 @triton.jit

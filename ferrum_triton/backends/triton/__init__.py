@@ -10,15 +10,14 @@ from ...config import Config
 from ...errors import BackendError
 from ...kernels.numerics import INTERPRETED
 from .. import Device, Problem, interpreting
+from . import interpreter
 from .candidates import candidates
 from .heuristics import heuristic
-from .pick import PickProgram
+from .pick import PICK_CONFIG, PickProgram
 from .pointwise import AffineProgram, LogitsBackwardProgram
 from .program import TritonProgram
 from .reduce import ReduceProgram, StatsProgram
 from .rowwise import SoftmaxBackwardProgram, SoftmaxProgram
-
-INTERPRETER = Device("Triton interpreter", cores=1)
 
 # By an op's finish, or else by its family.
 _PROGRAMS: dict[str, Callable[[Problem, Config], TritonProgram]] = {
@@ -38,14 +37,21 @@ class TritonBackend:
 
     def device(self, call: Call) -> Device:
         if interpreting() != INTERPRETED.value:
-            raise BackendError("TRITON_INTERPRET changed after Triton was imported; set it before, and leave it")
-        return INTERPRETER if INTERPRETED else _cuda_device(call.x.device)
+            raise BackendError(
+                "TRITON_INTERPRET changed after Triton was imported; set it before, and leave it"
+            )
+        return interpreter.DEVICE if INTERPRETED else _cuda_device(call.x.device)
 
     def heuristic(self, problem: Problem) -> Config:
-        return heuristic(problem)
+        if problem.call.op.family == "pick":
+            return PICK_CONFIG
+        config = heuristic(problem)
+        return interpreter.coarsened(problem, config) if problem.device == interpreter.DEVICE else config
 
     def candidates(self, problem: Problem) -> Iterator[Config]:
-        return candidates(problem, self.prepare)
+        if problem.call.op.family == "pick":
+            return iter([PICK_CONFIG])
+        return candidates(problem, self.heuristic(problem), self.prepare)
 
     def prepare(self, problem: Problem, config: Config) -> TritonProgram:
         op = problem.call.op
@@ -55,7 +61,9 @@ class TritonBackend:
 @functools.cache
 def _cuda_device(name: str) -> Device:
     if torch.version.hip:
-        raise BackendError("the Triton backend supports NVIDIA GPUs, and this is ROCm; set FERRUM_BACKEND=cpu")
+        raise BackendError(
+            "the Triton backend supports NVIDIA GPUs, and this is ROCm; set FERRUM_BACKEND=cpu"
+        )
     gpu = torch.cuda.get_device_properties(name)
     return Device(gpu.name, gpu.multi_processor_count, 10 * gpu.major + gpu.minor)
 

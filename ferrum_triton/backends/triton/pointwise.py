@@ -78,12 +78,12 @@ class LogitsBackwardProgram(PointwiseProgram):
             several = (count,) if count > 1 else ()
             self._numbers = plan.reduced_count, extras.tokens.strides[-1] if several else 0, several
             chosen = Tokens(self._tokens.example, self._weights.example, *self._numbers)
-        self._has_tokens, logits = bool(chosen), self._logits.example
-        self.add_pointwise(LogitsGradient(logits.x, logits, *self.per_slice_examples(), chosen))
+        self._has_tokens = bool(chosen)
+        self.add_pointwise(LogitsGradient(self._logits.example, *self.per_slice_examples(), chosen))
 
     def inputs(self, operands: Operands) -> LogitsGradient:
         logits, extras = self._logits(operands.x, operands), operands.extras
         chosen: tuple[Any, ...] = ()
         if self._has_tokens:
             chosen = Tokens(self._tokens(extras.tokens), self._weights(extras.token_weights), *self._numbers)
-        return LogitsGradient(logits.x, logits, *self.per_slice(operands), chosen)
+        return LogitsGradient(logits, *self.per_slice(operands), chosen)
