@@ -14,6 +14,8 @@ from ..metal import gpu
 mx = pytest.importorskip("mlx.core")
 torch = pytest.importorskip("torch")
 
+from ..gradients.test_special_values import CASES as SPECIAL_VALUES  # noqa: E402
+
 SHAPE = (3, 4, 9)
 MASK = host.random(SHAPE[1:], "bool") | (np.arange(9) == 2)
 TOKENS = np.random.default_rng(0).integers(0, 9, (*SHAPE[:2], 5))
@@ -174,6 +176,38 @@ def backend(request, monkeypatch):
 @pytest.mark.parametrize("case", CASES)
 def test_against_torch(case, transform):
     compare(case, transform)
+
+
+@pytest.mark.parametrize("case", SPECIAL_VALUES)
+def test_gradients_at_special_values(case):
+    f, values, wanted = SPECIAL_VALUES[case]
+    x = mx.array(values, mx.float32)
+    gradient = mx.grad(lambda x: f(x).sum())
+    np.testing.assert_allclose(gradient(x), wanted, rtol=1e-5)
+    np.testing.assert_allclose(mx.vmap(gradient)(mx.stack([x, x]))[1], wanted, rtol=1e-5)
+    if np.isfinite(wanted).all():
+        along = mx.arange(1, x.size + 1, dtype=mx.float32).reshape(x.shape)
+        (tangent,) = mx.jvp(lambda x: f(x).sum(), [x], [along])[1]
+        rounding = mx.finfo(tangent.dtype).eps
+        np.testing.assert_allclose(tangent, np.sum(np.array(along) * wanted), rtol=1e-5 + rounding, atol=1e-6)
+
+
+@pytest.mark.parametrize("shape", [(0, 3), (3, 0)], ids=str)
+@pytest.mark.parametrize(
+    "fn", [ft.prod, ft.std, ft.logsumexp, ft.softmax, ft.entropy], ids=lambda fn: fn.__name__
+)
+def test_empty_inputs(fn, shape):
+    x, gradient = mx.zeros(shape), mx.grad(lambda x: fn(x, -1).sum())
+    assert gradient(x).shape == mx.jvp(gradient, [x], [x])[1][0].shape == shape
+    assert mx.vmap(gradient)(mx.zeros((2, *shape))).shape == (2, *shape)
+
+
+def test_float64_is_not_narrowed(monkeypatch):
+    monkeypatch.delenv("FERRUM_BACKEND")
+    with mx.stream(mx.cpu):
+        x = mx.array(np.array([1, 1 + 2e-12]), mx.float64)
+        gradient = mx.grad(ft.var)(x)
+        np.testing.assert_allclose(gradient.tolist(), [-1e-12, 1e-12], rtol=1e-3)
 
 
 def derivatives(f):
