@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from .numerics import INTERPRETED
+from .numerics import INTERPRETED, add
 from .tiles import REDUCED_AXIS, UNROLL_AXIS, VECTOR_AXIS
 
 
@@ -60,6 +60,20 @@ def within_lanes(x: tl.tensor, COMBINE: tl.constexpr, TILE: tl.constexpr) -> tl.
     if not TILE.columns:
         state = reduce_axis(state, VECTOR_AXIS, COMBINE)
     return reduce_axis(state, UNROLL_AXIS, COMBINE)[0]
+
+
+@triton.jit
+def _add_products(a0: tl.tensor, a1: tl.tensor, b0: tl.tensor, b1: tl.tensor) -> tl.tuple:
+    return tl.fma(b0, b1, a0 * a1), tl.full(a1.shape, 1, a1.dtype)
+
+
+@triton.jit
+def dot_within_lanes(a: tl.tensor, b: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
+    """`within_lanes(a * b, add)` at one instruction per element: a sum so far is the pair `(sum, 1)`."""
+    state = (a, b)
+    if not TILE.columns:
+        state = reduce_axis(state, VECTOR_AXIS, _add_products)
+    return within_lanes(state[0] * state[1], add, TILE)
 
 
 @triton.jit

@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 
 from . import logsumexp
-from .folding import within_lanes
+from .folding import dot_within_lanes, within_lanes
 from .monoids import Monoid, Reduction, count_valid, unchanged
 from .numerics import INF, add, exp_of_product, highest, is_finite, lowest
 from .softmax import Logits, scaling_of, squash
@@ -69,7 +69,7 @@ def _fold_moment(x: tl.tensor, context: tl.tuple, valid: tl.tensor, TILE: tl.con
     below = _logits(x, context, valid) - logsumexp.origin(top)
     terms = exp_of_product(below, context[1].gain)
     LEAST: tl.constexpr = -3.4e38 if x.dtype == tl.float32 else -1.7e308  # 0 * -inf would be NaN
-    return top, rest, gain, within_lanes(terms * tl.maximum(below, tl.full((), LEAST, x.dtype)), add, TILE)
+    return top, rest, gain, dot_within_lanes(terms, tl.maximum(below, tl.full((), LEAST, x.dtype)), TILE)
 
 
 @triton.jit

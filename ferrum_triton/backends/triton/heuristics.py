@@ -108,6 +108,8 @@ def _reduce_rows(problem: Problem) -> Config:
         lanes = _clamp(next_power_of_2(along // 4), lanes, 256 if light else _THREADS)
 
     per_lane = cdiv(along, lanes)
+    if problem.call.op.monoid == "entropy" and loads.vector == 8 and not idle and per_lane >= 8 * unroll:
+        unroll *= 2  # of halves it is short of instructions, so it merges states half as often
     threads = max(lanes, _THREADS)
     rows_per_thread = 1 if idle else max(unroll // next_power_of_2(per_lane), 1)
     config = loads.config(
@@ -171,14 +173,16 @@ def _softmax_rows(problem: Problem) -> Config:
         loads = _Loads.of(problem, 4, allow_ragged=plan.fast.size > 16)
     along = loads.along
     most = 6 if loads.vector > 1 else 8 if along > 32 else 4  # vectors that a lane holds
+    gradient = call.extras.grad is not None  # which holds two arrays
+    most = min(most, 4) if gradient else most
 
     lanes = max(next_power_of_2(cdiv(along, most)), min(4 if loads.ragged else 8, previous_power_of_2(along)))
     if loads.ragged and 6 <= along <= 8:
         lanes = 8
-    if lanes > 512 and call.x.dtype.size == 4 and plan.kept_count >= cores and along <= 8192:
+    if lanes > 512 and not gradient and call.x.dtype.size == 4 and plan.kept_count >= cores and along <= 8192:
         lanes = next_power_of_2(cdiv(along, 8))
         return loads.config("resident", 1, lanes, 1, lanes)
-    if lanes <= 512:
+    if lanes <= (256 if gradient and loads.vector == 8 else 512):
         threads = lanes if lanes > WARP else _THREADS
         busy = plan.kept_count * lanes >= cores * 2048
         rows_per_thread = (
@@ -188,7 +192,8 @@ def _softmax_rows(problem: Problem) -> Config:
         )
         return loads.config("resident", threads // lanes * rows_per_thread, lanes, 1, threads)
 
-    row_bytes = plan.reduced_count * call.x.dtype.size
+    # What L2 holds between the passes. The first pass of log_softmax's gradient reads one array.
+    row_bytes = plan.reduced_count * call.x.dtype.size * (2 if call.op.finish == "softmax_backward" else 1)
     if row_bytes <= 64 * 1024 and plan.kept_count >= cores:
         lanes = 1024 if call.op.finish == "softmax" and not loads.ragged else 512
         return loads.config("stream", 1, lanes, loads.unroll // 2, lanes)
@@ -204,11 +209,12 @@ def _softmax_columns(problem: Problem) -> Config:
     loads = _Loads.of(problem)
     along = loads.along
     cores = problem.device.cores
+    held = 80 if problem.call.extras.grad is None else 40  # float32 values of each array in a lane
     # Narrower vectors leave a lane more rows, and so fewer states to merge across lanes.
     for limit, threads in ((4, 128), (2, 128), (2, 256), (4, 512), (8, 512)):
         narrow = _Loads.of(problem, limit)
         inner = min(max(64 // narrow.bytes, 4), WARP, next_power_of_2(narrow.across))
-        lanes = next_power_of_2(cdiv(along * narrow.vector * problem.call.accumulator.size, 4 * 80))
+        lanes = next_power_of_2(cdiv(along * narrow.vector * problem.call.accumulator.size, 4 * held))
         if lanes * inner <= threads and cdiv(along, lanes) <= 64:
             if problem.plan.kept_count * lanes < cores * WARP * narrow.vector:  # too few to hide the latency
                 lanes = min(4 * lanes, 512 // inner, next_power_of_2(along))

@@ -32,7 +32,7 @@ class PointwiseProgram(TritonProgram):
         call, tiling = self.call, self.tiling
         op = point_op(call.op.finish, triton_dtype(call.accumulator))
         example = self._arguments(inputs, pointer_type(call.result_dtype))
-        self.add_launch(pointwise, example, (op, tiling.tile), tiling.tiles * tiling.steps)
+        self.add_launch(pointwise, example, (op, tiling.tile), tiling.tiles * tiling.steps, roomy=True)
 
     def per_slice_examples(self) -> list[Any]:
         return [place.example for place in self._per_slice.values()]

@@ -82,6 +82,8 @@ class RowwiseProgram(TritonProgram):
         call, tiling, tile = self.call, self.tiling, self.tiling.tile
         parts, pieces = tiling.steps, tiling.tiles * tiling.steps
         piece_bytes = tile.outer * tile.inner * tile.step * tile.vector * call.x.dtype.size
+        if call.extras.grad is not None:  # three arrays move rather than two, so pieces pass more slowly
+            piece_bytes = piece_bytes * 3 // 2
         lag, patience = relay_timing(parts, pieces, piece_bytes, tiling.problem.device.cores)
         self._numbers = parts, lag, patience
         self._reserve(pieces * tile.slices, INT64)
