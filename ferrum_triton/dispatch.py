@@ -18,6 +18,10 @@ from .plan import Plan, make_plan
 
 _CACHE_LIMIT = 4096
 
+# The dict behind `os.environ`, whose own `get` takes a microsecond to miss: it raises and catches two errors.
+_ENVIRONMENT: dict[object, Hashable] = vars(os.environ)["_data"]
+_BACKEND_VARIABLE = os.environ.encodekey("FERRUM_BACKEND")
+
 
 @dataclass(frozen=True)
 class Prepared:
@@ -44,7 +48,7 @@ def run(op: Op, operands: Operands, axis: object, keepdims: object = False, dtyp
     axis = normalize.axis_spec(axis)
     if type(keepdims) is not bool:
         keepdims = normalize.flag("keepdims", keepdims)
-    forced, override = os.environ.get("FERRUM_BACKEND"), OVERRIDE.get()
+    override = OVERRIDE.get()
     key = (
         op,
         framework.signature(x, "x"),
@@ -56,11 +60,12 @@ def run(op: Op, operands: Operands, axis: object, keepdims: object = False, dtyp
         softcap is None,
         None if out is None else (_signature(out, "out"), _is_in_place(framework, x, out)),
         None if extras is NO_EXTRAS else tuple(a is None or _signature(a, "operand") for a in extras),
-        forced,
+        _ENVIRONMENT.get(_BACKEND_VARIABLE),
         override,
     )
     prepared = _cache.get(key)
     if prepared is None:
+        forced = os.environ.get("FERRUM_BACKEND")
         prepared = prepare(normalize.make_call(op, operands, axis, keepdims, dtype), forced, override)
         final = True
         if prepared.untuned is not None and switched_on("FERRUM_AUTOTUNE"):

@@ -61,7 +61,7 @@ class _Fused(torch.autograd.Function):
         watched = torch.is_grad_enabled() or forward_ad._current_level >= 0 or in_torch_func()
         if watched or ctx.needs_input_grad[3] or not all(map(_has_storage, grads)):
             return _composite_backward(ctx, *grads)
-        dx = rules.backward(XP, _tape(ctx), tuple(grad.resolve_neg() for grad in grads))
+        dx = rules.backward(XP, _tape(ctx), grads)
         return None, dx, None, None, None
 
     @staticmethod

@@ -22,20 +22,17 @@ _WIDENED = ("sum", "prod", "norm", "logsumexp", "softmax", "log_softmax")
 _any_autocast = torch._C._is_any_autocast_enabled  # but for that of MPS
 
 
-def is_plain(operands: Operands) -> bool:
-    return not (_is_watched(operands) or _any_autocast() or operands.x.is_mps)
-
-
-def _is_watched(operands: Operands) -> bool:
+def is_plain(operands: Operands, autocast_applied: bool = False) -> bool:
     x, _, scale, _, _, out, _, _ = operands
     wants_gradient = x.requires_grad
     if out is not None or type(scale) is not float:
         wants_gradient = any(getattr(array, "requires_grad", False) for array in (x, scale, out))
-    return (
+    return not (
         (wants_gradient and torch.is_grad_enabled())
         or forward_ad._current_level >= 0
         or in_torch_func()
         or is_traced(x)
+        or (not autocast_applied and (_any_autocast() or x.is_mps))
     )
 
 
@@ -43,7 +40,7 @@ def apply(op: Op, operands: Operands, axis: object, keepdims: object, dtype: obj
     x, out = operands.x, operands.out
     if dtype is None and out is None and _autocast_widens(op, x):
         dtype = torch.float32
-    if not torch.compiler.is_dynamo_compiling() and (DRY_RUN.get() is not None or not _is_watched(operands)):
+    if not torch.compiler.is_dynamo_compiling() and (DRY_RUN.get() is not None or is_plain(operands, True)):
         return run(op, operands, axis, keepdims, dtype)
     function, inputs = split_call(op, operands, axis, keepdims, dtype, FRAMEWORK)
     if out is None:

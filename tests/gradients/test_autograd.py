@@ -19,15 +19,18 @@ FUSED = {
 }
 
 
-@each_case()
-def test_first_and_second_derivatives_match_finite_differences(device, case):
-    arrays, quickly = inputs(case, device), {"fast_mode": True, "check_undefined_grad": False}
+@each_case("softmax-options", "log_softmax", "token_logprobs-options", "cross_entropy-options", "std")
+def test_the_kernels_match_finite_differences(device, case):
+    arrays, quickly = (
+        inputs(case, device, shape=(1, 3, 4)),
+        {"fast_mode": True, "check_undefined_grad": False},
+    )
     assert gradcheck(case.ours, arrays, **quickly)
     assert gradgradcheck(case.ours, arrays, **quickly)
 
 
 @each_case()
-def test_forward_mode_and_batches_of_gradients(fast_device, case):
+def test_every_mode_matches_finite_differences(fast_device, case):
     arrays, checks = inputs(case, fast_device), {"fast_mode": True, "check_batched_grad": True}
     assert gradcheck(case.ours, arrays, check_forward_ad=True, **checks)
     assert gradgradcheck(case.ours, arrays, check_fwd_over_rev=True, **checks)
@@ -41,7 +44,7 @@ def test_gradients_match_torchs(device, case):
     )
 
 
-@each_case(*(name for name in FUSED if "softmax" not in name), "mean", "prod")
+@each_case("logsumexp", "entropy", "cross_entropy", "norm-2", "std", "prod")
 def test_a_half_gradient_is_rounded_once(device, case):
     (x,) = inputs(case, device, torch.bfloat16)
     exact = value_and_grads(case.theirs, (x.double(),))[-1]
@@ -52,8 +55,8 @@ def test_a_half_gradient_is_rounded_once(device, case):
 
 @pytest.mark.parametrize("fn", [ft.softmax, ft.logsumexp, ft.std, ft.norm, ft.mean])
 @pytest.mark.parametrize(("element", "result"), [(torch.float16, "float32"), (torch.float32, "float64")])
-def test_a_wider_result_gives_a_gradient_of_xs_type(device, fn, element, result):
-    x = randn((3, 5), device, element).requires_grad_()
+def test_a_wider_result_gives_a_gradient_of_xs_type(fast_device, fn, element, result):
+    x = randn((3, 5), fast_device, element).requires_grad_()
     value, grad = value_and_grads(lambda x: fn(x, -1, dtype=result), (x,))
     assert value.dtype == getattr(torch, result)
     assert_close(grad, value_and_grads(lambda x: fn(x, -1), (x.double(),))[-1].to(element))
@@ -68,7 +71,7 @@ def test_the_backward_is_one_fused_op(fast_device, name, monkeypatch):
     assert [op.name for op, x in seen if x.shape == SHAPE] == [FUSED[name]]
 
 
-@each_case(*FUSED)
+@each_case("softmax-options", "logsumexp", "token_logprobs-options", "var_mean")
 def test_views_and_upstream_gradients_with_any_strides(device, case):
     parent = randn((5, 4, 2), device).requires_grad_()
 

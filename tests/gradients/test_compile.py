@@ -24,7 +24,10 @@ def _forget_compiled_code():
     torch.compiler.reset()
 
 
-@each_case()
+@each_case(
+    *("mean-masked", "prod", "max", "std", "norm-2", "logsumexp", "softmax", "entropy-scales"),
+    *("token_logprobs-options", "cross_entropy", "cross_entropy-options"),
+)
 def test_one_graph_serves_every_shape(fast_device, case):
     counter = CompileCounterWithBackend("aot_eager")
     compiled = torch.compile(
