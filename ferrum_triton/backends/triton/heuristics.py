@@ -108,8 +108,6 @@ def _reduce_rows(problem: Problem) -> Config:
         lanes = _clamp(next_power_of_2(along // 4), lanes, 256 if light else _THREADS)
 
     per_lane = cdiv(along, lanes)
-    if problem.call.op.monoid == "entropy" and loads.vector == 8 and not idle and per_lane >= 8 * unroll:
-        unroll *= 2  # of halves it is short of instructions, so it merges states half as often
     threads = max(lanes, _THREADS)
     rows_per_thread = 1 if idle else max(unroll // next_power_of_2(per_lane), 1)
     config = loads.config(
