@@ -1,0 +1,86 @@
+"""Compiles kernels with no GPU and prints what came out, as JSON.
+
+The interpreter and the compiler cannot share a process, so the tests run this as a program:
+`python -m tests.triton.offline CAPABILITY`.
+"""
+
+import json
+import re
+import subprocess
+import sys
+import tempfile
+
+import torch
+import triton
+
+import ferrum_triton as ft
+
+from .problems import problem_of, program_of, shaped
+
+F32, F64 = torch.float32, torch.float64
+_LONG, _MASK, _SCALE = shaped(512, 131072), shaped(4096, dtype=torch.bool), shaped(512, 1, dtype=F32)
+_ROWS = shaped(512, 4096)
+
+# Each has the heuristic's config. Between them: every kernel, in rows and columns, aligned and ragged.
+VARIANTS = {
+    "sum of rows": (ft.sum, shaped(32768, 4096), -1, {}),
+    "sum of ragged rows": (ft.sum, shaped(32768, 2049), -1, {}),
+    "sum of one row": (ft.sum, shaped(2**27), 0, {}),
+    "sum of a middle axis": (ft.sum, shaped(8192, 8, 2048), 1, {}),
+    "sum of tall columns": (ft.sum, shaped(2**22, 32), 0, {}),
+    "resident rows": (ft.softmax, _ROWS, -1, {}),
+    "resident ragged rows": (ft.log_softmax, shaped(2**20, 49), -1, {}),
+    "resident columns": (ft.softmax, shaped(8, 19, 2**19, dtype=F32), 1, {}),
+    "streamed rows": (ft.softmax, shaped(4096, 32768), -1, {}),
+    "split row": (ft.softmax, shaped(1, 128256, dtype=F32), -1, {}),
+    "split columns": (ft.softmax, shaped(2**20, 64), 0, {}),
+    "relayed rows": (ft.softmax, shaped(512, 128256, dtype=F32), -1, {}),
+    "relayed ragged rows": (ft.log_softmax, shaped(2048, 50257), -1, {}),
+    "relayed in place": (ft.softmax, _LONG, -1, {"out": _LONG}),
+}
+
+# The other monoids, options and types, which do not depend on the architecture.
+OPS = {
+    **{
+        fn.__name__: (fn, _LONG, -1, {})
+        for fn in (ft.prod, ft.max, ft.argmin, ft.any, ft.var_mean, ft.norm, ft.logsumexp)
+    },
+    "masked mean": (ft.mean, _ROWS, -1, {"mask": _MASK}),
+    "fused softmax": (ft.softmax, _ROWS, -1, {"mask": _MASK, "scale": _SCALE, "softcap": 30.0}),
+    "float64 softmax": (ft.log_softmax, shaped(512, 1024, dtype=F64), -1, {"scale": 0.5, "softcap": 30.0}),
+    "min of int8": (ft.min, shaped(512, 4096, dtype=torch.int8), -1, {}),
+    "all of bool columns": (ft.all, shaped(4096, 4096, dtype=torch.bool), 0, {}),
+    "std of int64": (ft.std, shaped(512, 4096, dtype=torch.int64), -1, {}),
+    "64-bit offsets": (ft.argmax, shaped(2**16, 2**16), -1, {}),
+    "transposed result": (ft.sum, shaped(16, 4, 128, 4096).transpose(2, 3), 1, {}),
+    "eight dims": (ft.sum, shaped(*[3] * 7, 128)[(slice(2),) * 7], (1, 3, 5, 7), {}),
+}
+
+
+def cases(capability):
+    return VARIANTS | OPS if capability == 90 else VARIANTS
+
+
+def facts(kernel):
+    compiled = kernel.compile()
+    with tempfile.NamedTemporaryFile() as cubin:
+        cubin.write(compiled.asm["cubin"])
+        cubin.flush()
+        command = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", cubin.name]
+        usage = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    return {
+        "name": kernel.name,
+        "accesses": sorted(
+            set(re.findall(r"\b(?:ld|st|atom|red)\.[\w.:]*global[\w.:]*", compiled.asm["ptx"]))
+        ),
+        "spilled_bytes": int(re.search(r"STACK:(\d+)", usage)[1]),
+    }
+
+
+if __name__ == "__main__":
+    capability = int(sys.argv[1])
+    report = {}
+    for name, (fn, x, axis, options) in cases(capability).items():
+        program = program_of(problem_of(fn, x, axis, capability=capability, **options))
+        report[name] = [facts(kernel) for kernel in program.launches]
+    print(json.dumps(report))

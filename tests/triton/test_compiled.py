@@ -1,0 +1,42 @@
+"""The interpreter accepts code that the compiler rejects, and says nothing of the code that comes out."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from .problems import GPUS
+
+KERNELS = {
+    *("reduce_slices", "reduce_parts", "merge_parts"),
+    *("rowwise_resident", "rowwise_stream", "rowwise_fold_parts", "rowwise_write_parts", "rowwise_relay"),
+}
+
+
+def has_16_byte(access, kernel):
+    return any(re.fullmatch(rf"{access}\..*\.(v4\.b32|v2\.b64)", found) for found in kernel["accesses"])
+
+
+@pytest.mark.parametrize("capability", GPUS)
+def test_every_variant_compiles_to_vector_accesses_with_no_spills_or_float_atomics(capability):
+    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
+    command = [sys.executable, "-m", "tests.triton.offline", str(capability)]
+    done = subprocess.run(
+        command, env=environment, cwd=Path(__file__).parents[2], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr[-3000:]
+    report = json.loads(done.stdout)
+
+    assert {kernel["name"] for kernels in report.values() for kernel in kernels} == KERNELS
+    for case, kernels in report.items():
+        assert has_16_byte("ld", kernels[0]), case
+        if kernels[-1]["name"].startswith("rowwise"):
+            assert has_16_byte("st", kernels[-1]), case
+        for kernel in kernels:
+            assert kernel["spilled_bytes"] == 0, case
+            atomics = [access for access in kernel["accesses"] if access.startswith(("atom", "red"))]
+            assert all(access.endswith("cas.b64") for access in atomics), case

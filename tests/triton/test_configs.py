@@ -1,0 +1,116 @@
+"""What is chosen and launched for a real GPU. Nothing here runs a kernel."""
+
+import itertools
+import math
+from unittest import mock
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import ferrum_triton as ft
+from ferrum_triton.backends import kernel_backend
+from ferrum_triton.call import Operands
+
+from .problems import GPUS, problem_of, program_of, shaped
+
+FUNCTIONS = (ft.sum, ft.max, ft.var, ft.logsumexp, ft.softmax, ft.log_softmax)
+DTYPES = (torch.bfloat16, torch.float32, torch.float64)
+
+
+@st.composite
+def problems(draw):
+    sizes = st.one_of(st.integers(1, 70), st.integers(0, 22).map(lambda n: 2**n), st.integers(1, 2**18))
+    shape = draw(st.lists(sizes, min_size=1, max_size=4).filter(lambda shape: math.prod(shape) < 2**34))
+    x = shaped(*shape, dtype=draw(st.sampled_from(DTYPES)))
+    x = x[..., :: draw(st.sampled_from((1, 1, 2)))].permute(draw(st.permutations(range(x.ndim))))
+    axes = tuple(draw(st.sets(st.integers(0, x.ndim - 1), min_size=1)))
+    misalignment = draw(st.sampled_from((0, x.element_size())))
+    fn, capability = draw(st.sampled_from(FUNCTIONS)), draw(st.sampled_from(list(GPUS)))
+    return problem_of(fn, x, axes, capability=capability, misalignment=misalignment)
+
+
+@settings(max_examples=1500)
+@given(problems())
+def test_the_heuristic_always_fits_within_a_small_workspace(problem):
+    x = problem.call.x
+    assert program_of(problem).workspace_bytes <= max(4 * 2**20, 0.02 * math.prod(x.shape) * x.dtype.size)
+
+
+@settings(max_examples=10)
+@given(problems())
+def test_candidates_fit_and_begin_with_the_heuristic(problem):
+    backend = kernel_backend("triton")
+    candidates = list(itertools.islice(backend.candidates(problem), 30))
+    assert candidates[0] == backend.heuristic(problem)
+    assert len(set(candidates)) == len(candidates)
+    assert all(program_of(problem, config).launches for config in candidates)
+
+
+def test_new_shapes_reuse_a_few_kernels():
+    shapes = itertools.product(range(1, 65, 3), range(1025, 1101), (0, 4))
+    problems = (
+        problem_of(ft.log_softmax, shaped(rows, width, dtype=torch.float32), misalignment=misalignment)
+        for rows, width, misalignment in shapes
+    )
+    assert len({kernel.key for problem in problems for kernel in program_of(problem).launches}) <= 4
+
+
+@pytest.mark.parametrize("width", [65536, 65537, 151936, 2**20 + 1])
+@pytest.mark.parametrize(
+    ("rows", "kernels"), [(1, ("rowwise_fold_parts", "rowwise_write_parts")), (256, ("rowwise_relay",))]
+)
+def test_long_rows_are_shared_between_programs(width, rows, kernels):
+    assert program_of(problem_of(ft.softmax, shaped(rows, width, dtype=torch.float32))).kernels == kernels
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((2**20,), 0), ((2**22, 32), 0), ((2**24, 3), 0), ((2, 2**24), 1)]
+)
+def test_few_long_slices_fill_the_device(shape, axis):
+    assert program_of(problem_of(ft.sum, shaped(*shape), axis)).launches[0].programs >= 128
+
+
+@pytest.mark.parametrize(
+    ("fn", "x", "config", "cause"),
+    [
+        (ft.sum, shaped(4, 64), ft.Config(variant="resident"), "must be 'stream' or 'split'"),
+        (ft.sum, shaped(4, 64), ft.Config(warps=3), "power of two"),
+        (ft.sum, shaped(4, 64), ft.Config(warps=64), "up to 32"),
+        (ft.sum, shaped(2**24), ft.Config(), "at most 64 steps"),
+        (ft.softmax, shaped(2**20), ft.Config(variant="resident"), "a thread would hold"),
+        (ft.softmax, shaped(2**24), ft.Config(variant="relay"), "parts per lane"),
+        (ft.softmax, shaped(64, dtype=torch.float64), ft.Config(variant="relay"), "no float64"),
+        (ft.sum, shaped(2**32, 2), ft.Config(), "CUDA launches at most"),
+    ],
+)
+def test_a_config_that_does_not_fit_says_why(fn, x, config, cause):
+    with pytest.raises(ft.ConfigError, match=cause):
+        program_of(problem_of(fn, x, -1), config)
+
+
+def test_kernels_launch_on_the_tensors_device_and_its_stream():
+    program = program_of(problem_of(ft.softmax, shaped(4, 64)))
+    program._device_index, current, seen = 1, [0], []
+
+    def guard(device):
+        entered = mock.MagicMock()
+        entered.__enter__.side_effect, entered.__exit__.side_effect = (
+            lambda: current.append(device),
+            lambda *_: current.clear() or current.append(0),
+        )
+        return entered
+
+    with (
+        mock.patch("ferrum_triton.backends.triton.program.INTERPRETED", mock.Mock(value=False)),
+        mock.patch.object(torch._C, "_cuda_getDevice", lambda: current[-1], create=True),
+        mock.patch.object(torch._C, "_cuda_getCurrentRawStream", lambda device: 100 + device, create=True),
+        mock.patch.object(torch.cuda, "device", guard),
+        mock.patch.object(
+            program, "run", lambda _, device, stream: seen.append((current[-1], device, stream))
+        ),
+    ):
+        program(Operands(shaped(4, 64)))
+    assert seen == [(1, 1, 101)]
+    assert current == [0]
