@@ -48,7 +48,7 @@ def number(name: str, value: object) -> float:
 
 def correction(value: object) -> float:
     result = number("correction", value)
-    if not math.isfinite(result):
+    if not -math.inf < result < math.inf:
         raise ValueError(f"correction must be a finite number; got {value!r}")
     return result
 
@@ -149,7 +149,7 @@ def axes(op: Op, axis: AxisSpec, shape: tuple[int, ...]) -> tuple[int, ...]:
         if not -rank <= item < rank:
             accepted = f"axes {-rank} to {rank - 1}" if rank else "only axis=None"
             raise AxisError(f"axis {item} is out of range for shape {shape}, which has {accepted}")
-    reduced = tuple(sorted(item % rank for item in given))
+    reduced = tuple(sorted(operator.index(item) % rank for item in given))  # pins a symbolic axis
     if len(set(reduced)) < len(reduced):
         raise ValueError(f"axis {axis} has a repeated axis for shape {shape}; name each axis once")
     if op.empty is None and any(shape[item] == 0 for item in reduced):

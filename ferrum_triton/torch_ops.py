@@ -20,4 +20,6 @@ LIBRARY.define(  # type: ignore[no-untyped-call]
     tags=(torch.Tag.pt2_compliant_tag,),
 )
 LIBRARY.impl("apply", differentiate_flat, "CompositeImplicitAutograd")  # type: ignore[no-untyped-call]
+# An `autograd.Function` must start before `torch.func` has unwrapped its arguments.
+LIBRARY.impl("apply", differentiate_flat, "FuncTorchDynamicLayerFrontMode")  # type: ignore[no-untyped-call]
 APPLY = torch.ops.ferrum_triton.apply.default

@@ -13,7 +13,7 @@ from ..layout.overlap import Memory
 from . import element_type, type_name
 
 _modes = torch._C._len_torch_dispatch_stack
-_in_jit_trace = torch._C._is_tracing
+in_jit_trace = torch._C._is_tracing
 
 
 def torch_dtype(dtype: DType) -> torch.dtype:
@@ -72,7 +72,7 @@ class Torch:
 
 def is_traced(tensor: torch.Tensor) -> bool:
     """Whether a tracer or a dispatch mode must see our launches, which it would otherwise miss."""
-    return _modes() > 0 or type(tensor) is FakeTensor or _in_jit_trace()
+    return _modes() > 0 or type(tensor) is FakeTensor or in_jit_trace()
 
 
 def _not_plain(tensor: torch.Tensor, argument: str) -> TypeError:

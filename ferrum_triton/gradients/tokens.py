@@ -119,7 +119,8 @@ class TokenLosses(LogitsRule):
 
 def _per_row(inputs: Inputs) -> Array:
     """The tokens, with a last axis of k."""
-    return inputs.tokens if inputs.tokens.ndim == inputs.x.ndim else inputs.tokens[..., None]
+    tokens = inputs.tokens
+    return tokens if tokens.ndim == inputs.x.ndim else tokens.reshape((*tokens.shape, 1))
 
 
 def _counted(xp: Namespace, function: Function, targets: Array) -> Array:

@@ -58,11 +58,9 @@ class _Fused(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *grads: Array) -> tuple[Array | None, ...]:
-        watched = torch.is_grad_enabled() or forward_ad._current_level >= 0 or in_torch_func()
-        if watched or ctx.needs_input_grad[3] or not all(map(_has_storage, grads)):
-            return _composite_backward(ctx, *grads)
-        dx = rules.backward(XP, _tape(ctx), grads)
-        return None, dx, None, None, None
+        if torch.compiler.is_dynamo_compiling():  # compiled autograd, after a forward that was eager
+            return torch.compiler.disable(_backward)(ctx, *grads)  # type: ignore[no-untyped-call, no-any-return]
+        return _backward(ctx, *grads)
 
     @staticmethod
     def jvp(ctx: Any, _: None, dx: Array, dmask: Array, dscale: Array | None, dtokens: Array) -> Arrays:
@@ -132,14 +130,21 @@ def _tape(ctx: Any) -> Tape:
     return Tape(function, Inputs(*saved[:4]), shape, element, saved[4:end], saved[end:])
 
 
+def _backward(ctx: Any, *grads: Array) -> tuple[Array | None, ...]:
+    watched = torch.is_grad_enabled() or forward_ad._current_level >= 0 or in_torch_func()
+    if watched or ctx.needs_input_grad[3] or not all(map(_has_storage, grads)):
+        return _composite_backward(ctx, *grads)
+    return None, rules.backward(XP, _tape(ctx), grads), None, None, None
+
+
 def _composite_backward(ctx: Any, *grads: Array) -> tuple[Array | None, ...]:
     dx, dscale = rules.vjp(XP, _tape(ctx), grads, to_scale=ctx.needs_input_grad[3])
     return None, dx, None, dscale, None
 
 
 def _primal(array: Array) -> Array:
-    """Without the tangent of the innermost jvp."""
-    return None if array is None else forward_ad.unpack_dual(array).primal
+    """Without the tangent of the innermost jvp. `forward_ad` loses track of the level in a compiled graph."""
+    return None if array is None else torch._unpack_dual(array, 0)[0]
 
 
 def _has_storage(grad: Array) -> bool:

@@ -8,7 +8,7 @@ from torch.autograd import forward_ad
 from .. import normalize
 from ..call import Array, Operands
 from ..dispatch import DRY_RUN, run
-from ..frameworks.torch_tensors import FRAMEWORK, is_traced
+from ..frameworks.torch_tensors import FRAMEWORK, in_jit_trace, is_traced
 from ..ops import Op
 from ..torch_ops import APPLY
 from . import rules
@@ -57,12 +57,11 @@ def call(function: Function, inputs: Inputs) -> Arrays:
     if not torch.compiler.is_dynamo_compiling():
         if DRY_RUN.get() is not None:
             return rules.evaluate(XP, function, inputs)
-        if not torch.compiler.is_exporting():
+        if not (torch.compiler.is_exporting() or in_jit_trace()):
             return differentiate(function, inputs)
-    if in_torch_func():
-        from .torch_func_graph import differentiate_in_graph
-
-        return tuple(differentiate_in_graph(*inputs, *function))
+    elif forward_ad._current_level >= 0 and not in_torch_func():
+        # A compiled graph enters the dual level unseen by `differentiate`, which would drop the tangent.
+        return torch.compiler.disable(differentiate)(function, inputs)  # type: ignore[no-untyped-call, no-any-return]
     return tuple(APPLY(*inputs, *function))
 
 

@@ -8,6 +8,7 @@ import pytest
 import torch
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 from torch.utils.flop_counter import FlopCounterMode
@@ -66,11 +67,43 @@ def test_out_and_autocast_compile(device):
 
 
 def test_torch_func_inside_a_compiled_function(fast_device):
-    def per_sample(x):
-        return torch.func.vmap(torch.func.grad(lambda row: ft.entropy(row)))(x)
+    def transformed(x):
+        per_sample = torch.func.vmap(torch.func.grad(lambda row: ft.entropy(row)))(x)
+        return per_sample, torch.func.jvp(lambda x: ft.softmax(x), (x,), (x,))
 
     x = randn((3, 5), fast_device)
-    assert_close(torch.compile(per_sample, backend="aot_eager", fullgraph=True)(x), per_sample(x))
+    assert_close(torch.compile(transformed, backend="aot_eager", fullgraph=True)(x), transformed(x))
+
+
+def test_a_dual_tensor_keeps_its_tangent_in_a_compiled_function(fast_device):
+    def tangent(x):
+        with forward_ad.dual_level():
+            return forward_ad.unpack_dual(ft.entropy(forward_ad.make_dual(x, x))).tangent
+
+    x = randn((3, 5), fast_device)
+    assert_close(torch.compile(tangent, backend="aot_eager")(x), tangent(x))
+
+
+def test_options_may_be_symbolic(fast_device):
+    def fn(x, axis, number):
+        loss = ft.cross_entropy(x, ids(x), ignore_index=axis, label_smoothing=number, softcap=number)
+        return loss, ft.var(x, axis, correction=number), ft.softmax(x, axis, scale=number)
+
+    compiled, x = (
+        torch.compile(fn, backend="eager", fullgraph=True, dynamic=True),
+        randn((3, 4, 5), fast_device),
+    )
+    for options in [(2, 0.5), (-2, 0.25)]:
+        assert_close(compiled(x, *options), fn(x, *options))
+
+
+def test_compiled_autograd_after_an_eager_forward(fast_device):
+    x = randn((3, 5), fast_device).requires_grad_()
+    loss = ft.cross_entropy(x, ids(x))
+    (expected,) = torch.autograd.grad(loss, x, retain_graph=True)
+    with torch._dynamo.compiled_autograd._enable(torch.compile(backend="eager")):
+        loss.backward()
+    assert_close(x.grad, expected)
 
 
 def test_rows_that_depend_on_the_data_compile(fast_device):
@@ -99,6 +132,7 @@ def test_an_exported_program_takes_other_shapes_and_trains(fast_device, strict):
     loaded = torch.export.load(saved).module()
     assert_close(*(value_and_grads(lambda x, fn=fn: fn(x, ids(x)), (x,)) for fn in (loaded, _step)))
     if not strict:
+        assert_close(torch.func.grad(loaded)(x, ids(x)), torch.func.grad(_step)(x, ids(x)))
         decomposed = program.run_decompositions().module()(x, ids(x))
         assert_close(decomposed, _step(x, ids(x)))
         with pytest.raises(RuntimeError, match="launch has no gradient"):
@@ -116,10 +150,12 @@ def test_the_first_call_of_a_process_may_be_a_compiled_one():
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
 def test_tracers_see_the_launches(device):
     case, other = CASES["cross_entropy"], randn((2, 3, 5), device, seed=9)
     (x,) = inputs(case, device)
     assert_close(make_fx(case.ours)(x.detach())(other), case.ours(other))
+    assert_close(torch.jit.trace(case.ours, x.detach(), check_trace=False)(other), case.ours(other))
 
 
 @each_case()
