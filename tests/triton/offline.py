@@ -15,7 +15,8 @@ import triton
 
 import ferrum_triton as ft
 
-from .problems import problem_of, program_of, shaped
+from .primitive_cases import Case
+from .problems import primitive_problem, problem_of, program_of, shaped
 
 F32, F64 = torch.float32, torch.float64
 _LONG, _MASK, _SCALE = shaped(512, 131072), shaped(4096, dtype=torch.bool), shaped(512, 1, dtype=F32)
@@ -57,6 +58,30 @@ OPS = {
 }
 
 
+_GPT2 = Case("ragged rows", (8192, 50257), (1,), torch.bfloat16)
+_LLAMA = Case("rows past 2**31", (32768, 128256), (1,), torch.bfloat16)
+_FUSED = Case("fused", (512, 2048), (1,), tokens=3, fused={"scale": "rows", "softcap": 30.0, "mask": True})
+
+# The primitives of the logits functions and of the gradients. The first two serve every architecture.
+PRIMITIVES = [
+    ("stats", _GPT2),
+    ("loss_backward", _GPT2),
+    ("stats_entropy", _LLAMA),
+    ("stats_mean_log", _GPT2),
+    ("stats_logsumexp", _FUSED),
+    ("pick", _FUSED),
+    ("pick_loss", _LLAMA),
+    ("loss_backward", _FUSED),
+    ("entropy_backward", _LLAMA),
+    ("affine", Case("columns", (128, 3136, 384), (1,), torch.bfloat16)),
+    ("softmax_backward", _FUSED),
+    ("softmax_backward", Case("float32 rows", (2048, 32768), (1,))),
+    ("softmax_backward", Case("streamed rows", (4096, 16384), (1,), torch.bfloat16)),
+    ("log_softmax_backward", _GPT2),
+    ("log_softmax_backward", Case("one row", (1, 128256), (1,), F64)),
+]
+
+
 def cases(capability):
     return VARIANTS | OPS if capability == 90 else VARIANTS
 
@@ -83,4 +108,7 @@ if __name__ == "__main__":
     for name, (fn, x, axis, options) in cases(capability).items():
         program = program_of(problem_of(fn, x, axis, capability=capability, **options))
         report[name] = [facts(kernel) for kernel in program.launches]
+    for name, case in PRIMITIVES if capability == 90 else PRIMITIVES[:2]:
+        program = program_of(primitive_problem(name, case, capability))
+        report[f"{name} of {case}"] = [facts(kernel) for kernel in program.launches]
     print(json.dumps(report))

@@ -33,18 +33,20 @@ class Case:
         return torch.float64 if self.dtype is torch.float64 else torch.float32
 
     def full(self, device, seed=0):
-        values = 3 * torch.randn(self.offset + math.prod(self.shape), generator=_seeded(seed))
+        values = 3 * _normal((self.offset + math.prod(self.shape),), seed, device)
         order = self.order or range(len(self.shape))
         laid_out = values.to(device, self.dtype)[self.offset :].view([self.shape[axis] for axis in order])
         return laid_out.permute([list(order).index(axis) for axis in range(len(self.shape))])
 
     def per_slice(self, device, seed):
         shape = [1 if axis in self.axes else size for axis, size in enumerate(self.shape)]
-        return torch.randn(shape, generator=_seeded(seed)).to(device, self.wide)
+        return _normal(shape, seed, device).to(device, self.wide)
 
     def per_token(self, device):
         """Tokens, which are strided and include some out of range, and a weight for each."""
         shape, classes = (*self.shape[:-1], self.tokens), self.shape[-1]
+        if device == "meta":
+            return [torch.empty(shape, dtype=dtype, device=device) for dtype in (torch.int64, self.wide)]
         tokens = torch.randint(classes, (*shape, 2), generator=_seeded(1))
         tokens.view(-1)[:8:2] = torch.tensor([0, classes - 1, -100, 2**32])
         return tokens.to(device)[..., 0], torch.randn(shape, generator=_seeded(2)).to(device, self.wide)
@@ -59,6 +61,13 @@ class Case:
 
 def _seeded(seed):
     return torch.Generator().manual_seed(seed)
+
+
+def _normal(shape, seed, device):
+    """The same values for every device. For the meta device, of any size, none."""
+    return (
+        torch.empty(shape, device=device) if device == "meta" else torch.randn(shape, generator=_seeded(seed))
+    )
 
 
 CASES = [

@@ -6,7 +6,10 @@ import torch
 
 from ferrum_triton.api.explanation import dry_run
 from ferrum_triton.backends import Device, Problem, kernel_backend
+from ferrum_triton.dispatch import DRY_RUN
 from ferrum_triton.plan import make_plan
+
+from .primitive_cases import PRIMITIVES
 
 GPUS = {80: Device("A100", 108, 80), 90: Device("H100", 132, 90), 100: Device("B200", 148, 100)}
 
@@ -20,6 +23,16 @@ def problem_of(fn, x, *args, capability=90, misalignment=0, **kwargs):
     described = replace(call.x, misalignment=misalignment)
     call = replace(call, x=described, out=described if call.in_place else call.out)
     return Problem(call, make_plan(call), GPUS[capability])
+
+
+def primitive_problem(name, case, capability=90):
+    calls = []
+    token = DRY_RUN.set(calls)
+    try:
+        PRIMITIVES[name](case, "meta")
+    finally:
+        DRY_RUN.reset(token)
+    return Problem(calls[0].call, make_plan(calls[0].call), GPUS[capability])
 
 
 def program_of(problem, config=None):

@@ -13,16 +13,31 @@ import ferrum_triton as ft
 from ferrum_triton.backends import kernel_backend
 from ferrum_triton.call import Operands
 
-from .problems import GPUS, problem_of, program_of, shaped
+from .primitive_cases import PRIMITIVES, Case
+from .problems import GPUS, primitive_problem, problem_of, program_of, shaped
 
 FUNCTIONS = (ft.sum, ft.max, ft.var, ft.logsumexp, ft.softmax, ft.log_softmax)
 DTYPES = (torch.bfloat16, torch.float32, torch.float64)
 
 
+SIZES = st.one_of(st.integers(1, 70), st.integers(0, 22).map(lambda n: 2**n), st.integers(1, 2**18))
+SHAPES = st.lists(SIZES, min_size=1, max_size=4).filter(lambda shape: math.prod(shape) < 2**34)
+
+
+@st.composite
+def primitive_problems(draw):
+    shape, name = tuple(draw(SHAPES)), draw(st.sampled_from(list(PRIMITIVES)))
+    axes = range(len(shape))
+    reduced = (
+        (axes[-1],) if "pick" in name else tuple(sorted(draw(st.sets(st.sampled_from(axes), min_size=1))))
+    )
+    case = Case("drawn", shape, reduced, draw(st.sampled_from(DTYPES)), tuple(draw(st.permutations(axes))))
+    return primitive_problem(name, case)
+
+
 @st.composite
 def problems(draw):
-    sizes = st.one_of(st.integers(1, 70), st.integers(0, 22).map(lambda n: 2**n), st.integers(1, 2**18))
-    shape = draw(st.lists(sizes, min_size=1, max_size=4).filter(lambda shape: math.prod(shape) < 2**34))
+    shape = draw(SHAPES)
     x = shaped(*shape, dtype=draw(st.sampled_from(DTYPES)))
     x = x[..., :: draw(st.sampled_from((1, 1, 2)))].permute(draw(st.permutations(range(x.ndim))))
     axes = tuple(draw(st.sets(st.integers(0, x.ndim - 1), min_size=1)))
@@ -38,8 +53,14 @@ def test_the_heuristic_always_fits_within_a_small_workspace(problem):
     assert program_of(problem).workspace_bytes <= max(4 * 2**20, 0.02 * math.prod(x.shape) * x.dtype.size)
 
 
-@settings(max_examples=10)
-@given(problems())
+@settings(max_examples=400)
+@given(primitive_problems())
+def test_the_heuristic_fits_every_primitive(problem):
+    assert program_of(problem).launches
+
+
+@settings(max_examples=15)
+@given(problems() | primitive_problems())
 def test_candidates_fit_and_begin_with_the_heuristic(problem):
     backend = kernel_backend("triton")
     candidates = list(itertools.islice(backend.candidates(problem), 30))
