@@ -16,6 +16,7 @@ from ..call import Array, Operands
 from ..dispatch import DRY_RUN
 from . import rules
 from .function import Arrays, Function, Inputs, Tape
+from .mlx_export import is_exporting
 from .mlx_namespace import MLXNamespace
 
 # What a custom function takes or gives. There is no None among the values: MLX's vmap would count it.
@@ -28,7 +29,7 @@ def is_plain(operands: Operands) -> bool:
 
 
 def call(function: Function, inputs: Inputs) -> Arrays:
-    if DRY_RUN.get() is not None:
+    if DRY_RUN.get() is not None or is_exporting():
         return rules.evaluate(XP, function, inputs)
     return _group(_Forward(function)(_named(inputs)), "result")
 

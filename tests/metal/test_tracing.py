@@ -17,18 +17,11 @@ mx = pytest.importorskip("mlx.core")
 
 import metal_mlx  # noqa: E402
 
-from .emulator import kernel_source  # noqa: E402
-from .emulator.kernel_source import dispatches  # noqa: E402
+from .emulator.kernel_source import dispatches, trace  # noqa: E402
 
 pytestmark = pytest.mark.usefixtures("metal_backend")
 
 VIEWS = {"Broadcast", "Slice", "Squeeze", "Transpose"}
-
-
-def trace(function, *arrays):
-    """MLX cannot export a custom function, so what each one wraps is traced in its place."""
-    with mock.patch.object(mx, "custom_function", lambda run: mock.Mock(side_effect=run)):
-        return kernel_source.trace(function, *arrays)
 
 
 def assert_only_our_kernels(function, *arrays, kernels):
@@ -74,7 +67,8 @@ def graphs_of(function, *calls):
         return unused
 
     mx.eval(calls)
-    kernel_source.trace(draw, mx.ones(1))
+    with mock.patch("ferrum_triton.gradients.mlx_route.is_exporting", lambda: False):  # as on a Mac
+        trace(draw, mx.ones(1))
     return graphs
 
 
