@@ -46,6 +46,11 @@ class _Loads:
         """The lanes that cover a cache line."""
         return min(_LINE_BYTES // self.bytes, WARP)
 
+    @property
+    def reads_vectors(self) -> bool:
+        """Whether x lines up with the result."""
+        return bool(fit(self.problem, Config(vector=self.vector)).layout("x", self.problem.call.x)[1])
+
     def config(self, variant: str, kept: int, reduced: int, unroll: int, threads: int) -> Config:
         warps = max(threads // WARP, 1)
         return Config(
@@ -197,7 +202,9 @@ def _softmax_rows(problem: Problem) -> Config:
         return loads.config("stream", 1, lanes, loads.unroll // 2, lanes)
     large = plan.kept_count * row_bytes > cores * 64 * 1024
     if large and call.accumulator is FLOAT32:
-        for lanes, polls in ((64, 2 if call.x.dtype.size == 2 else 0), (128, 2), (256, MAX_POLLS)):
+        # Rows that are read by single elements take many registers, so their programs are kept small.
+        fewest = (128 if call.x.dtype.size > 2 else 64) // (1 if loads.reads_vectors else 2)
+        for lanes, polls in ((fewest, 2), (2 * fewest, 2), (256, MAX_POLLS)):
             if cdiv(along, lanes * loads.unroll) <= lanes * polls:
                 return loads.config("relay", 1, lanes, loads.unroll, lanes)
     return _spread(problem, loads.config("stream", 1, _THREADS, loads.unroll, _THREADS), 8)
@@ -209,14 +216,15 @@ def _softmax_columns(problem: Problem) -> Config:
     cores = problem.device.cores
     held = 80 if problem.call.extras.grad is None else 40  # float32 values of each array in a lane
     # Narrower vectors leave a lane more rows, and so fewer states to merge across lanes.
-    for limit, threads in ((4, 128), (2, 128), (2, 256), (4, 512), (8, 512)):
+    for limit, threads in ((4, 128), (2, 128), (2, 256), (2, 512), (4, 512), (8, 512)):
         narrow = _Loads.of(problem, limit)
-        inner = min(max(64 // narrow.bytes, 4), WARP, next_power_of_2(narrow.across))
+        inner = min(max(64 // narrow.bytes, 4), 16, next_power_of_2(narrow.across))
         lanes = next_power_of_2(cdiv(along * narrow.vector * problem.call.accumulator.size, 4 * held))
-        if lanes * inner <= threads and cdiv(along, lanes) <= 64:
+        lanes = max(lanes, next_power_of_2(cdiv(along, 24)))  # each row that a lane holds costs an address
+        if lanes * inner <= threads:
             if problem.plan.kept_count * lanes < cores * WARP * narrow.vector:  # too few to hide the latency
                 lanes = min(4 * lanes, 512 // inner, next_power_of_2(along))
                 threads = max(lanes * inner, threads)
             return narrow.config("resident", threads // lanes, lanes, 1, threads)
-    inner = _inner_lanes(loads)
+    inner = min(loads.line, next_power_of_2(loads.across))
     return _spread(problem, loads.config("stream", inner, 512 // inner, loads.unroll, 512), 2)
