@@ -6,7 +6,7 @@ _PROBE = mx.fast.metal_kernel("ferrum_probe", ["x"], ["y"], "y[thread_position_i
 
 
 def is_exporting() -> bool:
-    """MLX has no query for this. But without Metal, an export is the one place where a kernel may be called."""
+    """MLX has no query for this. But without Metal, only an export may call a kernel."""
     if mx.metal.is_available():
         return False
     try:

@@ -1,4 +1,4 @@
-"""torch views with a pending negation, such as `z.conj().imag`. Kernels see memory, so it is applied first."""
+"""torch views with a pending negation, such as `z.conj().imag`. Kernels see only memory."""
 
 from collections.abc import Callable
 from typing import Any
