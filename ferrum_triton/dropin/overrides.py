@@ -8,9 +8,9 @@ from typing import Any
 import torch
 
 from ..backends import interpreting, kernel_backend
-from ..errors import BackendError
+from ..errors import BackendError, ConfigError
 from .report import TakeoverReport
-from .routes import ROUTES, Route
+from .routes import ROUTES, UNSUPPORTED, Route
 
 
 class Overrides:
@@ -26,7 +26,8 @@ class Overrides:
         if keys:
             kernel_backend("triton")  # a missing Triton fails here, and not in the middle of a model
 
-        self._library: Any = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
+        library: Any = torch.library.Library
+        self._library = library("aten", "IMPL")
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
             for key in keys:
@@ -41,7 +42,10 @@ class Overrides:
 
 def _kernel(route: Route, original: Callable[..., Any], report: TakeoverReport) -> Callable[..., Any]:
     def kernel(keyset: Any, *args: Any, **kwargs: Any) -> Any:
-        result = route.run(*args, **kwargs)
+        try:
+            result = route.run(*args, **kwargs)
+        except ConfigError:  # a `use_config` meant for some call of ours
+            result = UNSUPPORTED
         if type(result) is str:
             report._count(route.op, result)
             return original(keyset, *args, **kwargs)

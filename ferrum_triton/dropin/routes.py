@@ -21,7 +21,7 @@ Outcome = torch.Tensor | str
 
 _HALVES = (torch.float16, torch.bfloat16)
 _FLOATS = (*_HALVES, torch.float32)
-_UNSUPPORTED = "unsupported"
+UNSUPPORTED = "unsupported"
 
 
 class Route(NamedTuple):
@@ -37,17 +37,17 @@ def _axes(op: ops.Op, x: torch.Tensor, dim: Dims) -> tuple[int, ...] | str:
     """The axes to reduce, or the reason not to."""
     rank = x.dim()
     if x.dtype not in _FLOATS or not rank or not x.numel():
-        return _UNSUPPORTED
+        return UNSUPPORTED
     given = (dim,) if isinstance(dim, int) else dim or range(rank)  # to torch, no dims means all of them
     axes = tuple(sorted({axis % rank for axis in given if -rank <= axis < rank}))
     if len(axes) < len(given):
-        return _UNSUPPORTED
+        return UNSUPPORTED
     # Only the interpreter takes CPU tensors, and it is there to test the kernels, not to gain time.
     if x.is_cuda and (reason := reason_to_decline(op.name, x, axes)):
         return reason
     # The portable path is made of these very ops, and would call back into them.
     on_triton = os.environ.get("FERRUM_BACKEND", "").strip().lower() in ("", "triton")
-    return axes if on_triton and _is_plain(x) else _UNSUPPORTED
+    return axes if on_triton and _is_plain(x) else UNSUPPORTED
 
 
 def _reduce(
@@ -55,7 +55,7 @@ def _reduce(
 ) -> Outcome:
     # torch converts x first, which only a widening leaves unchanged.
     if dtype not in (None, x.dtype) and not (dtype is torch.float32 and x.dtype in _HALVES):
-        return _UNSUPPORTED
+        return UNSUPPORTED
     axes = _axes(op, x, dim)
     if isinstance(axes, str):
         return axes
@@ -65,7 +65,7 @@ def _reduce(
 
 
 def _logsumexp(x: torch.Tensor, dim: Sequence[int], keepdim: bool = False) -> Outcome:
-    return _reduce(ops.LOGSUMEXP, x, dim, keepdim) if dim else _UNSUPPORTED
+    return _reduce(ops.LOGSUMEXP, x, dim, keepdim) if dim else UNSUPPORTED
 
 
 def _var(x: torch.Tensor, dim: Dims = None, *, correction: Any = None, keepdim: bool = False) -> Outcome:
@@ -74,7 +74,7 @@ def _var(x: torch.Tensor, dim: Dims = None, *, correction: Any = None, keepdim: 
         return axes
     correction = 1 if correction is None else correction
     if type(correction) not in (int, float) or not 0 <= correction < math.prod([x.shape[a] for a in axes]):
-        return _UNSUPPORTED
+        return UNSUPPORTED
     result: torch.Tensor = dispatch.run(ops.VAR, Operands(x, correction=float(correction)), axes, keepdim)
     return result
 
@@ -90,7 +90,7 @@ def _softmax(op: ops.Op, x: torch.Tensor, dim: int, half_to_float: bool) -> Outc
     if isinstance(axes, str):
         return axes
     if not _is_row_major(x) or (half_to_float and not (x.is_cuda and x.dtype is torch.float16)):
-        return _UNSUPPORTED
+        return UNSUPPORTED
     dtype = torch.float32 if half_to_float else None
     result: torch.Tensor = dispatch.run(op, Operands(x), axes, False, dtype)
     return result
@@ -105,7 +105,7 @@ def _softmax_backward(
     alike = (grad.shape, grad.dtype, grad.device) == (output.shape, output.dtype, output.device)
     to_half = grad.is_cuda and (grad.dtype, input_dtype) == (torch.float32, torch.float16)
     if not (alike and _is_plain(grad) and _is_row_major(output) and (input_dtype is grad.dtype or to_half)):
-        return _UNSUPPORTED
+        return UNSUPPORTED
     dtype = str(input_dtype).removeprefix("torch.")
     result: torch.Tensor = primitives.softmax_backward(op, output, grad, primitives.Logits(None), axes, dtype)
     return result

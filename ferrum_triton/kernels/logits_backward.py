@@ -24,12 +24,12 @@ class Tokens(NamedTuple):
 
 class LogitsGradient(NamedTuple):
     logits: Logits
+    chosen: Tokens  # optional
     top: Operand
     log_sum: Operand
     weight: Operand
-    log_weight: Operand  # optional, as are the rest
+    log_weight: Operand  # optional, as is the offset
     offset: Operand
-    chosen: Tokens
 
 
 class _Row(NamedTuple):
@@ -52,6 +52,11 @@ def _or_zero(operand: Operand, slices: Slices, DTYPE: tl.constexpr, TILE: tl.con
 
 
 @triton.jit
+def _token_places(chosen: Tokens, slices: Slices, TILE: tl.constexpr) -> tl.tuple:
+    return slice_pointers(chosen.tokens, slices, TILE), slice_pointers(chosen.weights, slices, TILE)
+
+
+@triton.jit
 def _token(chosen: Tokens, places: tl.tuple, k: tl.tensor) -> tl.tuple:
     """Token k of each slice, or -1 if it is out of range, and its weight."""
     tokens, weights = places
@@ -61,11 +66,8 @@ def _token(chosen: Tokens, places: tl.tuple, k: tl.tensor) -> tl.tuple:
 
 @triton.jit
 def _begin(inputs: LogitsGradient, slices: Slices, DTYPE: tl.constexpr, TILE: tl.constexpr) -> _Row:
-    chosen, places, first_token = inputs.chosen, (), ()
-    if len(chosen) > 0:
-        tokens = slice_pointers(chosen.tokens, slices, TILE)
-        places = tokens, slice_pointers(chosen.weights, slices, TILE)
-        first_token = _token(chosen, places, 0)
+    places = _token_places(inputs.chosen, slices, TILE) if len(inputs.chosen) > 0 else ()
+    first_token = _token(inputs.chosen, places, 0) if len(inputs.chosen) > 0 else ()
     return _Row(
         scaling_of(inputs.logits, slices, DTYPE, TILE),
         load_per_slice(inputs.top, slices, TILE),

@@ -22,7 +22,7 @@ class SoftmaxGradient(NamedTuple):
 
 
 @triton.jit
-def _begin(inputs: SoftmaxGradient, slices: Slices, DTYPE: tl.constexpr, TILE: tl.constexpr) -> Scaling:
+def _begin(inputs: SoftmaxGradient, slices: Slices, DTYPE: tl.constexpr, TILE: tl.constexpr) -> tl.tuple:
     return scaling_of(inputs.logits, slices, DTYPE, TILE)
 
 

@@ -165,6 +165,23 @@ def test_enable_holds_in_every_thread_until_disable():
     ]
 
 
+def test_a_config_that_does_not_fit_leaves_the_call_to_torch():
+    with ft.use_config(ft.Config(variant="resident")):
+        assert same_as_torch(torch.sum, sample(3, 8)).handed_back == {"sum": 1}
+
+
+def test_inside_a_compiled_function():
+    def step(x):
+        y = x.softmax(-1)
+        torch._dynamo.graph_break()
+        return y.amax(0)
+
+    assert same_as_torch(torch.compile(step, backend="eager"), sample(3, 8)).taken == {
+        "softmax": 1,
+        "amax": 1,
+    }
+
+
 def test_another_forced_backend(monkeypatch):
     with ft.enabled() as report:
         monkeypatch.setenv("FERRUM_BACKEND", "cpu")

@@ -14,7 +14,7 @@ class Slot:
 
     def __init__(self, info: ArrayInfo | None, layout: tuple[Any, ...]) -> None:
         self._layout = None if info is None else layout
-        self.example = () if info is None else Operand(pointer_type(info.dtype), *layout)
+        self.example: Any = () if info is None else Operand(pointer_type(info.dtype), *layout)
 
     def __call__(self, array: Any) -> Any:
         return () if self._layout is None else Operand(address(array), *self._layout)

@@ -67,7 +67,7 @@ class LogitsBackwardProgram(PointwiseProgram):
         super().__init__(problem, config, ("top", "log_sum", "weight", "log_weight", "offset"))
         plan, extras = self.plan, self.call.extras
         self._logits = LogitsSlots(self.tiling)
-        chosen: tuple[Any, ...] = ()
+        chosen: Any = ()
         if extras.tokens is not None and (count := extras.tokens.shape[-1]):
             strides = Strides(tuple(dim.tokens for dim in plan.outer), plan.inner.tokens, ())
             dense = Strides(tuple(dim.slice * count for dim in plan.outer), plan.inner.slice * count, ())
@@ -79,11 +79,11 @@ class LogitsBackwardProgram(PointwiseProgram):
             self._numbers = plan.reduced_count, extras.tokens.strides[-1] if several else 0, several
             chosen = Tokens(self._tokens.example, self._weights.example, *self._numbers)
         self._has_tokens = bool(chosen)
-        self.add_pointwise(LogitsGradient(self._logits.example, *self.per_slice_examples(), chosen))
+        self.add_pointwise(LogitsGradient(self._logits.example, chosen, *self.per_slice_examples()))
 
     def inputs(self, operands: Operands) -> LogitsGradient:
         logits, extras = self._logits(operands.x, operands), operands.extras
-        chosen: tuple[Any, ...] = ()
+        chosen: Any = ()
         if self._has_tokens:
             chosen = Tokens(self._tokens(extras.tokens), self._weights(extras.token_weights), *self._numbers)
-        return LogitsGradient(logits, *self.per_slice(operands), chosen)
+        return LogitsGradient(logits, chosen, *self.per_slice(operands))
