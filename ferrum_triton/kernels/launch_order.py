@@ -1,4 +1,4 @@
-"""Lets the second kernel of a pair start before the first has finished (compute capability 9.0 and up)."""
+"""Hides launch latency: a kernel is set up while the one before it runs (compute capability 9.0 and up)."""
 
 import triton
 import triton.language as tl
@@ -6,13 +6,11 @@ from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
 
 @triton.jit
-def release_next_kernel(OVERLAP: tl.constexpr) -> None:
-    if OVERLAP:
-        gdc_launch_dependents()
+def take_turn(OVERLAP: tl.constexpr) -> None:
+    """Every kernel calls this before it touches memory, with its last argument.
 
-
-@triton.jit
-def await_previous_kernel(OVERLAP: tl.constexpr) -> None:
-    """Returns once the previous kernel has finished and its writes are visible."""
+    It returns once the previous kernel has finished and its writes are visible, and lets the next be set up.
+    """
     if OVERLAP:
         gdc_wait()
+        gdc_launch_dependents()

@@ -3,6 +3,7 @@
 import triton
 import triton.language as tl
 
+from .launch_order import take_turn
 from .numerics import widen
 from .softmax import Logits, scaling_of, squash
 from .tiles import Operand, Shape, load_per_slice, locate_slices, slice_pointers
@@ -19,11 +20,13 @@ def pick_tokens(
     ignore_index: tl.tensor,
     shape: Shape,
     TILE: tl.constexpr,
+    OVERLAP: tl.constexpr,
 ) -> None:
     """A lane takes one token: to this kernel, the tokens of a slice are one more kept dim.
 
     With `counted`, which is optional, the results are losses.
     """
+    take_turn(OVERLAP)
     DTYPE: tl.constexpr = out.pointer.dtype.element_ty
     slices = locate_slices(tl.program_id(0).to(TILE.index), shape, TILE)
     token = load_per_slice(tokens, slices, TILE).to(tl.int64)

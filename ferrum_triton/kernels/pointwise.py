@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import triton
 import triton.language as tl
 
+from .launch_order import take_turn
 from .rowwise import write_ends
 from .tiles import NORMALLY, Operand, Shape, inner_tiles, locate, locate_slices, store, unravel
 from .values import Value
@@ -22,9 +23,16 @@ class PointOp(Value):
 
 @triton.jit
 def pointwise(
-    inputs: tl.tuple, out: Operand, shape: Shape, steps: tl.tensor, OP: tl.constexpr, TILE: tl.constexpr
+    inputs: tl.tuple,
+    out: Operand,
+    shape: Shape,
+    steps: tl.tensor,
+    OP: tl.constexpr,
+    TILE: tl.constexpr,
+    OVERLAP: tl.constexpr,
 ) -> None:
     """Each program writes one tile."""
+    take_turn(OVERLAP)
     # Backwards, since what the previous kernel read last is the likeliest to be in L2 still.
     piece = (tl.num_programs(0) - 1 - tl.program_id(0)).to(TILE.index)
     if TILE.columns:

@@ -6,7 +6,7 @@ import triton
 import triton.language as tl
 
 from .folding import combine_states, reduce_axis
-from .launch_order import await_previous_kernel, release_next_kernel
+from .launch_order import take_turn
 from .numerics import narrow, widen
 from .tiles import (
     REDUCED_AXIS,
@@ -97,8 +97,10 @@ def reduce_slices(
     OP: tl.constexpr,
     TILE: tl.constexpr,
     TRANSPOSE: tl.constexpr,
+    OVERLAP: tl.constexpr,
 ) -> None:
     """Each program reduces a tile of whole slices."""
+    take_turn(OVERLAP)
     tile = tl.program_id(0).to(TILE.index)
     slices = locate_slices(tile, shape, TILE)
     values = OP.finish(fold_steps(tile * 0, steps, slices, source, shape, OP, TILE), counts)
@@ -119,7 +121,7 @@ def reduce_parts(
     OVERLAP: tl.constexpr,
 ) -> None:
     """Each program reduces one part of a tile of slices, and leaves its state for `merge_parts`."""
-    release_next_kernel(OVERLAP)
+    take_turn(OVERLAP)
     # Programs that run together read neighbouring memory: the fast axis varies fastest.
     across = inner_tiles(shape, TILE) if TILE.columns else tl.full((), 1, TILE.index)
     outer, part, inner = unravel(tl.program_id(0).to(TILE.index), (shape.outer_count, partials.parts, across))
@@ -142,10 +144,10 @@ def merge_parts(
     OVERLAP: tl.constexpr,
 ) -> None:
     """Merges the parts' states in a fixed order, so the bits do not depend on which finished first."""
+    take_turn(OVERLAP)
     result = tl.program_id(0).to(INDEX) * RESULTS + tl.arange(0, RESULTS)[None, :]
     identity = _identity(tl.zeros((PARTS, RESULTS), INDEX), OP)
     state, first = identity, 0
-    await_previous_kernel(OVERLAP)
     while first < partials.parts:
         part = first + tl.arange(0, PARTS)[:, None].to(INDEX)
         valid = (part < partials.parts) & (result < partials.results)

@@ -10,6 +10,7 @@ itself, with the same code and thus the same bits. It can never wait for ever.
 import triton
 import triton.language as tl
 
+from .launch_order import take_turn
 from .rowwise import record_slots, write_ends
 from .tiles import (
     FIRST,
@@ -84,11 +85,13 @@ def rowwise_relay(
     POLLS: tl.constexpr,
     PAIRED: tl.constexpr,
     IN_PLACE: tl.constexpr,
+    OVERLAP: tl.constexpr,
 ) -> None:
     """With PAIRED, a program makes one visit of each kind and has both loads in flight at once.
 
     Otherwise programs take turns, which needs fewer registers.
     """
+    take_turn(OVERLAP)
     piece, turns = tl.program_id(0).to(TILE.index), tl.num_programs(0)
     if PAIRED:
         computes, writes = piece < turns - lag, piece >= lag

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import triton
 import triton.language as tl
 
-from .launch_order import await_previous_kernel, release_next_kernel
+from .launch_order import take_turn
 from .tiles import (
     FIRST,
     INNER_AXIS,
@@ -136,9 +136,16 @@ def _write_steps(
 
 @triton.jit
 def rowwise_resident(
-    inputs: tl.tuple, out: Operand, shape: Shape, OP: tl.constexpr, TILE: tl.constexpr, SLABS: tl.constexpr
+    inputs: tl.tuple,
+    out: Operand,
+    shape: Shape,
+    OP: tl.constexpr,
+    TILE: tl.constexpr,
+    SLABS: tl.constexpr,
+    OVERLAP: tl.constexpr,
 ) -> None:
     """A program holds whole slices in registers, as SLABS tiles, so the width need not be a power of two."""
+    take_turn(OVERLAP)
     slices = locate_slices(tl.program_id(0).to(TILE.index), shape, TILE)
     row = OP.begin(inputs, slices, OP.accumulator, TILE)
     slabs = ()
@@ -158,9 +165,10 @@ def rowwise_resident(
 
 @triton.jit
 def rowwise_stream(
-    inputs: tl.tuple, out: Operand, shape: Shape, OP: tl.constexpr, TILE: tl.constexpr
+    inputs: tl.tuple, out: Operand, shape: Shape, OP: tl.constexpr, TILE: tl.constexpr, OVERLAP: tl.constexpr
 ) -> None:
     """A program reads its slices twice, the second time from L2 if they are short enough."""
+    take_turn(OVERLAP)
     slices = locate_slices(tl.program_id(0).to(TILE.index), shape, TILE)
     row = OP.begin(inputs, slices, OP.accumulator, TILE)
     first, last = tl.zeros((), TILE.index), (shape.slice_vectors.to(TILE.index) - 1) // TILE.step
@@ -181,7 +189,7 @@ def rowwise_fold_parts(
     OVERLAP: tl.constexpr,
 ) -> None:
     """The first of two launches: the state of each part, into `partials[tile, part, field, slot]`."""
-    release_next_kernel(OVERLAP)
+    take_turn(OVERLAP)
     piece = tl.program_id(0).to(TILE.index)
     tile, part = unravel(piece, (shape.outer_count, parts))
     slices = locate_slices(tile, shape, TILE)
@@ -207,11 +215,11 @@ def rowwise_write_parts(
     OVERLAP: tl.constexpr,
 ) -> None:
     """The second launch: each program merges all the states of its slices, then writes its own part."""
+    take_turn(OVERLAP)
     # The last pieces of the first launch are the ones still in L2.
     piece = (tl.num_programs(0) - 1 - tl.program_id(0)).to(TILE.index)
     tile, part = unravel(piece, (shape.outer_count, parts))
     slices = locate_slices(tile, shape, TILE)
-    await_previous_kernel(OVERLAP)
     row = OP.begin(inputs, slices, OP.accumulator, TILE)
     state, merged = _identity(OP, TILE), 0
     while merged < parts:

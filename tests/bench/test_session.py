@@ -21,7 +21,9 @@ ROOT = Path(__file__).parents[2]
 
 
 def python(*arguments):
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "FERRUM_BACKEND": "cpu"}
+    # pytest-benchmark switches itself off where it sees xdist's variables.
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
+    environment = {**inherited, "PYTHONPATH": os.pathsep.join(sys.path), "FERRUM_BACKEND": "cpu"}
     done = subprocess.run(
         [sys.executable, *map(str, arguments)], cwd=ROOT, env=environment, capture_output=True, text=True
     )

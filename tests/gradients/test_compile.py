@@ -49,7 +49,7 @@ def _step(x, tokens):
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="on a CPU, Inductor builds C++ for half a minute")
 def test_the_default_compiler(fast_device):
     x = randn((3, 4, 7), fast_device, torch.float32).requires_grad_()
-    compiled = torch.compile(_step, fullgraph=True)
+    compiled = torch.compile(_step, fullgraph=True, options={"compile_threads": 1})  # no pool to start
     assert_close(
         value_and_grads(lambda x: compiled(x, ids(x)), (x,)),
         value_and_grads(lambda x: _step(x, ids(x)), (x,)),

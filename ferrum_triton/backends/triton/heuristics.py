@@ -213,7 +213,10 @@ def _softmax_rows(problem: Problem) -> Config:
 def _softmax_columns(problem: Problem) -> Config:
     loads = _Loads.of(problem)
     along = loads.along
-    cores = problem.device.cores
+    if along <= 512 and problem.plan.kept_count * along <= problem.device.cores * 2048:
+        # Latency is all that a small input costs, so it goes in many narrow tiles.
+        lanes = min(next_power_of_2(cdiv(along, 4)), WARP)
+        return _Loads.of(problem, 2).config("resident", _THREADS // lanes, lanes, 1, _THREADS)
     held = 80 if problem.call.extras.grad is None else 40  # float32 values of each array in a lane
     # Narrower vectors leave a lane more rows, and so fewer states to merge across lanes.
     for limit, threads in ((4, 128), (2, 128), (2, 256), (2, 512), (4, 512), (8, 512)):
@@ -222,9 +225,6 @@ def _softmax_columns(problem: Problem) -> Config:
         lanes = next_power_of_2(cdiv(along * narrow.vector * problem.call.accumulator.size, 4 * held))
         lanes = max(lanes, next_power_of_2(cdiv(along, 24)))  # each row that a lane holds costs an address
         if lanes * inner <= threads:
-            if problem.plan.kept_count * lanes < cores * WARP * narrow.vector:  # too few to hide the latency
-                lanes = min(4 * lanes, 512 // inner, next_power_of_2(along))
-                threads = max(lanes * inner, threads)
             return narrow.config("resident", threads // lanes, lanes, 1, threads)
     inner = min(loads.line, next_power_of_2(loads.across))
     return _spread(problem, loads.config("stream", inner, 512 // inner, loads.unroll, 512), 2)

@@ -23,6 +23,7 @@ from .interpreter import interpreting_quickly
 # What stands for a tensor in a launch. Given a tensor, the launcher would ask the driver about it.
 address: Callable[[torch.Tensor], Any] = (lambda tensor: tensor) if INTERPRETED else torch.Tensor.data_ptr
 
+_FIRST_WITH_OVERLAP = 90  # the compute capability that has programmatic dependent launch
 _THREAD_REGISTERS, _PROGRAM_REGISTERS = 255, 65536
 
 _lock = threading.RLock()  # neither the compiler nor the interpreter is safe across threads
@@ -49,8 +50,7 @@ class Kernel:
 
     Args:
         example: arguments as a launch would pass them, with a type's name for each pointer and float.
-        constants: the constexpr arguments, which come last.
-        overlaps: it may start before the previous kernel ends, and calls `await_previous_kernel`.
+        constants: the constexpr arguments, which come last, but for `OVERLAP`, which is added here.
         roomy: gives ptxas all the registers. Unasked, it delays loads to stay near 32, for an occupancy
             that a small grid never reaches.
     """
@@ -65,10 +65,10 @@ class Kernel:
         warps: int,
         index_bits: int,
         capability: int,
-        overlaps: bool = False,
         roomy: bool = False,
     ) -> None:
-        self.function, self.constants, self.programs = function, tuple(constants), programs
+        overlaps = capability >= _FIRST_WITH_OVERLAP
+        self.function, self.constants, self.programs = function, (*constants, overlaps), programs
         self.name: str = function.__name__
         self._types = tuple(_types_of(argument, f"i{index_bits}") for argument in example)
         self._options = (warps, overlaps, roomy, capability)

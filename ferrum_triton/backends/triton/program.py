@@ -17,7 +17,6 @@ from .negation import run_negated
 from .tiling import Tiling
 
 _MAX_PROGRAMS = 2**31 - 1
-_FIRST_WITH_OVERLAP = 90  # the compute capability that has programmatic dependent launch
 
 
 def optional_operand(pointer: Any, layout: tuple[Any, ...]) -> Operand | tuple[()]:
@@ -32,7 +31,6 @@ class TritonProgram(ABC):
         self.call, self.plan = tiling.problem.call, tiling.problem.plan
         self.launches: list[Kernel] = []
         self.workspace_bytes = 0
-        self.overlap = tiling.problem.device.capability >= _FIRST_WITH_OVERLAP
         self.device = torch.device(self.call.x.device)
         self._negated = any(
             getattr(value, "negated", False) for value in (*vars(self.call).values(), *self.call.extras)
@@ -52,7 +50,6 @@ class TritonProgram(ABC):
         constants: Sequence[object],
         programs: int,
         warps: int | None = None,
-        overlaps: bool = False,
         roomy: bool = False,
     ) -> None:
         if programs > _MAX_PROGRAMS:
@@ -65,7 +62,6 @@ class TritonProgram(ABC):
             warps=warps or self.tiling.warps,
             index_bits=self.plan.index_bits,
             capability=self.tiling.problem.device.capability,
-            overlaps=overlaps,
             roomy=roomy,
         )
         self.launches.append(kernel)

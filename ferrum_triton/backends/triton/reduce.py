@@ -88,12 +88,12 @@ class ReduceProgram(TritonProgram):
         self._partials = field_bytes, parts, plan.kept_count
         self.workspace_bytes = reduction.monoid.fields * field_bytes
         first, second = self._split_arguments(source, pointer_type(UINT8), results, counts)
-        compiled_in = reduction, tile, transposes, self.overlap
+        compiled_in = reduction, tile, transposes
         self.add_launch(reduce_parts, first, compiled_in, tiling.tiles * parts, roomy=tile.columns)
         block_parts, block_results, warps = _merge_blocks(parts, plan.kept_count)
         constants = reduction, tl.int64 if tile.index_bits == 64 else tl.int32, block_parts, block_results
         programs = cdiv(plan.kept_count, block_results)
-        self.add_launch(merge_parts, second, (*constants, self.overlap), programs, warps, self.overlap)
+        self.add_launch(merge_parts, second, constants, programs, warps)
 
     def example_source(self) -> tuple[Any, ...]:
         call = self.call

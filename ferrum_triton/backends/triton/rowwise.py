@@ -59,9 +59,9 @@ class RowwiseProgram(TritonProgram):
             pieces = tiling.tiles * self._numbers[0]
             self._reserve(2 * pieces * tile.slices, call.accumulator)
             example = self._arguments(inputs, out, pointer_type(call.accumulator))
-            constants = op, tile, self.overlap
+            constants = op, tile
             self.add_launch(rowwise.rowwise_fold_parts, example, constants, pieces)
-            self.add_launch(rowwise.rowwise_write_parts, example, constants, pieces, overlaps=self.overlap)
+            self.add_launch(rowwise.rowwise_write_parts, example, constants, pieces)
         else:
             self._add_relay(config, op, inputs, out)
 
