@@ -1,4 +1,4 @@
-"""Trains a small GPT three times from one seed: with torch, with `ft.cross_entropy`, and under `ft.enable()`.
+"""Trains a small GPT from one seed: twice with torch, with `ft.cross_entropy`, and under `ft.enable()`.
 
 It prints each run's loss curve, step time and peak memory, and fails if the curves part.
 """
@@ -77,7 +77,7 @@ def train(loss_of: Loss, options: argparse.Namespace) -> Run:
     torch.manual_seed(0)
     with torch.device(DEVICE):
         model = GPT(options.vocabulary, options.length, options.width, options.layers)
-    optimizer = torch.optim.AdamW(model.parameters(), lr=3e-4, fused=True)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
     if GPU:
         torch.cuda.reset_peak_memory_stats()
     losses, seconds = [], []
@@ -105,7 +105,9 @@ def main() -> int:
     if min(vars(options).values()) < 1 or options.width % HEAD_WIDTH:
         parser.error(f"every size must be positive, and --width a multiple of {HEAD_WIDTH}")
 
-    runs = {"torch": train(torch_loss, options), "ft.cross_entropy": train(ft.cross_entropy, options)}
+    # torch's second run shows how far two runs part by themselves: attention's backward is not repeatable.
+    losses = {"torch": torch_loss, "torch again": torch_loss, "ft.cross_entropy": ft.cross_entropy}
+    runs = {name: train(loss_of, options) for name, loss_of in losses.items()}
     with ft.enabled() as report:
         runs["ft.enable()"] = train(torch_loss, options)
 

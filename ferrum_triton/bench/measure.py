@@ -120,7 +120,10 @@ def _run(rig: Rig, job: Job, depth: str) -> Measurement:
     if depth == "verify":
         return Measurement(job, "ok", error=error)
     peak = rig.peak_bytes(subject, inputs)
-    times = rig.time(subject, rig.rotation(workload, backward))
+    rotation = rig.rotation(workload, backward)
+    rig.settle()
+    # The quieter of two passes, for every contender alike.
+    times = min((rig.time(subject, rotation) for _ in range(2)), key=statistics.median)
     # Few enough calls that the launch queue never fills, and that slow kernels take little time.
     calls = int(min(max(1e4 / statistics.median(times), 7), 100))
     return Measurement(job, "ok", "", error, times, rig.host_time(subject, inputs, calls), peak)

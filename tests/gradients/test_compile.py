@@ -46,8 +46,9 @@ def _step(x, tokens):
     return ft.cross_entropy(scores, tokens, label_smoothing=0.1) + ft.mean(log_p * entropy) + ft.argmax(x)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="on a CPU, Inductor builds C++ for half a minute")
 def test_the_default_compiler(fast_device):
+    if torch.device(fast_device).type == "cpu":
+        pytest.skip("on a CPU, Inductor builds C++ for a minute")
     x = randn((3, 4, 7), fast_device, torch.float32).requires_grad_()
     compiled = torch.compile(_step, fullgraph=True, options={"compile_threads": 1})  # no pool to start
     assert_close(

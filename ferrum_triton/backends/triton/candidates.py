@@ -13,6 +13,7 @@ from .tiling import WARP, Tiling, fit
 
 _WARPS = (1, 2, 4, 8, 16, 32)
 _PROGRAMS_PER_CORE = (2, 4, 8, 16, 32, 64)
+_MOST_REREAD_STEPS = 16  # with more, so many slices are in flight that a second pass misses L2
 _ELEMENTS_PER_THREAD = range(4, 97)  # fewer starve the memory system, and more spill
 
 # The workspace that a call may take: this share of the input, or this many bytes if that is more.
@@ -69,7 +70,8 @@ def _with_splits(problem: Problem, config: Config, only_short: bool = False) -> 
     if not _is_sensible(tiling, config) or (only_short and tiling.steps * tiling.tile.unroll > 3):
         return
     config = replace(config, vector=tiling.tile.vector)
-    yield config
+    if not (problem.call.op.elementwise and config.variant == "stream" and tiling.steps > _MOST_REREAD_STEPS):
+        yield config
     if config.variant == "stream":
         for programs in _PROGRAMS_PER_CORE:
             split = min(programs * problem.device.cores // tiling.tiles, tiling.steps)

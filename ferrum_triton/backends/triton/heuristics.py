@@ -198,6 +198,8 @@ def _softmax_rows(problem: Problem) -> Config:
     # What L2 holds between the passes. The first pass of log_softmax's gradient reads one array.
     row_bytes = plan.reduced_count * call.x.dtype.size * (2 if call.op.finish == "softmax_backward" else 1)
     if row_bytes <= 64 * 1024 and plan.kept_count >= cores:
+        if call.op.finish == "log_softmax" and not loads.ragged:
+            return loads.config("stream", 1, 512, loads.unroll, 512)
         lanes = 1024 if call.op.finish == "softmax" and not loads.ragged else 512
         return loads.config("stream", 1, lanes, loads.unroll // 2, lanes)
     large = plan.kept_count * row_bytes > cores * 64 * 1024
@@ -213,10 +215,10 @@ def _softmax_rows(problem: Problem) -> Config:
 def _softmax_columns(problem: Problem) -> Config:
     loads = _Loads.of(problem)
     along = loads.along
-    if along <= 512 and problem.plan.kept_count * along <= problem.device.cores * 2048:
+    if along <= 256 and problem.plan.kept_count * along <= problem.device.cores * 2048:
         # Latency is all that a small input costs, so it goes in many narrow tiles.
-        lanes = min(next_power_of_2(cdiv(along, 4)), WARP)
-        return _Loads.of(problem, 2).config("resident", _THREADS // lanes, lanes, 1, _THREADS)
+        lanes = min(next_power_of_2(cdiv(along, 4)), 16)
+        return _Loads.of(problem, 1).config("resident", _THREADS // lanes, lanes, 1, _THREADS)
     held = 80 if problem.call.extras.grad is None else 40  # float32 values of each array in a lane
     # Narrower vectors leave a lane more rows, and so fewer states to merge across lanes.
     for limit, threads in ((4, 128), (2, 128), (2, 256), (2, 512), (4, 512), (8, 512)):

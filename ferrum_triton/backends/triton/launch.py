@@ -5,6 +5,7 @@ launch. We state the signature instead, so that sizes and strides never cause a 
 compiled kernel directly.
 """
 
+import functools
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -13,7 +14,7 @@ import torch
 import triton
 import triton.language as tl
 from triton.backends.compiler import GPUTarget
-from triton.backends.nvidia.driver import CudaLauncher
+from triton.backends.nvidia import driver as nvidia_driver
 from triton.compiler import ASTSource, CompiledKernel
 
 from ...dtypes import DType
@@ -24,6 +25,7 @@ from .interpreter import interpreting_quickly
 address: Callable[[torch.Tensor], Any] = (lambda tensor: tensor) if INTERPRETED else torch.Tensor.data_ptr
 
 _FIRST_WITH_OVERLAP = 90  # the compute capability that has programmatic dependent launch
+_MOST_PROGRAMS_WITH_OVERLAP = 2**16  # every program pays a little for it, and a launch gains it once
 _THREAD_REGISTERS, _PROGRAM_REGISTERS = 255, 65536
 
 _lock = threading.RLock()  # neither the compiler nor the interpreter is safe across threads
@@ -67,7 +69,7 @@ class Kernel:
         capability: int,
         roomy: bool = False,
     ) -> None:
-        overlaps = capability >= _FIRST_WITH_OVERLAP
+        overlaps = capability >= _FIRST_WITH_OVERLAP and programs <= _MOST_PROGRAMS_WITH_OVERLAP
         self.function, self.constants, self.programs = function, (*constants, overlaps), programs
         self.name: str = function.__name__
         self._types = tuple(_types_of(argument, f"i{index_bits}") for argument in example)
@@ -113,8 +115,16 @@ class Kernel:
 
 def build_launcher(compiled: CompiledKernel) -> None:
     """Triton 3.6 builds a C extension per signature, which takes as long as a kernel. This caches it."""
-    if torch.version.cuda and torch.cuda.device_count():
-        CudaLauncher(compiled.src, compiled.metadata)
+    if hasattr(nvidia_driver, "make_launcher") and _has_cuda_library():
+        nvidia_driver.CudaLauncher(compiled.src, compiled.metadata)
+
+
+@functools.cache
+def _has_cuda_library() -> bool:
+    try:
+        return bool(nvidia_driver.libcuda_dirs())
+    except AssertionError:  # Triton's way of saying no
+        return False
 
 
 def _types_of(argument: Any, integer: str) -> Any:
@@ -122,7 +132,3 @@ def _types_of(argument: Any, integer: str) -> Any:
         types = [_types_of(item, integer) for item in argument]
         return type(argument)(*types) if hasattr(argument, "_fields") else tuple(types)
     return argument if isinstance(argument, str) else integer
-
-
-def compiled_count() -> int:
-    return len(_compiled)

@@ -46,10 +46,6 @@ def field_size(problem: Problem) -> int:
     return max(problem.call.accumulator.size, problem.plan.index_bits // 8 if indexed else 4)
 
 
-def state_size(problem: Problem) -> int:
-    return reduction_of(problem.call).monoid.fields * field_size(problem)
-
-
 class ReduceProgram(TritonProgram):
     def __init__(self, problem: Problem, config: Config) -> None:
         call, plan, op = problem.call, problem.plan, problem.call.op

@@ -168,6 +168,9 @@ class Rig:
         """A subject that returns the result and x's gradient."""
         raise NotImplementedError(f"{self.framework} has no gradients")
 
+    def settle(self) -> None:
+        """Waits out whatever earlier work may have left running in the background."""
+
     def finish(self, results: object) -> None:
         """Waits until the results exist."""
 

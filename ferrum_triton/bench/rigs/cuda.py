@@ -1,6 +1,7 @@
 """torch tensors on the current CUDA device, timed by replaying a CUDA graph."""
 
 import itertools
+import time
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property
@@ -13,6 +14,7 @@ from .base import CaptureError, Inputs, Subject
 from .torch_rig import TorchRig
 
 _WARMUP_ROUNDS = 2
+_SETTLE_SECONDS = 0.05
 
 
 class CudaRig(TorchRig):
@@ -49,6 +51,11 @@ class CudaRig(TorchRig):
 
     def finish(self, results: object) -> None:
         torch.cuda.synchronize()
+
+    def settle(self) -> None:
+        # Just after gigabytes were freed, kernels have measured up to 17% slower.
+        torch.cuda.synchronize()
+        time.sleep(_SETTLE_SECONDS)
 
     def time(self, subject: Subject, inputs: Sequence[Any], rounds: int = 7) -> list[float]:
         graph = torch.cuda.CUDAGraph()
