@@ -16,10 +16,12 @@ ROOT = Path(__file__).parents[2]
 # From the bottom up. A module may import its own layer and those below.
 LAYERS = [
     {"dtypes", "errors", "layout", "jsonfile"},
+    {"custom"},
     {"ops", "config"},
     {"call"},
     {"plan", "frameworks"},
     {"normalize", "kernels"},
+    {"language"},
     {"backends"},
     {"tables"},
     {"lookup"},
