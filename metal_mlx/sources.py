@@ -13,6 +13,14 @@ _EXPORTED = (
     "block_reduce",
     "block_reduce_sum",
     "block_reduce_max",
+    "block_reduce_softmax",
+    "softmax_state",
+    "softmax_combine",
+    "softmax_logsumexp",
+    "softmax_probability",
+    "unravel",
+    "strided_offset",
+    "swizzle",
 )
 
 
@@ -34,7 +42,7 @@ def read_source(name: str) -> str:
 def header() -> str:
     """Our device functions, as the `header` argument of `mx.fast.metal_kernel`.
 
-    It declares `warp_reduce_sum`, `warp_reduce_max`, `block_reduce_sum`, `block_reduce_max`, and
-    `warp_reduce` and `block_reduce` over any monoid. All else is in the namespace `ferrum`.
+    It declares the names of `ferrum_triton.language`, which docs/kernels.md describes. All else is in the
+    namespace `ferrum`.
     """
     return read_source("all.h") + "".join(f"using ferrum::{name};\n" for name in _EXPORTED)

@@ -3,7 +3,9 @@
 import triton
 import triton.language as tl
 
-from .numerics import INTERPRETED, add
+from .collectives import block_reduce
+from .collectives import reduce_axis as reduce_axis
+from .numerics import add
 from .tiles import REDUCED_AXIS, UNROLL_AXIS, VECTOR_AXIS
 
 
@@ -14,43 +16,6 @@ def combine_states(a: tl.tuple, b: tl.tuple, COMBINE: tl.constexpr) -> tl.tuple:
         return (COMBINE(a[0], b[0]),)
     else:
         return COMBINE(*(a + b))
-
-
-@tl.core.builtin
-def _reduce(
-    state: tl.tuple,
-    axis: tl.constexpr,
-    combine: tl.constexpr,
-    _semantic: object = None,
-    _generator: object = None,
-) -> tl.tuple:
-    """`tl.reduce`, which does not take a function that arrives as a constexpr."""
-    return tl.reduce(state, axis, combine.value, keep_dims=True, _semantic=_semantic, _generator=_generator)
-
-
-@triton.jit
-def reduce_axis(state: tl.tuple, AXIS: tl.constexpr, COMBINE: tl.constexpr) -> tl.tuple:
-    if state[0].shape[AXIS] == 1:
-        return state
-    elif INTERPRETED:
-        return _reduce_by_halves(state, AXIS, COMBINE)
-    else:
-        return _reduce(state, AXIS, COMBINE)
-
-
-@triton.jit
-def _reduce_by_halves(state: tl.tuple, AXIS: tl.constexpr, COMBINE: tl.constexpr) -> tl.tuple:
-    """The interpreter's `tl.reduce` calls COMBINE once per element. This calls it once per level."""
-    shape = list(state[0].shape)
-    order = [axis for axis in range(len(shape)) if axis != AXIS] + [AXIS]
-    fields = [tl.permute(field, order) for field in state]
-    while fields[0].shape[-1] > 1:
-        pairs = [
-            tl.split(tl.reshape(field, [*field.shape[:-1], field.shape[-1] // 2, 2])) for field in fields
-        ]
-        merged = COMBINE(*[pair[0] for pair in pairs], *[pair[1] for pair in pairs])
-        fields = [merged] if len(state) == 1 else merged
-    return tuple([tl.reshape(field, [*shape[:AXIS], 1, *shape[AXIS + 1 :]]) for field in fields])
 
 
 @triton.jit
@@ -79,4 +44,4 @@ def dot_within_lanes(a: tl.tensor, b: tl.tensor, TILE: tl.constexpr) -> tl.tenso
 @triton.jit
 def across_lanes(state: tl.tuple, COMBINE: tl.constexpr) -> tl.tuple:
     """Merges all the states of each slice, and gives every lane the result."""
-    return reduce_axis(reduce_axis(state, UNROLL_AXIS, COMBINE), REDUCED_AXIS, COMBINE)
+    return block_reduce(state, COMBINE, (UNROLL_AXIS, REDUCED_AXIS))

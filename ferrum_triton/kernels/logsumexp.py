@@ -8,8 +8,10 @@ logits accurate. Where `top` is not finite, `rest` means nothing.
 import triton
 import triton.language as tl
 
+from .collectives import block_reduce, block_reduce_max, block_reduce_sum, candidates
 from .folding import across_lanes, within_lanes
-from .numerics import INF, add, exp_of_product, is_finite, log1p, maximum
+from .numerics import INF, add, at_least_32_bits, exp_of_product, is_finite, log1p, maximum
+from .tiles import REDUCED_AXIS, UNROLL_AXIS
 
 
 @triton.jit
@@ -35,7 +37,7 @@ def fold(
     for slab in tl.static_range(1, len(slabs)):
         top = maximum(top, within_lanes(slabs[slab], maximum, TILE))
     if WHOLE:
-        top = across_lanes((top,), maximum)[0]
+        top = block_reduce_max(top, (UNROLL_AXIS, REDUCED_AXIS))
 
     total, small = 0.0, 0.0
     for slab in tl.static_range(len(slabs)):
@@ -50,12 +52,21 @@ def fold(
         return top, tl.where(total < 1.5, small, total - 1)
     else:
         if WHOLE:
-            total = across_lanes((total,), add)[0]
+            total = block_reduce_sum(total, (UNROLL_AXIS, REDUCED_AXIS))
         return top, tl.maximum(total - 1, 0)
 
 
 @triton.jit
-def combine(a: tl.tuple, b: tl.tuple, gain: tl.tensor) -> tl.tuple:
+def softmax_state(x: tl.tensor, mask: tl.tensor = None) -> tl.tuple:
+    """The state of each element alone. That of -inf, which stands in where the mask is false, is neutral."""
+    tl.static_assert(x.dtype.is_floating(), "softmax_state takes floats; convert with x.to(tl.float32)")
+    top = candidates(x, mask)
+    return top, tl.full(top.shape, 0, top.dtype)
+
+
+@triton.jit
+def combine(a: tl.tuple, b: tl.tuple, gain: tl.tensor = 1.0) -> tl.tuple:
+    """Merges two states, element by element."""
     top = maximum(a[0], b[0])
     a_leads = a[0] >= b[0]
     shrink = exp_of_product(tl.where(a_leads, b[0], a[0]) - origin(top), gain)
@@ -63,15 +74,34 @@ def combine(a: tl.tuple, b: tl.tuple, gain: tl.tensor) -> tl.tuple:
 
 
 @triton.jit
-def merge_lanes(state: tl.tuple, gain: tl.tensor) -> tl.tuple:
-    top = across_lanes(state[:1], maximum)[0]
+def block_reduce_softmax(state: tl.tuple, axis: tl.constexpr = None, gain: tl.tensor = 1.0) -> tl.tuple:
+    """The `block_reduce` of states, at one exponential each."""
+    top = block_reduce_max(state[0], axis)
     below = state[0] - origin(top)
     rest = tl.where(below == 0, state[1], (1 + state[1]) * exp_of_product(below, gain))
-    rest, ties = across_lanes((rest, (below == 0).to(rest.dtype)), _add_pairs)
+    rest, ties = block_reduce((rest, (below == 0).to(rest.dtype)), _add_pairs, axis)
     return top, tl.maximum(rest + (ties - 1), 0)
+
+
+@triton.jit
+def merge_lanes(state: tl.tuple, gain: tl.tensor) -> tl.tuple:
+    return block_reduce_softmax(state, (UNROLL_AXIS, REDUCED_AXIS), gain)
 
 
 @triton.jit
 def log_of_sum(state: tl.tuple) -> tl.tensor:
     """`log(1 + rest)`, or NaN where there is no distribution."""
     return tl.where(is_finite(state[0]), log1p(state[1]), float("nan"))
+
+
+@triton.jit
+def softmax_logsumexp(state: tl.tuple, gain: tl.tensor = 1.0) -> tl.tensor:
+    """The log of the sum that the state stands for."""
+    return tl.where(is_finite(state[0]), state[0] * gain + log_of_sum(state), state[0])
+
+
+@triton.jit
+def softmax_probability(x: tl.tensor, state: tl.tuple, gain: tl.tensor = 1.0) -> tl.tensor:
+    """The share of x in the state's sum, or NaN where there is no distribution."""
+    top = tl.where(is_finite(state[0]), state[0], float("nan"))
+    return exp_of_product(at_least_32_bits(x) - top, gain) * (1 / (1 + state[1]))

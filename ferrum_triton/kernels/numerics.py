@@ -17,6 +17,16 @@ def widen(x: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
+def at_least_32_bits(x: tl.tensor) -> tl.tensor:
+    if x.dtype.primitive_bitwidth >= 32:
+        return x
+    elif x.dtype.is_floating():
+        return widen(x, tl.float32)
+    else:
+        return x.to(tl.int32 if x.dtype.is_int_signed() or x.dtype.is_bool() else tl.uint32)
+
+
+@triton.jit
 def narrow(x: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
     if tl.bfloat16 == DTYPE:
         x = x.to(tl.float32)

@@ -18,6 +18,8 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
+from .indexing import strided_offset as strided_offset
+from .indexing import unravel as unravel
 from .numerics import narrow
 from .values import Value
 
@@ -141,26 +143,6 @@ def tile_pointers(base: tl.tensor, offsets: tl.tensor) -> tl.tensor:
 def lane_zeros(DTYPE: tl.constexpr, TILE: tl.constexpr) -> tl.tensor:
     """A zero for each lane of each slice: the shape of a state before lanes are merged."""
     return tl.full((1, TILE.outer, TILE.reduced, TILE.inner, TILE.kept_vector), 0, DTYPE)
-
-
-@triton.jit
-def unravel(index: tl.tensor, sizes: tl.tuple) -> tl.tuple:
-    """The coordinates of a row-major index."""
-    unsigned: tl.constexpr = tl.uint64 if index.dtype == tl.int64 else tl.uint32  # divides faster
-    coordinates = ()
-    for dim in tl.static_range(len(sizes) - 1, 0, -1):
-        quotient = (index.to(unsigned) // sizes[dim].to(unsigned)).to(index.dtype)
-        coordinates = (index - quotient * sizes[dim],) + coordinates
-        index = quotient
-    return (index,) + coordinates
-
-
-@triton.jit
-def strided_offset(coordinates: tl.tuple, strides: tl.tuple) -> tl.tensor:
-    offset = coordinates[0] * strides[0]
-    for dim in tl.static_range(1, len(coordinates)):
-        offset += coordinates[dim] * strides[dim]
-    return offset
 
 
 @triton.jit

@@ -1,7 +1,7 @@
 // Reductions across the threads of a simdgroup (a warp) and of a threadgroup (a block). Every thread of
 // the group must make the call, and every thread gets the result, with the same bits.
 
-#include "monoids.h"
+#include "logsumexp.h"
 
 namespace ferrum {
 
@@ -87,6 +87,37 @@ template <typename T>
 inline typename Element<T>::Wide
 block_reduce_max(T value, threadgroup uint* scratch, uint index, uint threads) {
   return block_reduce<Max<T>>(static_cast<typename Element<T>::Wide>(value), scratch, index, threads);
+}
+
+// The online softmax state of logsumexp.h, for kernels that have no map and no finish.
+
+using SoftmaxState = LogSumExp::State;
+
+// The state of one element, which also carries the positive gain. That of -INFINITY is neutral.
+template <typename T>
+inline SoftmaxState softmax_state(T value, float gain = 1.0f) {
+  return LogSumExp::lift(Logit{static_cast<float>(value), gain}, 0);
+}
+
+inline SoftmaxState softmax_combine(SoftmaxState a, SoftmaxState b) {
+  return LogSumExp::combine(a, b);
+}
+
+// `scratch` has 96 words.
+inline SoftmaxState
+block_reduce_softmax(SoftmaxState state, threadgroup uint* scratch, uint index, uint threads) {
+  return block_reduce<LogSumExp>(state, scratch, index, threads);
+}
+
+inline float softmax_logsumexp(SoftmaxState state) {
+  const Saved saved = save(state);
+  return metal::isfinite(saved.top) ? saved.top * state.gain + saved.log_sum : saved.top;
+}
+
+template <typename T>
+inline float softmax_probability(T value, SoftmaxState state) {
+  const Softmax probability = Softmax::of(state);
+  return probability(Logit{static_cast<float>(value), state.gain}, true);
 }
 
 }  // namespace ferrum

@@ -17,6 +17,10 @@ inline uint swizzle(uint offset, Swizzle by) {
   return offset ^ (by.shift >= 0 ? (offset >> by.shift) & field : (offset & field) << -by.shift);
 }
 
+inline uint swizzle(uint offset, int bits, int base, int shift) {
+  return swizzle(offset, Swizzle{bits, base, shift});
+}
+
 // 64-bit division is a long routine on a GPU, and nearly every index fits in 32 bits.
 inline int64_t quotient(int64_t index, int64_t size) {
   return ((index | size) >> 32) == 0 ? int64_t(uint(index) / uint(size)) : index / size;
@@ -78,6 +82,34 @@ inline int64_t strided_offset(thread const Axes& axes, int64_t index) {
     }
   }
   return offset;
+}
+
+// The coordinates of a row-major index. They are worked out on demand, as the rank is not a constant.
+struct Coordinates {
+  int64_t index;
+  const constant int* shape;
+  int rank;
+
+  int64_t operator[](int axis) const thread {
+    int64_t rest = index;
+    for (int faster = rank - 1; faster > axis; --faster) {
+      rest = quotient(rest, shape[faster]);
+    }
+    return axis == 0 ? rest : rest - quotient(rest, shape[axis]) * shape[axis];
+  }
+};
+
+inline Coordinates unravel(int64_t index, const constant int* shape, int rank) {
+  return Coordinates{index, shape, rank};
+}
+
+inline int64_t strided_offset(Coordinates at, const constant int64_t* strides) {
+  uint64_t members = 0;
+  for (int axis = 0; axis < at.rank; ++axis) {
+    members |= uint64_t(at.shape[axis] != 1) << axis;
+  }
+  const Axes axes = merge_axes(ArrayLayout{at.shape, strides, at.rank}, members);
+  return strided_offset(axes, at.index);
 }
 
 // Where up to four consecutive indices lie.

@@ -102,7 +102,7 @@ class Tiling:
         width, dims = (self.tile.kept_vector, plan.outer) if per_slice else (vector, plan.slow)
         anchor, anchor_lead = _anchor(self.problem.call)
         shifts = [_lead(array) - anchor_lead, *(getattr(dim, role) - getattr(dim, anchor) for dim in dims)]
-        lines_up = getattr(plan.fast, role) == 1 and all(shift % width == 0 for shift in shifts)
+        lines_up = getattr(plan.fast, role) == 1 and max_alignment(*shifts, limit=width) == width
         return strides, (_lead(array),) if width > 1 and lines_up else ()
 
 
