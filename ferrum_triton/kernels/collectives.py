@@ -67,7 +67,7 @@ def _wide_fields(state: tl.tuple) -> tl.tuple:
     if isinstance(state, tl.tensor):
         return (at_least_32_bits(state),)
     else:
-        fields = ()
+        fields: tl.tuple = ()
         for i in tl.static_range(len(state)):
             fields = fields + (at_least_32_bits(state[i]),)
         return fields
@@ -90,7 +90,7 @@ def block_reduce(state: tl.tuple, combine: tl.constexpr, axis: tl.constexpr = No
         if _is_among(dim, axis, rank):
             fields = reduce_axis(fields, dim, combine)
     if axis is None and rank > 0:
-        scalars = ()
+        scalars: tl.tuple = ()
         for i in tl.static_range(len(fields)):
             scalars = scalars + (tl.sum(fields[i]),)  # of one element
         fields = scalars
@@ -105,7 +105,7 @@ def warp_reduce(state: tl.tuple, combine: tl.constexpr) -> tl.tuple:
     lanes: tl.constexpr = length if length < _WARP else _WARP
     warps: tl.constexpr = fields[0].numel // lanes
     totals = reduce_axis([tl.reshape(field, (warps, lanes)) for field in fields], 1, combine)
-    results = ()
+    results: tl.tuple = ()
     for i in tl.static_range(len(fields)):
         results = results + (tl.reshape(tl.broadcast_to(totals[i], (warps, lanes)), fields[i].shape),)
     return _like(state, results)

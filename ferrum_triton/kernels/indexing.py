@@ -10,7 +10,7 @@ def unravel(index: tl.tensor, sizes: tl.tuple) -> tl.tuple:
     unsigned: tl.constexpr = (
         tl.uint64 if index.dtype.primitive_bitwidth == 64 else tl.uint32
     )  # divides faster
-    coordinates = ()
+    coordinates: tl.tuple = ()
     for dim in tl.static_range(len(sizes) - 1, 0, -1):
         quotient = (index.to(unsigned) // tl.cast(sizes[dim], unsigned)).to(index.dtype)
         coordinates = (index - quotient * sizes[dim],) + coordinates

@@ -39,8 +39,8 @@ def overlaps(a: Memory, b: Memory) -> bool:
     import numpy as np
 
     # NumPy's solver reads addresses and never values, so it serves device memory too.
-    views = [np.asarray(SimpleNamespace(__array_interface__=_interface(memory))) for memory in (a, b)]
-    return bool(np.may_share_memory(*views, max_work=_MAX_WORK))  # type: ignore[call-overload, unused-ignore]
+    first, second = (np.asarray(SimpleNamespace(__array_interface__=_interface(memory))) for memory in (a, b))
+    return bool(np.may_share_memory(first, second, max_work=_MAX_WORK))  # type: ignore[arg-type, unused-ignore]
 
 
 def overlaps_itself(shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
