@@ -3,6 +3,8 @@
 The names in `__all__` are the public API. The modules behind them are private.
 """
 
+from . import math
+from .api.custom import Reduction, reduction
 from .api.explanation import Explanation, explain
 from .api.logits import cross_entropy, entropy, token_logprobs
 from .api.reductions import (
@@ -34,6 +36,7 @@ __all__ = [
     "Config",
     "ConfigError",
     "Explanation",
+    "Reduction",
     "TakeoverReport",
     "all",
     "any",
@@ -47,11 +50,13 @@ __all__ = [
     "explain",
     "log_softmax",
     "logsumexp",
+    "math",
     "max",
     "mean",
     "min",
     "norm",
     "prod",
+    "reduction",
     "softmax",
     "std",
     "sum",

@@ -86,6 +86,8 @@ class Call:
 
     @property
     def result_dtypes(self) -> tuple[DType, ...]:
+        if self.op.definition is not None:
+            return self.op.definition.result_dtypes(self.x.dtype, self.result_dtype)
         if self.op.finish == "pick_loss":
             return self.result_dtype, BOOL
         return (self.result_dtype,) * self.op.result_count

@@ -11,6 +11,7 @@ from . import normalize
 from .backends import Problem, Program, kernel_backend, select_backend, switched_on
 from .call import NO_EXTRAS, Array, Call, Operands
 from .config import OVERRIDE, Config
+from .custom.evaluate import results_of_nothing
 from .frameworks import Framework, framework_of
 from .lookup import choose
 from .ops import Op
@@ -130,8 +131,11 @@ class _EmptyInput:
         if operands.out is not None:
             return operands.out
         call, framework = self.call, framework_of(operands.x, "x")
+        values: tuple[float, ...] = (call.op.empty or 0,) * call.op.result_count
+        if call.op.definition is not None:
+            values = results_of_nothing(call.op.definition.typed(call.x.dtype))
         results = tuple(
-            framework.full(operands.x, call.result_shape, call.op.empty or 0, dtype)
-            for dtype in call.result_dtypes
+            framework.full(operands.x, call.result_shape, value, dtype)
+            for value, dtype in zip(values, call.result_dtypes, strict=True)
         )
         return results if len(results) > 1 else results[0]

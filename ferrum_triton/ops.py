@@ -7,12 +7,14 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
+from .custom.definition import Definition
 from .dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT32, UINT64, DType
 
 Map = Literal["identity", "absolute", "square", "nonzero"]
 Monoid = Literal[
     "add", "counted_add", "multiply", "max", "min", "argmax", "argmin", "moments", "logsumexp",
     "entropy", "mean_logit",  # logsumexp's state, and one more field
+    "custom", "light_custom",  # a user's, which `Op.definition` holds
     "none",  # nothing is folded
 ]  # fmt: skip
 Finish = Literal[
@@ -42,6 +44,7 @@ class Op:
     family: Family = "reduce"
     result_count: int = 1
     variant: str = ""  # tells apart the ops of one public function
+    definition: Definition | None = None  # a user's map, monoid and finish
 
     @property
     def key(self) -> str:
@@ -52,6 +55,11 @@ class Op:
         if self.result_rule != "index":
             return axes
         return axes[0] if len(axes) == 1 else None
+
+    @property
+    def indexed(self) -> bool:
+        """Whether the fold takes each element's row-major index in its slice."""
+        return self.result_rule == "index" or (self.definition is not None and self.definition.indexed)
 
     @property
     def elementwise(self) -> bool:
@@ -104,6 +112,12 @@ NORM_INF = Op("norm", "absolute", "max", "value", "real", 0, variant="_inf")
 LOGSUMEXP = Op("logsumexp", "identity", "logsumexp", "log", "real", -math.inf)
 SOFTMAX = Op("softmax", "identity", "logsumexp", "softmax", "floating", math.nan, "rowwise")
 LOG_SOFTMAX = Op("log_softmax", "identity", "logsumexp", "log_softmax", "floating", math.nan, "rowwise")
+
+
+def custom(definition: Definition) -> Op:
+    monoid: Monoid = "light_custom" if definition.is_light else "custom"
+    results = len(definition.functions.finish.results)
+    return Op("reduction", "identity", monoid, "value", "real", math.nan, "reduce", results, "", definition)
 
 
 def _primitive(finish: Finish, monoid: Monoid, rule: ResultRule, family: Family, results: int = 1) -> Op:

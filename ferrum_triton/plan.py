@@ -179,7 +179,7 @@ def _reduction_out_strides(call: Call) -> tuple[int, ...]:
     shape, reduced = call.x.shape, call.axes
     result = dense_strides([1 if axis in reduced else size for axis, size in enumerate(shape)])
     index = dense_strides([size if axis in reduced else 1 for axis, size in enumerate(shape)])
-    indexed = call.op.result_rule == "index"
+    indexed = call.op.indexed
     return tuple((index[a] if indexed else 0) if a in reduced else result[a] for a in range(len(shape)))
 
 

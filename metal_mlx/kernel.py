@@ -74,8 +74,9 @@ def compiled(kernel: Kernel, inputs: tuple[str, ...], token_type: str) -> Callab
         ]
     )
     # MLX caches compiled kernels by name, so each source needs its own.
-    digest = hashlib.sha256(source.encode()).hexdigest()[:12]
+    digest = hashlib.sha256((op.declarations + source).encode()).hexdigest()[:12]
+    declared = header() + op.declarations
     function = mx.fast.metal_kernel(
-        f"ferrum_{kernel.name}_{digest}", list(inputs), outputs, source, header(), ensure_row_contiguous=False
+        f"ferrum_{kernel.name}_{digest}", list(inputs), outputs, source, declared, ensure_row_contiguous=False
     )
     return cast(Callable[..., Any], function)

@@ -38,6 +38,7 @@ class MetalOp(NamedTuple):
     state_words: int  # the size of the monoid's state in 32-bit words; the kernel checks it
     finish: str
     results: tuple[mx.Dtype, ...]
+    declarations: str = ""  # of the types that the header lacks
 
     @property
     def takes_logits(self) -> bool:

@@ -38,7 +38,7 @@ class Explanation:
         }
         name = self._name or call.op.name
         title = f"{name} of {x.dtype}{list(x.shape)} on {x.device} over axes {list(call.axes)}"
-        title += f" -> {call.result_dtype}{list(call.result_shape) if name == call.op.name else ''}"
+        title += f" -> {call.result_dtypes[0]}{list(call.result_shape) if name == call.op.name else ''}"
         return "\n".join([title, *(f"  {name:8} {value}" for name, value in rows.items())])
 
 

@@ -62,6 +62,8 @@ def _reduction(xp: Any, workload: Workload, slices: Slices) -> tuple[list[Expect
         sign, identity = (1, workload.element.limits[0]) if op == "max" else (-1, workload.element.limits[1])
         best = sign * _top(xp, sign * xp.where(keep, x, float(identity)))
         return relative(best), lambda: xp.nan_to_num(shared(keep & (x == best)))
+    if op == "value_range":
+        return relative(_top(xp, x) + _top(xp, -x)), None
     if op in ("argmax", "argmin"):
         return relative(getattr(x, op)(1)[:, None] + 0 * x[:, :1]), None
     if op in ("any", "all"):

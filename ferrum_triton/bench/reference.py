@@ -34,6 +34,8 @@ class Reference:
     the first and last among them, and for NaN everywhere.
     """
 
+    name = "float64"
+
     def __init__(self, rig: Rig, workload: Workload, inputs: Inputs) -> None:
         self._rig, self._workload = rig, workload
         self._backward = inputs.upstream is not None

@@ -20,6 +20,7 @@ INDEX_OPS = ("argmax", "argmin")
 TRUTH_OPS = ("any", "all")
 _WITH_MASK = ("sum", "prod", "mean", "max", "min", "logsumexp", *SOFTMAXES)
 OPS = (*_WITH_MASK, *INDEX_OPS, *TRUTH_OPS, "var", "std", "var_mean", "norm", *LOGITS_OPS)
+CUSTOM_OP = "value_range"  # made with `ft.reduction`, in custom.py
 
 # The ops whose gradient has a kernel of its own. For norm, that is with ord=2.
 FUSED_BACKWARD = (*SOFTMAXES, *LOGITS_OPS, "logsumexp", "var", "std", "var_mean", "norm")
@@ -55,6 +56,7 @@ class Workload:
     backward: bool = False  # measured with its backward too
     count: int = 1
     origin: str = ""  # "from" in the file
+    reduction: Any = None  # a user's, which stands in for `op`; no file can hold one
 
     @property
     def label(self) -> str:
@@ -143,7 +145,7 @@ _PARSERS: dict[str, Any] = {
     "name": str,
     "group": str,
     "origin": str,
-    "op": lambda value: spelling.choice("op", str(value).strip().replace("-", "_"), OPS),
+    "op": lambda value: spelling.choice("op", str(value).strip().replace("-", "_"), (*OPS, CUSTOM_OP)),
     "shape": spelling.shape,
     "strides": lambda value: spelling.integers("strides", value, "8192,2", least=0),
     "offset": lambda value: spelling.integer("offset", value, least=0),

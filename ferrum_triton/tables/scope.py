@@ -22,6 +22,8 @@ def kind_of(problem: Problem) -> Kind:
     facts: Kind = {
         "family": call.op.finish if call.op.family != "reduce" else "reduce",
         "monoid": call.op.monoid,
+        "definition": call.op.definition is not None and call.op.definition.digest,
+        "integers": call.op.definition is not None and not call.x.dtype.is_float,
         "element_bytes": call.x.dtype.size,
         "result_bytes": call.result_dtype.size,
         "accumulator": call.accumulator.name,

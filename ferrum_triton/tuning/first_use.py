@@ -3,6 +3,7 @@
 import threading
 import warnings
 
+from ..api.custom import Reduction
 from ..backends import Problem
 from ..bench.rigs import Rig, rig_named
 from ..bench.workers import one_line
@@ -35,6 +36,7 @@ def workload_of(call: Call) -> Workload:
         scale="rows" if call.scale else 0.5 if call.scaled else None,
         softcap=30.0 if call.capped else None,
         in_place=call.in_place,
+        reduction=op.definition and Reduction(op.definition),
     )
 
 
@@ -45,7 +47,11 @@ def rig_for(backend: str) -> Rig:
 def tune_now(backend: str, problem: Problem, x: Array) -> bool:
     """Returns False when this is no time to tune, and a later call may be. It never reads or writes x."""
     rig = rig_for(backend)
-    if not rig.available() or problem.call.op.name not in (*OPS, *_FUNCTIONS) or not problem.call.axes:
+    if (
+        not rig.available()
+        or problem.call.op.name not in (*OPS, *_FUNCTIONS, "reduction")
+        or not problem.call.axes
+    ):
         return True
     with rig.on_device_of(x):
         if rig.is_recording(x):

@@ -13,6 +13,7 @@ from ..bench.workload import Workload
 from ..config import Config, use_config
 from ..dispatch import Prepared
 from ..jsonfile import InputError
+from .agreement import Agreement
 
 # Fewer than a benchmark takes, since capturing the calls costs more than replaying them.
 _MOST_COPIES = 200
@@ -58,13 +59,13 @@ class Trial:
         self._rig, self._workload = rig, workload
         self._subject = _subject(rig, workload, workload.backward)
         self._rotation = rig.rotation(workload, workload.backward, most=_MOST_COPIES)
-        self._checked: tuple[Inputs, Reference] | None = None
+        self._checked: tuple[Inputs, Reference | Agreement] | None = None
 
     def fault(self, config: Config) -> str | None:
         """Why the config may not win: it fails to run, or gives a wrong result on a poisoned output."""
         if self._checked is None or self._workload.in_place:
             inputs = self._rig.inputs(self._workload, self._workload.backward)
-            self._checked = inputs, Reference(self._rig, self._workload, inputs)
+            self._checked = inputs, self._reference(inputs)
         inputs, reference = self._checked
         try:
             with use_config(config), self._rig.poisoning(self._workload):
@@ -74,7 +75,14 @@ class Trial:
             self._rig.finish(())  # raises in turn if the device itself is lost, which ends the search
             return one_line(error)
         right, size = reference.check(results)
-        return None if right else f"wrong result: off by {size:.2g} against float64"
+        return None if right else f"wrong result: off by {size:.2g} against {reference.name}"
+
+    def _reference(self, inputs: Inputs) -> Reference | Agreement:
+        if self._workload.reduction is None:
+            return Reference(self._rig, self._workload, inputs)
+        problem = problem_of(self._rig, self._workload)
+        with use_config(kernel_backend(self._rig.backend).heuristic(problem)):
+            return Agreement(self._rig, self._subject(inputs))
 
     def time(self, config: Config, rounds: int) -> list[float]:
         with use_config(config):

@@ -17,7 +17,7 @@ ROOT = Path(__file__).parents[2]
 LAYERS = [
     {"dtypes", "errors", "layout", "jsonfile"},
     {"custom"},
-    {"ops", "config"},
+    {"ops", "config", "math"},
     {"call"},
     {"plan", "frameworks"},
     {"normalize", "kernels"},

@@ -14,7 +14,9 @@ import torch
 import triton
 
 import ferrum_triton as ft
+from ferrum_triton.bench.custom import value_range
 
+from ..custom.definitions import REDEFINED, census, operations
 from .problems import problem_of, program_of, shaped
 
 F32, F64 = torch.float32, torch.float64
@@ -54,6 +56,10 @@ OPS = {
     "64-bit offsets": (ft.argmax, shaped(2**16, 2**16), -1, {}),
     "transposed result": (ft.sum, shaped(16, 4, 128, 4096).transpose(2, 3), 1, {}),
     "eight dims": (ft.sum, shaped(*[3] * 7, 128)[(slice(2),) * 7], (1, 3, 5, 7), {}),
+    "custom columns": (value_range, shaped(32768, 4096), 0, {}),
+    "custom ragged rows": (REDEFINED[ft.logsumexp], shaped(32768, 2049), -1, {}),
+    "custom state of three types": (census, shaped(2**20), 0, {}),
+    "every traced operation": (operations, _ROWS, -1, {}),
 }
 
 

@@ -14,6 +14,7 @@ from ...errors import ConfigError
 from ...frameworks.mlx_arrays import mlx_dtype
 from .. import Device, Problem
 from .candidates import candidates
+from .custom import custom_op
 from .heuristic import heuristic
 from .tiling import make_tiling
 
@@ -74,9 +75,11 @@ class MetalBackend:
 
     def prepare(self, problem: Problem, config: Config) -> MetalProgram:
         call, op = problem.call, problem.call.op
-        result = mlx_dtype(call.result_dtype)
-        results = (result, mx.bool_) if op.finish == "pick_loss" else (result,) * op.result_count
-        spelled = builtin_op(op.map, op.monoid, op.finish, mlx_dtype(call.x.dtype), results)
+        if op.definition is not None:
+            spelled = custom_op(op.definition, call)
+        else:
+            results = tuple(map(mlx_dtype, call.result_dtypes))
+            spelled = builtin_op(op.map, op.monoid, op.finish, mlx_dtype(call.x.dtype), results)
         pipeline = Pipeline(spelled, call.x.shape, call.axes, config.variant, make_tiling(problem, config))
         if pipeline.partial_words > _MAX_ARRAY_LENGTH:
             raise ConfigError(

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from ...call import Call
 from .. import Program
 from .backward import Affine, LogitsBackward, SoftmaxBackward
+from .custom import CustomReduction
 from .library import Library
 from .reduction import Reduction
 from .softmax import Softmax
@@ -29,4 +30,6 @@ _PROGRAMS: dict[str, Callable[[Call, Library], Program]] = {
 def prepare(call: Call) -> Program:
     module = importlib.import_module(f".{call.x.framework}_library", __name__)
     library: Library = module.library_for(call.x.device)
+    if call.op.definition is not None:
+        return CustomReduction(call, library)
     return _PROGRAMS[call.op.finish if call.op.elementwise else call.op.family](call, library)

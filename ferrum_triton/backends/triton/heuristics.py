@@ -15,7 +15,7 @@ _LANE_BYTES = 64  # in flight per lane; more costs registers and gains nothing
 
 # Monoids that cost one instruction per element. The others also pay for each merge of two states, so they
 # want fewer lanes that each do more.
-_LIGHT = ("add", "counted_add", "multiply", "max", "min")
+_LIGHT = ("add", "counted_add", "multiply", "max", "min", "light_custom")
 
 
 @dataclass(frozen=True)

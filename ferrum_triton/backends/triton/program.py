@@ -75,8 +75,8 @@ class TritonProgram(ABC):
         for kernel in () if INTERPRETED else self.launches:
             build_launcher(kernel.compile())
 
-    def new_result(self) -> torch.Tensor:
-        return torch.empty_strided(*self._result, dtype=self._result_dtype, device=self.device)
+    def new_result(self, dtype: torch.dtype | None = None) -> torch.Tensor:
+        return torch.empty_strided(*self._result, dtype=dtype or self._result_dtype, device=self.device)
 
     def __call__(self, operands: Operands) -> Any:
         return run_negated(self._run_on_device, operands) if self._negated else self._run_on_device(operands)

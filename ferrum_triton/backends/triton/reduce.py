@@ -10,15 +10,17 @@ from ...call import Call, Operands
 from ...config import Config
 from ...dtypes import FLOAT32, FLOAT64, UINT8, DType
 from ...errors import ConfigError
+from ...frameworks.torch_tensors import torch_dtype
 from ...kernels.monoids import FINISHES, MAPS, MONOIDS, Reduction
 from ...kernels.reduce import Partials, Source, merge_parts, reduce_parts, reduce_slices
 from ...kernels.softmax import Logits
 from ...kernels.stats import stats_op
 from ...kernels.tiles import Operand
-from ...layout.alignment import align_up
+from ...layout import Workspace
 from ...layout.strides import cdiv, next_power_of_2
 from .. import Problem
 from .arguments import LogitsSlots
+from .custom import custom_reduction
 from .launch import address, pointer_type, scalar_type, triton_dtype
 from .program import TritonProgram, optional_operand
 from .tiling import MAX_STEPS, WARP, fit
@@ -35,6 +37,8 @@ def accumulator(call: Call) -> DType:
 
 def reduction_of(call: Call) -> Reduction:
     op, dtype = call.op, triton_dtype(accumulator(call))
+    if op.definition is not None:
+        return custom_reduction(op.definition, call.x.dtype, call.accumulator)
     if op.family == "stats":
         return stats_op(op.monoid, op.finish, dtype)
     return Reduction(dtype, MAPS[op.map], MONOIDS[op.monoid], FINISHES[op.finish])
@@ -42,6 +46,9 @@ def reduction_of(call: Call) -> Reduction:
 
 def field_size(problem: Problem) -> int:
     """Bytes that hold any one field of the state: an accumulator, an int32 from a map, or an index."""
+    definition = problem.call.op.definition
+    if definition is not None and "int" in definition.typed(problem.call.x.dtype).fields:
+        return 8
     indexed = problem.call.op.result_rule == "index"
     return max(problem.call.accumulator.size, problem.plan.index_bits // 8 if indexed else 4)
 
@@ -62,12 +69,12 @@ class ReduceProgram(TritonProgram):
         self._out = tiling.layout("out", None, per_slice=True)
         self._index_strides = tuple(dim.out for dim in plan.reduced)
         self._count = float(plan.reduced_count)
-        self._result_count = op.result_count
+        self._result_dtypes = tuple(map(torch_dtype, call.result_dtypes))
 
         reduction = reduction_of(call)
         transposes = plan.transposes and tile.outer > 1
         source = self.example_source()
-        results = (pointer_type(call.result_dtype),) * op.result_count
+        results = tuple(map(pointer_type, call.result_dtypes))
         counts = (scalar_type(FLOAT64 if call.accumulator is FLOAT64 else FLOAT32),) * 2
 
         parts, steps = tiling.cut(config.split) if config.variant == "split" else (1, tiling.steps)
@@ -80,13 +87,15 @@ class ReduceProgram(TritonProgram):
             )
             return
 
-        field_bytes = align_up(parts * plan.kept_count * field_size(problem), _FIELD_ALIGNMENT)
+        fields = reduction.monoid.fields
+        workspace = Workspace([parts * plan.kept_count * field_size(problem)] * fields, _FIELD_ALIGNMENT)
+        field_bytes = workspace.nbytes // fields
         if field_bytes >= 2 ** (plan.index_bits - 1):
             raise ConfigError(
                 f"split={config.split} needs a workspace larger than the input; use fewer parts"
             )
         self._partials = field_bytes, parts, plan.kept_count
-        self.workspace_bytes = reduction.monoid.fields * field_bytes
+        self.workspace_bytes = workspace.nbytes
         first, second = self._split_arguments(source, pointer_type(UINT8), results, counts)
         compiled_in = reduction, tile, transposes, self.overlap
         self.add_launch(reduce_parts, first, compiled_in, tiling.tiles * parts, roomy=tile.columns)
@@ -120,7 +129,7 @@ class ReduceProgram(TritonProgram):
         source = self.source(operands)
         freedom = self._count - operands.correction
         counts = self._count, freedom if freedom > 0 else float("nan")
-        results = [self.new_result() for _ in range(self._result_count)]
+        results = [self.new_result(dtype) for dtype in self._result_dtypes]
         pointers = tuple(map(address, results))
         if len(self.launches) == 1:
             self.launches[0](device, stream, self._whole_arguments(source, pointers, counts))

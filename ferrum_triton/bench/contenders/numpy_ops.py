@@ -44,6 +44,7 @@ def spelled(
     ops: dict[str, Callable[[Array, Any], Any]] = {
         "var_mean": lambda x, _: (xp.var(x, axes), xp.mean(x, axes)),
         "norm": norm,
+        "value_range": lambda x, _: xp.max(x, axes) - xp.min(x, axes),
         "logsumexp": lambda x, _: logsumexp(x, axes),
         "softmax": lambda x, _: softmax(x, axes),
         "log_softmax": lambda x, _: x - logsumexp(x, axes, keepdims=True),

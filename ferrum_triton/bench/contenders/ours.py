@@ -4,11 +4,14 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
+from ..custom import value_range
 from ..rigs import Inputs, Subject
-from ..workload import LOGITS_OPS, WITH_TARGETS, Workload
+from ..workload import CUSTOM_OP, LOGITS_OPS, WITH_TARGETS, Workload
 
 
 def function(workload: Workload) -> Callable[..., Any]:
+    if workload.reduction or workload.op == CUSTOM_OP:
+        return workload.reduction or value_range
     found: Callable[..., Any] = getattr(importlib.import_module("ferrum_triton"), workload.op)
     return found
 

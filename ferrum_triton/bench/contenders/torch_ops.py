@@ -50,6 +50,13 @@ def _op(workload: Workload) -> Callable[[Array, Array], Any]:
         rows = x.to(dtype).reshape(-1, x.shape[-1])
         return torch.nn.functional.cross_entropy(rows, targets.view(-1), reduction="none").view(targets.shape)
 
+    def value_range(x: Array, _: Array) -> Array:
+        if len(axes) == 1:  # one pass, but only over one axis
+            low, high = torch.aminmax(x, dim=axes[0])
+        else:
+            low, high = torch.amin(x, axes), torch.amax(x, axes)
+        return high.to(dtype) - low.to(dtype)
+
     widen = not workload.element.is_float or workload.result_dtype.size < workload.element.size
     ops: dict[str, Callable[[Array, Any], Any]] = {
         "sum": lambda x, _: torch.sum(x, axes, dtype=dtype),
@@ -68,6 +75,7 @@ def _op(workload: Workload) -> Callable[[Array, Array], Any]:
         "logsumexp": lambda x, _: torch.logsumexp(x.to(dtype), axes),
         "softmax": lambda x, _: log_softmax(x.float()).exp().to(dtype),
         "log_softmax": lambda x, _: log_softmax(x.float()).to(dtype),
+        "value_range": value_range,
         "entropy": entropy,
         "token_logprobs": lambda x, t: torch.log_softmax(x, -1, dtype=dtype).gather(-1, t[..., None])[..., 0],
         "cross_entropy": cross_entropy,

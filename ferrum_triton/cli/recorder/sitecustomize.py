@@ -173,6 +173,8 @@ def _watch_torch(log: Log, torch: Any) -> None:
 
 
 def _note_ours(log: Log, op: Any, operands: Any, axis: Any, result: Any) -> None:
+    if op.definition is not None:  # a workload file cannot hold a user's functions
+        return
     x, scale = operands.x, operands.scale
     facts, strides = {"gpu": False, "offset": 0}, None
     if hasattr(x, "data_ptr"):

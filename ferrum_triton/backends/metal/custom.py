@@ -1,0 +1,22 @@
+"""A user's reduction, as `metal_mlx` spells an op."""
+
+from metal_mlx.ops import MetalOp, metal_type
+
+from ...call import Call
+from ...custom.definition import Definition, element_kind
+from ...custom.metal_source import metal_source, state_words
+from ...frameworks.mlx_arrays import mlx_dtype
+
+
+def custom_op(definition: Definition, call: Call) -> MetalOp:
+    element = call.x.dtype
+    functions = definition.typed(element)
+    return MetalOp(
+        element=metal_type(mlx_dtype(element)),
+        map="Identity<Monoid::Value>",
+        monoid="Custom",
+        state_words=state_words(functions),
+        finish="Custom",
+        results=tuple(map(mlx_dtype, call.result_dtypes)),
+        declarations=metal_source(functions, element_kind(element)),
+    )

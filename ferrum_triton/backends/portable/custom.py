@@ -1,0 +1,91 @@
+"""A user's reduction on the portable path. Its `combine` works on whole arrays, so a tile folds by halves."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ...call import Array, Call, Operands
+from ...custom.definition import Functions
+from ...custom.evaluate import Evaluator
+from ...custom.graph import Kind, Number
+from ...dtypes import BOOL, INT64
+from ...layout.strides import dense_strides
+from .library import Library
+from .monoids import State, Tile, fold_tiles
+from .tiling import Frame, Index, Reader
+
+
+@dataclass(frozen=True)
+class _ByHalves:
+    functions: Functions
+    evaluate: Evaluator
+    indexes: Callable[[Tile], Array]
+
+    def fold(self, tile: Tile) -> State:
+        index = self.indexes(tile) if self.functions.map.reads(1) else None
+        state = self.evaluate(self.functions.map, (tile.values, index))
+        return functools.reduce(self._fold_axis, tile.axes, state)
+
+    def merge(self, stacked: State) -> State:
+        return self._fold_axis(stacked, 0)
+
+    def _fold_axis(self, state: State, axis: int) -> State:
+        def cut(start: int, stop: int) -> State:
+            return tuple(field[(slice(None),) * axis + (slice(start, stop),)] for field in state)
+
+        odd_ones = []
+        while (length := state[0].shape[axis]) > 1:
+            if length % 2:
+                odd_ones.append(cut(length - 1, length))
+            state = self._combine(cut(0, length // 2), cut(length // 2, length // 2 * 2))
+        return functools.reduce(self._combine, [*odd_ones, state])
+
+    def _combine(self, a: State, b: State) -> State:
+        return self.evaluate(self.functions.combine, a + b)
+
+
+class CustomReduction:
+    def __init__(self, call: Call, library: Library) -> None:
+        assert call.op.definition is not None
+        self.call, self.library, self.frame = call, library, Frame.of(call)
+        self.kernels = (f"{call.x.framework}_{call.op.name}",)
+        self.functions = call.op.definition.typed(call.x.dtype)
+        self.dtypes = {"bool": BOOL, "int": INT64, "float": call.accumulator}
+        self.shape = tuple(1 if a in self.frame.axes else size for a, size in enumerate(self.frame.shape))
+
+    def __call__(self, operands: Operands) -> Array | tuple[Array, ...]:
+        call, library, frame = self.call, self.library, self.frame
+        widened = call.accumulator if call.x.dtype.is_float else INT64
+        with library.scope():
+            like = {kind: library.empty((1,), (1,), dtype) for kind, dtype in self.dtypes.items()}
+
+            @functools.cache
+            def constant(value: Number, kind: Kind) -> Array:
+                return library.constant(value, like[kind])
+
+            @functools.cache
+            def ramp(length: int) -> Array:
+                return library.constant(range(length), like["int"])
+
+            def indexes(tile: Tile) -> Array:
+                index, stride = constant(0, "int"), 1
+                for axis in reversed(frame.axes):
+                    along = ramp(tile.values.shape[axis]) + constant(tile.index[axis].start, "int")
+                    along = along.reshape(-1, *[1] * (len(frame.shape) - 1 - axis))
+                    index, stride = index + along * constant(stride, "int"), stride * frame.shape[axis]
+                return index
+
+            def load(index: Index) -> Tile:
+                return Tile(reader.read(index, widened), frame.axes, index)
+
+            evaluate = Evaluator(library.xp, constant, lambda x, kind: library.convert(x, self.dtypes[kind]))
+            monoid = _ByHalves(self.functions, evaluate, indexes)
+            reader = Reader(library, frame.align(library, operands.x))
+            count = constant(float(call.reduced_count), "float")
+            results = [library.empty(self.shape, dense_strides(self.shape), t) for t in call.result_dtypes]
+            for band, tiles in frame.bands(library.tile_elements()):
+                finished = evaluate(self.functions.finish, (*fold_tiles(reader, monoid, load, tiles), count))
+                for result, values in zip(results, finished, strict=True):
+                    library.store(result, band, values)
+            shaped = tuple(result.reshape(call.result_shape) for result in results)
+        return shaped if len(shaped) > 1 else shaped[0]

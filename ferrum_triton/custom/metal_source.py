@@ -1,0 +1,114 @@
+"""A reduction as the Metal struct `Custom`, which is both a monoid (monoids.h) and a finish (ops.h)."""
+
+import ctypes
+from collections.abc import Callable, Sequence
+
+from .definition import Functions
+from .graph import Graph, Kind, Number
+from .printer import OPERATORS, Language
+
+_WRAPPING = {"add": "+", "subtract": "-", "multiply": "*"}  # only unsigned arithmetic wraps by definition
+_SPELLINGS = {
+    **OPERATORS,
+    **{f"int {op}": f"int64_t(uint64_t({{0}}) {sign} uint64_t({{1}}))" for op, sign in _WRAPPING.items()},
+    **{name: f"metal::precise::{name}({{0}})" for name in ("exp", "log", "sqrt", "tanh")},
+    "constant": "{literal}",
+    "convert": "static_cast<{type}>({0})",
+    "divide": "{0} / {1}",
+    "quotient": "{0} / {1}",
+    "abs": "metal::fabs({0})",
+    "int abs": "{0} < 0 ? int64_t(0 - uint64_t({0})) : {0}",
+    "floor": "metal::floor({0})",
+    "log1p": "log_one_plus({0})",
+    "maximum": "Max<{type}>::combine({0}, {1})",
+    "minimum": "Min<{type}>::combine({0}, {1})",
+    "where": "{0} ? {1} : {2}",
+}
+
+_STRUCT = """\
+namespace ferrum {{
+
+struct Custom {{
+  using Value = {value};
+  struct State {{
+    {fields}
+  }};
+
+  static State identity() {{
+    {identity}
+  }}
+
+  static State lift(Value x, int64_t index) {{
+    {map}
+  }}
+
+  static State combine(State a, State b) {{
+    {combine}
+  }}
+
+  template <{result_types}>
+  static void store(State state, float count, int64_t at, {results}) {{
+    {finish}
+  }}
+}};
+
+}}  // namespace ferrum
+"""
+
+
+def _literal(value: Number) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, int):
+        return f"{value}L" if value > -(2**63) else f"{value + 1}L - 1"
+    rounded = ctypes.c_float(value).value
+    return {"inf": "INFINITY", "-inf": "-INFINITY", "nan": "NAN"}.get(repr(rounded), f"{rounded!r}f")
+
+
+_METAL = Language(
+    {"bool": "bool", "int": "int64_t", "float": "float"},
+    _SPELLINGS,
+    _literal,
+    "const {type} {name} = {value};",
+)
+
+
+def _members(functions: Functions) -> list[tuple[Kind, int | None]]:
+    """Each member's kind and field. The wide ones lead and a spare may end it, so that it has no padding."""
+    kinds = functions.fields
+    members: list[tuple[Kind, int | None]] = [(kind, field) for field, kind in enumerate(kinds)]
+    members.sort(key=lambda member: member[0] != "int")
+    return [*members, ("float", None)] if "int" in kinds and kinds.count("float") % 2 else members
+
+
+def state_words(functions: Functions) -> int:
+    return sum(2 if kind == "int" else 1 for kind, _ in _members(functions))
+
+
+def metal_source(functions: Functions, element: Kind) -> str:
+    members, results = _members(functions), range(len(functions.finish.results))
+
+    def body(graph: Graph, arguments: Sequence[str], ending: Callable[[list[str]], list[str]]) -> str:
+        lines, values = _METAL.lines(graph, arguments)
+        return "\n    ".join(lines + ending(values))
+
+    def returns(values: list[str]) -> list[str]:
+        return [f"return State{{{', '.join('0.0f' if at is None else values[at] for _, at in members)}}};"]
+
+    def stores(values: list[str]) -> list[str]:
+        return [f"result{i}[at] = static_cast<R{i}>({value});" for i, value in enumerate(values)]
+
+    def fields_of(state: str) -> list[str]:
+        return [f"{state}.field{field}" for field in range(len(functions.fields))]
+
+    names = (f"{_METAL.types[kind]} {'spare' if at is None else f'field{at}'};" for kind, at in members)
+    return _STRUCT.format(
+        value=_METAL.types[element],
+        fields="\n    ".join(names),
+        identity=body(functions.identity, [""], returns),
+        map=body(functions.map, ["x", "index"], returns),
+        combine=body(functions.combine, fields_of("a") + fields_of("b"), returns),
+        result_types=", ".join(f"typename R{i}" for i in results),
+        results=", ".join(f"device R{i}* result{i}" for i in results),
+        finish=body(functions.finish, [*fields_of("state"), "count"], stores),
+    )

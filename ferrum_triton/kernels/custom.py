@@ -1,0 +1,41 @@
+"""The fold of a user's reduction, whose functions know only single elements."""
+
+import triton
+import triton.language as tl
+
+from .folding import reduce_axis
+from .tiles import UNROLL_AXIS, VECTOR_AXIS
+
+
+@triton.jit
+def _or_identity(state: tl.tuple, valid: tl.tensor, IDENTITY: tl.constexpr) -> tl.tuple:
+    identity = IDENTITY(state[0], state[0])
+    fields = state[:0]
+    for i in tl.static_range(len(state)):
+        fields = fields + (tl.where(valid, state[i], identity[i]),)
+    return fields
+
+
+@triton.jit
+def fold_elements(
+    x: tl.tensor,
+    index: tl.tensor,
+    valid: tl.tensor,
+    IDENTITY: tl.constexpr,
+    LIFT: tl.constexpr,
+    COMBINE: tl.constexpr,
+    TILE: tl.constexpr,
+    IGNORES_REPEATS: tl.constexpr,
+) -> tl.tuple:
+    """A `Monoid`'s fold: makes a state of each element, and combines those that a lane holds."""
+    state = LIFT(x, tl.broadcast_to(index.to(tl.int64), x.shape))
+    if IGNORES_REPEATS and not TILE.ragged:  # clamped loads repeat the slice's own elements
+        if not TILE.columns:
+            state = reduce_axis(state, VECTOR_AXIS, COMBINE)
+    elif TILE.columns:
+        state = _or_identity(state, valid, IDENTITY)
+    elif valid.shape[VECTOR_AXIS] == 1:  # a vector is valid as a whole, so one select serves it
+        state = _or_identity(reduce_axis(state, VECTOR_AXIS, COMBINE), valid, IDENTITY)
+    else:
+        state = reduce_axis(_or_identity(state, valid, IDENTITY), VECTOR_AXIS, COMBINE)
+    return reduce_axis(state, UNROLL_AXIS, COMBINE)
