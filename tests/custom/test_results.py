@@ -127,3 +127,14 @@ def test_it_runs_in_the_kernels_of_the_builtins(default_target):
         ours, builtin = (default_target.explain(fn, x, axis) for fn in (value_range, ft.max))
         assert (ours.backend, ours.config) == (builtin.backend, builtin.config)
         assert ours.backend == "cpu" or ours.kernels == builtin.kernels
+
+
+def test_the_largest_state_fits(default_target):
+    residues = ft.reduction(
+        identity=(0,) * 8,
+        map=lambda x: tuple(x % 8 == residue for residue in range(8)),
+        combine=lambda a, b: tuple(left + right for left, right in zip(a, b, strict=True)),
+    )
+    x = host.random((90, 8), "int32")
+    wanted = [(x % 8 == residue).sum(0) for residue in range(8)]
+    np.testing.assert_array_equal(default_target.run(residues, x, 0), wanted)
