@@ -1,6 +1,7 @@
 """Reductions and softmax at the memory roofline, for PyTorch, MLX and NumPy.
 
-The names in `__all__` are the public API. The modules behind them are private.
+The names in `__all__` are the public API. So are those of `language`, `layout` and `math`, and importing
+`torch_ops`. Every other module is private.
 """
 
 from . import math

@@ -17,7 +17,8 @@ class NumPy:
     def signature(self, array: Array, argument: str) -> Hashable:
         if argument == "out" and not array.flags.writeable:
             raise ValueError("out must be writeable; got a read-only array")
-        return type(array), array.shape, array.strides, array.dtype
+        kind: type = type(array)
+        return kind, array.shape, array.strides, array.dtype
 
     def describe(self, array: Array, argument: str) -> ArrayInfo:
         if isinstance(array, np.ma.MaskedArray):

@@ -33,7 +33,8 @@ class Torch:
             raise _not_plain(array, argument) from None
         # The interpreter's switch decides which backend a CPU tensor takes.
         where = array.get_device() if array.is_cuda else (array.device, os.environ.get("TRITON_INTERPRET"))
-        return type(array), array.dtype, where, layout
+        kind: type = type(array)
+        return kind, array.dtype, where, layout
 
     def describe(self, array: Array, argument: str) -> ArrayInfo:
         wrapper = type(array).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__

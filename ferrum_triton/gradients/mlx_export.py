@@ -1,8 +1,10 @@
 """Whether `mx.export_function` is tracing this call. It cannot export a custom function, so it gets none."""
 
+from typing import Any
+
 import mlx.core as mx
 
-_PROBE = mx.fast.metal_kernel("ferrum_probe", ["x"], ["y"], "y[thread_position_in_grid.x] = x;")
+_PROBE: Any = mx.fast.metal_kernel("ferrum_probe", ["x"], ["y"], "y[thread_position_in_grid.x] = x;")
 
 
 def is_exporting() -> bool:

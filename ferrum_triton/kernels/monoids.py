@@ -303,7 +303,7 @@ def _var_mean(state: tl.tuple, counts: tl.tuple) -> tl.tuple:
 
 @triton.jit
 def _log(state: tl.tuple, counts: tl.tuple) -> tl.tuple:
-    return (tl.where(is_finite(state[0]), state[0] + logsumexp.log_of_sum(state), state[0]),)
+    return (logsumexp.softmax_logsumexp(state),)
 
 
 MAPS = {"identity": unchanged, "absolute": absolute, "square": square, "nonzero": nonzero}

@@ -28,7 +28,7 @@ class Source(NamedTuple):
     """What a reduction reads. Any named tuple with `x` and `mask` will do, if it suits the op's `context`."""
 
     x: Operand
-    mask: Operand  # optional
+    mask: tl.tuple  # an optional Operand
     index_strides: tl.tuple  # of the logical index, on the reduced dims
 
 
@@ -151,7 +151,7 @@ def merge_parts(
     while first < partials.parts:
         part = first + tl.arange(0, PARTS)[:, None].to(INDEX)
         valid = (part < partials.parts) & (result < partials.results)
-        loaded = ()
+        loaded: tl.tuple = ()
         for i in tl.static_range(len(identity)):
             pointers = _field(partials, i, identity[i].dtype) + (part * partials.results + result)
             pointers = tl.max_contiguous(pointers, (1, 2))  # as in `tile_pointers`

@@ -148,7 +148,7 @@ def rowwise_resident(
     take_turn(OVERLAP)
     slices = locate_slices(tl.program_id(0).to(TILE.index), shape, TILE)
     row = OP.begin(inputs, slices, OP.accumulator, TILE)
-    slabs = ()
+    slabs: tl.tuple = ()
     for slab in tl.static_range(SLABS):
         slabs = slabs + (OP.load(inputs, locate(slab, slices, out, shape, TILE), TILE, NORMALLY),)
     if TILE.ragged:  # loaded now, so that the wait overlaps the others

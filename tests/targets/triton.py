@@ -52,7 +52,7 @@ def peers_absent():
     from ferrum_triton.backends.triton import rowwise
 
     with (
-        mock.patch.object(rowwise, "relay_timing", lambda *_: (0, 0)),
+        mock.patch.object(rowwise, "relay_timing", return_value=(0, 0)),
         mock.patch.object(dispatch, "_cache", {}),
     ):
         yield

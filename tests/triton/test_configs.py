@@ -125,7 +125,7 @@ def test_kernels_launch_on_the_tensors_device_and_its_stream():
 
     with (
         mock.patch("ferrum_triton.backends.triton.program.INTERPRETED", mock.Mock(value=False)),
-        mock.patch.object(torch._C, "_cuda_getDevice", lambda: current[-1], create=True),
+        mock.patch.object(torch._C, "_cuda_getDevice", side_effect=lambda: current[-1], create=True),
         mock.patch.object(torch._C, "_cuda_getCurrentRawStream", lambda device: 100 + device, create=True),
         mock.patch.object(torch.cuda, "device", guard),
         mock.patch.object(
