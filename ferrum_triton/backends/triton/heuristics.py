@@ -170,44 +170,54 @@ def _pointwise(problem: Problem) -> Config:
 
 
 def _softmax_rows(problem: Problem) -> Config:
-    call, plan, cores = problem.call, problem.plan, problem.device.cores
-    loads = _Loads.of(problem)
-    if loads.ragged and plan.fast.size < 30:  # wide vectors would be mostly padding and ends
-        loads = _Loads.of(problem, 4, allow_ragged=plan.fast.size > 16)
-    along = loads.along
-    most = 6 if loads.vector > 1 else 8 if along > 32 else 4  # vectors that a lane holds
-    gradient = call.extras.grad is not None  # which holds two arrays
-    most = min(most, 4) if gradient else most
+    loads, width = _Loads.of(problem), problem.plan.fast.size
+    if loads.ragged and width < 30:  # wide vectors would be mostly padding and ends
+        loads = _Loads.of(problem, 4, allow_ragged=width > 16)
+    return _resident_rows(loads) or _long_rows(loads)
 
-    lanes = max(next_power_of_2(cdiv(along, most)), min(4 if loads.ragged else 8, previous_power_of_2(along)))
+
+def _resident_rows(loads: _Loads) -> Config | None:
+    """None where a row would take too many registers."""
+    call, along = loads.problem.call, loads.along
+    rows, cores = loads.problem.plan.kept_count, loads.problem.device.cores
+    gradient = call.extras.grad is not None  # which holds two arrays
+    per_lane = 4 if gradient else 6 if loads.vector > 1 else 8 if along > 32 else 4
+    fewest = min(4 if loads.ragged else 8, previous_power_of_2(along))
+    lanes = max(next_power_of_2(cdiv(along, per_lane)), fewest)
     if loads.ragged and 6 <= along <= 8:
-        lanes = 8
-    if lanes > 512 and not gradient and call.x.dtype.size == 4 and plan.kept_count >= cores and along <= 8192:
+        lanes = 8  # a vector each, and the ends in half as many stores
+
+    if lanes > (256 if gradient and loads.vector == 8 else 512):
+        # float32 rows leave L2 sooner than half ones, so they are worth a multiprocessor's registers.
+        if gradient or call.x.dtype.size != 4 or rows < cores or along > 8192:
+            return None
         lanes = next_power_of_2(cdiv(along, 8))
         return loads.config("resident", 1, lanes, 1, lanes)
-    if lanes <= (256 if gradient and loads.vector == 8 else 512):
-        threads = lanes if lanes > WARP else _THREADS
-        busy = plan.kept_count * lanes >= cores * 2048
-        rows_per_thread = (
-            max(min(16, 8 * loads.vector) // next_power_of_2(cdiv(along, lanes) * loads.vector), 1)
-            if busy and not loads.ragged
-            else 1
-        )
-        return loads.config("resident", threads // lanes * rows_per_thread, lanes, 1, threads)
 
+    threads, rows_per_thread = lanes if lanes > WARP else _THREADS, 1
+    if rows * lanes >= cores * 2048 and not loads.ragged:  # plenty of short rows: keep more loads in flight
+        held = next_power_of_2(cdiv(along, lanes) * loads.vector)
+        rows_per_thread = max(min(16, 8 * loads.vector) // held, 1)
+    return loads.config("resident", threads // lanes * rows_per_thread, lanes, 1, threads)
+
+
+def _long_rows(loads: _Loads) -> Config:
+    problem = loads.problem
+    call, rows, cores = problem.call, problem.plan.kept_count, problem.device.cores
     # What L2 holds between the passes. The first pass of log_softmax's gradient reads one array.
-    row_bytes = plan.reduced_count * call.x.dtype.size * (2 if call.op.finish == "softmax_backward" else 1)
-    if row_bytes <= 64 * 1024 and plan.kept_count >= cores:
+    arrays = 2 if call.op.finish == "softmax_backward" else 1
+    row_bytes = problem.plan.reduced_count * call.x.dtype.size * arrays
+    if row_bytes <= 64 * 1024 and rows >= cores:
+        # Large programs keep few rows in flight, so that L2 serves the second pass.
         if call.op.finish == "log_softmax" and not loads.ragged:
             return loads.config("stream", 1, 512, loads.unroll, 512)
         lanes = 1024 if call.op.finish == "softmax" and not loads.ragged else 512
         return loads.config("stream", 1, lanes, loads.unroll // 2, lanes)
-    large = plan.kept_count * row_bytes > cores * 64 * 1024
-    if large and call.accumulator is FLOAT32:
+    if rows * row_bytes > cores * 64 * 1024 and call.accumulator is FLOAT32:
         # Rows that are read by single elements take many registers, so their programs are kept small.
         fewest = (128 if call.x.dtype.size > 2 else 64) // (1 if loads.reads_vectors else 2)
         for lanes, polls in ((fewest, 2), (2 * fewest, 2), (256, MAX_POLLS)):
-            if cdiv(along, lanes * loads.unroll) <= lanes * polls:
+            if cdiv(loads.along, lanes * loads.unroll) <= lanes * polls:
                 return loads.config("relay", 1, lanes, loads.unroll, lanes)
     return _spread(problem, loads.config("stream", 1, _THREADS, loads.unroll, _THREADS), 8)
 

@@ -22,7 +22,7 @@ from .launch import address, pointer_type, triton_dtype
 from .program import TritonProgram
 from .tiling import fit
 
-# Polls before a program stops waiting and computes a peer's state. Each takes about half a microsecond.
+# Polls before a program stops waiting and computes a peer's state.
 RELAY_PATIENCE = 200
 
 # Per multiprocessor, the bytes read between the two visits to a piece. With half as much, writers wait for
@@ -59,9 +59,8 @@ class RowwiseProgram(TritonProgram):
             pieces = tiling.tiles * self._numbers[0]
             self._reserve(2 * pieces * tile.slices, call.accumulator)
             example = self._arguments(inputs, out, pointer_type(call.accumulator))
-            constants = op, tile
-            self.add_launch(rowwise.rowwise_fold_parts, example, constants, pieces)
-            self.add_launch(rowwise.rowwise_write_parts, example, constants, pieces)
+            for kernel in (rowwise.rowwise_fold_parts, rowwise.rowwise_write_parts):
+                self.add_launch(kernel, example, (op, tile), pieces)
         else:
             self._add_relay(config, op, inputs, out)
 
