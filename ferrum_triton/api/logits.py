@@ -16,6 +16,7 @@ def entropy(
     scale: Array | float = 1,
     softcap: float | None = None,
     keepdims: bool = FALSE,
+    group: object = None,
     dim: Axis = LAST,
     keepdim: bool = FALSE,
 ) -> Array:
@@ -26,7 +27,7 @@ def entropy(
     function = Function(
         "entropy", axes, normalize.flag("keepdims", keep), None, number, normalize.softcap(softcap)
     )
-    return call(function, Inputs(x, scale=array))[0]
+    return call(function, Inputs(x, scale=array), group)[0]
 
 
 def token_logprobs(
@@ -36,6 +37,7 @@ def token_logprobs(
     scale: Array | float = 1,
     softcap: float | None = None,
     with_entropy: bool = False,
+    group: object = None,
 ) -> Array:
     """`log_softmax(x)` at `tokens`, in an array of the tokens' shape.
 
@@ -45,12 +47,13 @@ def token_logprobs(
         scale: a number, or an array that broadcasts to x with a last axis of length 1.
         softcap: a positive bound on the logits, or None.
         with_entropy: return `(log_probabilities, entropy)`, from the same pass.
+        group: a torch process group over which the classes are split, in rank order, or None.
     """
     with_entropy = normalize.flag("with_entropy", with_entropy)
     name = "token_logprobs_entropy" if with_entropy else "token_logprobs"
     number, array = normalize.split_scale(normalize.scale(scale))
     function = Function(name, _class_axis(x), scale=number, softcap=normalize.softcap(softcap))
-    results = call(function, Inputs(x, None, array, tokens))
+    results = call(function, Inputs(x, None, array, tokens), group)
     return results if with_entropy else results[0]
 
 
@@ -63,6 +66,7 @@ def cross_entropy(
     z_loss: float = 0,
     softcap: float | None = None,
     reduction: str = "mean",
+    group: object = None,
 ) -> Array:
     """The negative log-likelihood of `targets` under `softmax(x)`.
 
@@ -74,6 +78,7 @@ def cross_entropy(
         z_loss: adds `z_loss * logsumexp(x) ** 2` to each row.
         softcap: a positive bound on the logits, or None.
         reduction: `"mean"`, `"sum"`, or `"none"` for a loss per row.
+        group: a torch process group over which the classes are split, in rank order, or None.
     """
     if not isinstance(reduction, str) or reduction not in _REDUCTIONS:
         raise ValueError(f"reduction must be 'mean', 'sum' or 'none'; got {reduction!r}")
@@ -85,7 +90,7 @@ def cross_entropy(
         label_smoothing=normalize.label_smoothing(label_smoothing),
         z_loss=normalize.z_loss(z_loss),
     )
-    losses, counted = call(function, Inputs(x, tokens=targets))
+    losses, counted = call(function, Inputs(x, tokens=targets), group)
     if reduction == "mean":
         return apply(ops.MASKED_MEAN, Operands(losses, counted), None)
     return apply(ops.SUM, Operands(losses), None) if reduction == "sum" else losses

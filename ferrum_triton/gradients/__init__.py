@@ -35,6 +35,8 @@ def apply(op: Op, operands: Operands, axis: object, keepdims: object = False, dt
         route = _routes.get(type(x)) or _find_route(x)
         if route.is_plain(operands):
             return run(op, operands, axis, keepdims, dtype)
+    if _is_dtensor(x):
+        return _sharded_route().apply(op, operands, axis, keepdims, dtype)
     if _is_torch(x):
         from .torch_route import apply as apply_to_tensors
 
@@ -50,10 +52,14 @@ def apply(op: Op, operands: Operands, axis: object, keepdims: object = False, dt
     return operands.out
 
 
-def call(function: Function, inputs: Inputs) -> Arrays:
+def call(function: Function, inputs: Inputs, group: object = None) -> Arrays:
     """The results of a function, which may take several primitives."""
     x = inputs.x
-    if _is_compiling(x):
+    compiling = _is_compiling(x)
+    if group is not None or (compiling and _is_dtensor(x)):
+        results: Arrays = _sharded_route().call(function, inputs, group)
+        return results
+    if compiling:
         from .torch_route import call as call_on_tensors
 
         return call_on_tensors(function, inputs)
@@ -71,6 +77,17 @@ def _is_torch(x: Array) -> bool:
     return torch is not None and isinstance(x, torch.Tensor)
 
 
+def _is_dtensor(x: Array) -> bool:
+    module = sys.modules.get("torch.distributed.tensor")
+    return module is not None and isinstance(x, module.DTensor)
+
+
+def _sharded_route() -> Any:
+    from ..sharded import route
+
+    return route
+
+
 def _is_compiling(x: Array) -> bool:
     """torch.compile reads our Python up to `torch_route`, and must meet no cache on the way."""
     torch = sys.modules.get("torch")
@@ -78,6 +95,7 @@ def _is_compiling(x: Array) -> bool:
 
 
 def _find_route(x: Array) -> Route:
-    route: Route = importlib.import_module(f".{framework_of(x, 'x').name}_route", __name__)
+    name = f".{framework_of(x, 'x').name}_route"
+    route: Route = _sharded_route() if _is_dtensor(x) else importlib.import_module(name, __name__)
     _routes[type(x)] = route
     return route

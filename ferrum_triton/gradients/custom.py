@@ -7,7 +7,7 @@ from ..call import Array, Operands
 from ..dispatch import DRY_RUN, run
 from ..frameworks import framework_of
 from ..ops import Op
-from . import _is_compiling, _is_torch
+from . import _is_compiling, _is_dtensor, _is_torch, _sharded_route
 
 
 def apply_custom(op: Op, x: Array, axis: object, keepdims: object, dtype: object) -> Any:
@@ -18,6 +18,8 @@ def apply_custom(op: Op, x: Array, axis: object, keepdims: object, dtype: object
         return torch.compiler.disable(apply_custom)(op, x, axis, keepdims, dtype)  # type: ignore[no-untyped-call]
     if _is_torch(x):
         _check_untracked(x)
+        if _is_dtensor(x):
+            return _sharded_route().apply(op, Operands(x), axis, keepdims, dtype)
     elif framework_of(x, "x").name == "mlx" and DRY_RUN.get() is None:
         return _apply_to_mlx(op, x, axis, keepdims, dtype)
     return run(op, Operands(x), axis, keepdims, dtype)

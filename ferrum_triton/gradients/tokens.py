@@ -21,11 +21,11 @@ class TokenLogProbs(LogitsRule):
         normalize.check_tokens("token_logprobs", inputs.x, inputs.tokens)
         logits = logits_of(function, inputs)
         state = primitives.stats(ops.STATS_ENTROPY if self.with_entropy else ops.STATS, logits, function.axes)
-        picked = primitives.pick(logits, _per_row(inputs), *state[:2]).reshape(inputs.tokens.shape)
+        picked = primitives.pick(logits, per_row(inputs), *state[:2]).reshape(inputs.tokens.shape)
         return (picked, *(entropy.reshape(inputs.x.shape[:-1]) for entropy in state[2:])), state
 
     def backward(self, xp: Namespace, tape: Tape, grads: Arrays) -> Array:
-        tokens = _per_row(tape.inputs)
+        tokens = per_row(tape.inputs)
         grad = _spoil(xp, tape, tokens, grads[0].reshape(tokens.shape))
         weight, log_weight = -(grad if tokens.shape[-1] == 1 else xp.sum(grad, tape.function.axes)), None
         if self.with_entropy:
@@ -36,7 +36,7 @@ class TokenLogProbs(LogitsRule):
         return fused_backward(xp, tape, tokens, token_weights=grad, weight=weight, log_weight=log_weight)
 
     def pull(self, xp: Namespace, tape: Tape, grads: Arrays) -> Array:
-        tokens, axes, log_p = _per_row(tape.inputs), tape.function.axes, distribution(xp, tape, "log_softmax")
+        tokens, axes, log_p = per_row(tape.inputs), tape.function.axes, distribution(xp, tape, "log_softmax")
         grad = _spoil(xp, tape, tokens, grads[0].reshape(tokens.shape))
         dz = xp.scatter(grad, _clipped(xp, tape, tokens), tape.length) - xp.lib.exp(log_p) * xp.sum(
             grad, axes
@@ -46,7 +46,7 @@ class TokenLogProbs(LogitsRule):
         )
 
     def push(self, xp: Namespace, tape: Tape, dz: Array) -> Arrays:
-        tokens, axes, log_p = _per_row(tape.inputs), tape.function.axes, distribution(xp, tape, "log_softmax")
+        tokens, axes, log_p = per_row(tape.inputs), tape.function.axes, distribution(xp, tape, "log_softmax")
         picked = xp.take(dz, _clipped(xp, tape, tokens)) - xp.sum(xp.lib.exp(log_p) * dz, axes)
         picked = xp.lib.where(_in_range(xp, tape, tokens), picked, math.nan)
         return (picked, xp.sum(entropy_slope(xp, log_p, axes) * dz, axes)) if self.with_entropy else (picked,)
@@ -61,7 +61,7 @@ class TokenLosses(LogitsRule):
     def forward(self, xp: Namespace, function: Function, inputs: Inputs) -> tuple[Arrays, Arrays]:
         x, smoothing = inputs.x, function.label_smoothing
         normalize.check_tokens("cross_entropy", x, inputs.tokens)
-        logits, targets = logits_of(function, inputs), _per_row(inputs)
+        logits, targets = logits_of(function, inputs), per_row(inputs)
         top, log_sum, *mean_log = primitives.stats(
             ops.STATS_MEAN_LOG if smoothing else ops.STATS, logits, function.axes
         )
@@ -78,7 +78,7 @@ class TokenLosses(LogitsRule):
         return (loss.reshape(x.shape[:-1]), counted.reshape(x.shape[:-1])), (top, log_sum, counted)
 
     def backward(self, xp: Namespace, tape: Tape, grads: Arrays) -> Array:
-        function, targets, (top, log_sum, counted) = tape.function, _per_row(tape.inputs), tape.state
+        function, targets, (top, log_sum, counted) = tape.function, per_row(tape.inputs), tape.state
         smoothing = function.label_smoothing
         weight = grad = _spoil(xp, tape, targets, select(xp, counted, grads[0].reshape(tape.slices)))
         if function.z_loss:
@@ -91,16 +91,16 @@ class TokenLosses(LogitsRule):
         )
 
     def support(self, xp: Namespace, tape: Tape) -> Array:
-        return _counted(xp, tape.function, _per_row(tape.inputs))
+        return _counted(xp, tape.function, per_row(tape.inputs))
 
     def pull(self, xp: Namespace, tape: Tape, grads: Arrays) -> Array:
-        targets, smoothing = _per_row(tape.inputs), tape.function.label_smoothing
+        targets, smoothing = per_row(tape.inputs), tape.function.label_smoothing
         grad = _spoil(xp, tape, targets, select(xp, tape.inputs.mask, grads[0].reshape(tape.slices)))
         chosen = xp.scatter(grad * (1 - smoothing), _clipped(xp, tape, targets), tape.length)
         return grad * self._smooth_slope(xp, tape) - chosen
 
     def push(self, xp: Namespace, tape: Tape, dz: Array) -> Arrays:
-        targets, smoothing = _per_row(tape.inputs), tape.function.label_smoothing
+        targets, smoothing = per_row(tape.inputs), tape.function.label_smoothing
         chosen = xp.take(dz, _clipped(xp, tape, targets)) * (1 - smoothing)
         dloss = xp.sum(self._smooth_slope(xp, tape) * dz, tape.function.axes) - chosen
         return (select(xp, tape.inputs.mask, xp.lib.where(_in_range(xp, tape, targets), dloss, math.nan)),)
@@ -117,7 +117,7 @@ class TokenLosses(LogitsRule):
         return slope - function.label_smoothing / tape.length if function.label_smoothing else slope
 
 
-def _per_row(inputs: Inputs) -> Array:
+def per_row(inputs: Inputs) -> Array:
     """The tokens, with a last axis of k."""
     tokens = inputs.tokens
     return tokens if tokens.ndim == inputs.x.ndim else tokens.reshape((*tokens.shape, 1))

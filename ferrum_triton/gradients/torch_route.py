@@ -38,7 +38,7 @@ def is_plain(operands: Operands, autocast_applied: bool = False) -> bool:
 
 def apply(op: Op, operands: Operands, axis: object, keepdims: object, dtype: object) -> Any:
     x, out = operands.x, operands.out
-    if dtype is None and out is None and _autocast_widens(op, x):
+    if dtype is None and out is None and autocast_widens(op, x):
         dtype = torch.float32
     if not torch.compiler.is_dynamo_compiling() and (DRY_RUN.get() is not None or is_plain(operands, True)):
         return run(op, operands, axis, keepdims, dtype)
@@ -65,7 +65,7 @@ def call(function: Function, inputs: Inputs) -> Arrays:
     return tuple(APPLY(*inputs, *function))
 
 
-def _autocast_widens(op: Op, x: Array) -> bool:
+def autocast_widens(op: Op, x: Array) -> bool:
     if x.dtype not in (torch.float16, torch.bfloat16) or x.is_meta:
         return False
     device = x.device.type

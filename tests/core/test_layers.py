@@ -28,7 +28,7 @@ LAYERS = [
     {"dispatch"},
     {"torch_launch"},
     {"primitives"},
-    {"gradients", "torch_ops"},
+    {"gradients", "sharded", "torch_ops"},
     {"api", "dropin"},
     {"__init__"},
     {"bench"},
