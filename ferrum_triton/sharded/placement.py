@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+from torch.distributed._functional_collectives import AsyncCollectiveTensor
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 
 from ..call import Array
@@ -78,8 +79,11 @@ class Placement:
             return axis if keepdims else axis - sum(reduced < axis for reduced in self.axes)
 
         placements = _placements([moved(axis) for axis in self.sharded])
+        shard = shard.contiguous()
+        if shard.requires_grad:
+            shard.register_hook(_arrived)
         return DTensor.from_local(
-            shard.contiguous(), self.mesh, placements, shape=torch.Size(shape), stride=dense_strides(shape)
+            shard, self.mesh, placements, shape=torch.Size(shape), stride=dense_strides(shape)
         )
 
     def _on_mesh(self, array: Array) -> Array:
@@ -105,14 +109,18 @@ def _local(array: Array, placements: tuple[Any, ...], gradient: list[Any] | None
     if array.placements != placements:
         array = array.redistribute(placements=placements)
     shard = array.to_local(grad_placements=gradient)
-    # The result of a collective that is still running is a wrapper, which has no memory for a kernel to read.
     return shard if type(shard) is torch.Tensor else _Arrived.apply(shard)  # type: ignore[no-untyped-call]
+
+
+def _arrived(array: Array) -> Array:
+    """The result of a collective that is still running is a wrapper, with no memory for a kernel to read."""
+    return array.wait() if isinstance(array, AsyncCollectiveTensor) else array
 
 
 class _Arrived(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, shard: Array) -> Array:
-        return (shard.wait() if hasattr(shard, "wait") else shard).detach()
+        return _arrived(shard).detach()
 
     @staticmethod
     def backward(ctx: Any, grad: Array) -> Array:

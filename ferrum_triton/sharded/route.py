@@ -35,12 +35,9 @@ def apply(op: ops.Op, operands: Operands, axis: object, keepdims: object, dtype:
 
 def call(function: Function, inputs: Inputs, group: object = None) -> Arrays:
     """`gradients.call`, for a DTensor, or for a shard of the last axis and its group."""
-    results: Arrays
     if group is None:
-        results = _eager(_call_on_mesh)(function, inputs)
-    else:
-        results = _eager(_call_in_group)(function, inputs, group)
-    return results
+        return tuple(_eager(_call_on_mesh)(function, inputs))
+    return tuple(_eager(_call_in_group)(function, inputs, group))
 
 
 def _apply(op: ops.Op, operands: Operands, axis: object, keepdims: object, dtype: object) -> Arrays:

@@ -41,7 +41,7 @@ class Split(NamedTuple):
                 dist.all_gather(list(received), message, group=group)
             message, ranks = received.flatten(), ranks * len(received)
         sizes = [part.numel() for part in parts]
-        columns = message.view(ranks, sum(sizes)).split(sizes, 1)
+        columns = torch.split(message.view(ranks, sum(sizes)), sizes, 1)
         return tuple(
             _flat_copy(column).view(field.dtype).view(ranks, *field.shape)
             for column, field in zip(columns, fields, strict=True)

@@ -73,8 +73,7 @@ def compare(function, x, mesh, *placements, more=(), differentiate=True):
     differentiate = differentiate and x.is_floating_point()
     results = outcome(function, [spread(x, mesh, *placements), *more], differentiate)
     assert_same(results, reference(function, [x, *more], differentiate), f"{function} {placements}")
-    if len(more) < len(results) - 1 and differentiate and isinstance(results[-1], DTensor):
-        assert results[-1].placements == placements or more
+    assert all(r.placements == placements for r in results if isinstance(r, DTensor))  # x's gradient
 
 
 def uneven_and_empty_shards(line, grid):
@@ -137,6 +136,36 @@ def masks_scales_and_types(line, grid):
     written = spread(x, line, Shard(1))
     assert ft.softmax(written, out=written) is written
     assert_same([written], [x.softmax(-1)], "out")
+
+
+def shapes_and_result_types(line, grid):
+    x = sample(1, 3)
+    for function in [ft.sum, ft.prod, ft.mean, ft.var_mean, NORMS[1], ft.logsumexp, ft.softmax, ft.entropy]:
+        compare(partial(function, axis=1), x[:, :0], line, Shard(1))
+        compare(partial(function, axis=1), x[:0], line, Shard(1))
+    compare(partial(ft.cross_entropy, targets=torch.tensor([2])), x, grid, Shard(0), Shard(1))
+    compare(partial(ft.sum, axis=()), x, line, Shard(1))
+    compare(ft.sum, x[0, 0], line, Replicate())
+    compare(partial(ft.max, axis=0, keepdims=True), x, line, Shard(1))
+    compare(partial(ft.var, axis=1, keepdims=True), x, line, Shard(1))
+    for function in [ft.sum, ft.max, ft.argmin]:
+        compare(function, torch.tensor([7, 2**63 + 1, 3], dtype=torch.uint64), line, Shard(0))
+        compare(function, x[0, :1] > 0, line, Shard(0))
+    half = spread(x.bfloat16(), line, Shard(1))
+    assert ft.softmax(half).placements == (Shard(1),)
+    assert ft.sum(half).placements == (Replicate(),)
+    assert [f(half).dtype for f in (ft.var, ft.logsumexp, AVERAGE)] == [torch.bfloat16] * 3
+    assert ft.entropy(half).dtype is ft.softmax(half, dtype="float32").dtype is torch.float32
+
+
+def collectives_in_flight(line, grid):
+    def loss(x):
+        if not isinstance(x, DTensor):
+            return ft.softmax(x)
+        rows = ft.softmax(x.redistribute(placements=[Replicate()], async_op=True))
+        return rows.redistribute(placements=[Shard(0)], async_op=True)
+
+    compare(loss, sample(4, 4), line, Shard(1))
 
 
 def partial_inputs(line, grid):
@@ -229,6 +258,8 @@ CHECKS = [
     two_mesh_dimensions,
     special_values,
     masks_scales_and_types,
+    shapes_and_result_types,
+    collectives_in_flight,
     partial_inputs,
     tokens_and_groups,
     traffic,
