@@ -13,7 +13,7 @@ from ..frameworks import type_name
 from ..frameworks.torch_tensors import FRAMEWORK
 from ..gradients.function import Arrays, Function, Inputs, split_call
 from ..gradients.rule import logits_of, result_dtype
-from ..gradients.torch_autograd import XP, differentiate
+from ..gradients.torch_autograd import XP, differentiate, in_torch_func
 from ..gradients.torch_route import autocast_widens
 from .autograd import SOFTMAXES, differentiate_split, result_shapes
 from .custom import reduce_split
@@ -94,7 +94,7 @@ def _call_in_group(function: Function, inputs: Inputs, group: object) -> Arrays:
 
 
 def _apply_custom(op: ops.Op, x: Array, axis: object, keepdims: bool, dtype: object) -> Arrays:
-    _refuse_dry_run()
+    _refuse_transforms()
     whole = normalize.make_call(op, Operands(_stand_in(x)), normalize.axis_spec(axis), keepdims, dtype)
     placement = Placement(x, whole.axes)
     _ = whole.result_dtypes  # checks the element type
@@ -111,7 +111,7 @@ def _apply_custom(op: ops.Op, x: Array, axis: object, keepdims: bool, dtype: obj
 
 
 def _check(function: Function, inputs: Inputs) -> None:
-    _refuse_dry_run()
+    _refuse_transforms()
     if function.name == "entropy":
         normalize.check_floating("entropy", XP.dtype(inputs.x))
     elif function.name.startswith("token_"):
@@ -138,6 +138,8 @@ def _stand_in(array: Array) -> Array:
     return torch.empty(array.shape, dtype=array.dtype, device="meta")
 
 
-def _refuse_dry_run() -> None:
+def _refuse_transforms() -> None:
     if DRY_RUN.get() is not None:
         raise TypeError("explain describes a call on one device; pass it this rank's shard, with no group")
+    if in_torch_func():
+        raise TypeError("a call on a sharded tensor cannot run under torch.func; use backward() outside it")

@@ -245,6 +245,7 @@ def mistakes(line, grid):
         (TypeError, "process group", lambda: ft.entropy(x.to_local(), group=line)),
         (ValueError, "last axis", lambda: ft.entropy(x.to_local(), 0, group=world)),
         (TypeError, "one device", lambda: ft.explain(ft.sum, x)),
+        (TypeError, "torch.func", lambda: torch.vmap(partial(ft.entropy, group=world))(x.to_local())),
     ]:
         with Traffic() as counter, pytest.raises(error, match=words):
             call()
