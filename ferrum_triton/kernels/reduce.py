@@ -16,6 +16,7 @@ from .tiles import (
     Strides,
     inner_tiles,
     lane_zeros,
+    last_step,
     load,
     locate,
     locate_slices,
@@ -73,7 +74,7 @@ def fold_steps(
         state = _fold_step(first, slices, source, shape, OP, TILE)
     else:
         state = _identity(lane_zeros(TILE.index, TILE), OP)
-        step, last = first, tl.minimum(first + steps[0] - 1, (shape.slice_vectors - 1) // TILE.step)
+        step, last = first, last_step(first, steps[0], shape, TILE)
         while step <= last:  # Triton 3.6's interpreter cannot run `range` to a run-time bound
             state = combine_states(
                 state, _fold_step(step, slices, source, shape, OP, TILE), OP.monoid.combine

@@ -19,6 +19,7 @@ from .tiles import (
     Slices,
     axis_range,
     lane_zeros,
+    last_step,
     locate,
     locate_ends,
     locate_slices,
@@ -66,11 +67,6 @@ def record_slots(workspace: tl.tensor, record: tl.tensor, TILE: tl.constexpr) ->
     slot = axis_range(TILE.outer, OUTER_AXIS) * TILE.inner + axis_range(TILE.inner, INNER_AXIS)
     slot = slot * TILE.kept_vector + axis_range(TILE.kept_vector, VECTOR_AXIS)
     return tile_pointers(workspace, record * TILE.slices + slot)
-
-
-@triton.jit
-def _last_step(first: tl.tensor, steps: tl.tensor, shape: Shape, TILE: tl.constexpr) -> tl.tensor:
-    return tl.minimum(first + steps - 1, (shape.slice_vectors - 1) // TILE.step)
 
 
 @triton.jit
@@ -196,7 +192,7 @@ def rowwise_fold_parts(
     row = OP.begin(inputs, slices, OP.accumulator, TILE)
     first = part * steps
     state = _fold_steps(
-        first, _last_step(first, steps, shape, TILE), inputs, out, slices, row, shape, OP, TILE
+        first, last_step(first, steps, shape, TILE), inputs, out, slices, row, shape, OP, TILE
     )
     tl.store(record_slots(partials, 2 * piece, TILE), state[0])
     tl.store(record_slots(partials, 2 * piece + 1, TILE), state[1])
@@ -230,5 +226,5 @@ def rowwise_write_parts(
         merged += TILE.reduced
     state, start = OP.merge_lanes(state, row), part * steps
     _write_steps(
-        start, _last_step(start, steps, shape, TILE), inputs, out, slices, state, row, shape, OP, TILE
+        start, last_step(start, steps, shape, TILE), inputs, out, slices, state, row, shape, OP, TILE
     )

@@ -151,6 +151,12 @@ def inner_tiles(shape: Shape, TILE: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
+def last_step(first: tl.tensor, steps: tl.tensor, shape: Shape, TILE: tl.constexpr) -> tl.tensor:
+    """The last of `steps` steps from `first`, or of the slice if that ends sooner."""
+    return tl.minimum(first + steps - 1, (shape.slice_vectors - 1) // TILE.step)
+
+
+@triton.jit
 def locate_slices(tile: tl.tensor, shape: Shape, TILE: tl.constexpr) -> Slices:
     """The slices of the tile with this number."""
     if TILE.columns:

@@ -11,16 +11,11 @@ from ...call import Operands
 from ...errors import ConfigError
 from ...frameworks.torch_tensors import torch_dtype
 from ...kernels.numerics import INTERPRETED
-from ...kernels.tiles import Operand
 from .launch import Kernel, build_launcher
 from .negation import run_negated
 from .tiling import Tiling
 
 _MAX_PROGRAMS = 2**31 - 1
-
-
-def optional_operand(pointer: Any, layout: tuple[Any, ...]) -> Operand | tuple[()]:
-    return () if pointer is None else Operand(pointer, *layout)
 
 
 class TritonProgram(ABC):

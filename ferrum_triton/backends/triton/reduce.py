@@ -19,10 +19,10 @@ from ...kernels.tiles import Operand
 from ...layout import Workspace
 from ...layout.strides import cdiv, next_power_of_2
 from .. import Problem
-from .arguments import LogitsSlots
+from .arguments import LogitsSlots, slot
 from .custom import custom_reduction
 from .launch import address, pointer_type, scalar_type, triton_dtype
-from .program import TritonProgram, optional_operand
+from .program import TritonProgram
 from .tiling import MAX_STEPS, WARP, fit
 
 _FIELD_ALIGNMENT = 128
@@ -60,8 +60,8 @@ class ReduceProgram(TritonProgram):
             raise ConfigError(f"variant for {op.name} must be 'stream' or 'split'; got {config.variant!r}")
         super().__init__(fit(problem, config))
         tiling, tile = self.tiling, self.tiling.tile
-        self._x = tiling.layout("x", call.x)
-        self._mask = tiling.layout("mask", call.mask)
+        self._x = slot(tiling, "x", call.x)
+        self._mask = slot(tiling, "mask", call.mask)
         self._out = tiling.layout("out", None, per_slice=True)
         self._index_strides = tuple(dim.out for dim in plan.reduced)
         self._count = float(plan.reduced_count)
@@ -101,15 +101,10 @@ class ReduceProgram(TritonProgram):
         self.add_launch(merge_parts, second, constants, programs, warps)
 
     def example_source(self) -> tuple[Any, ...]:
-        call = self.call
-        return self._source(pointer_type(call.x.dtype), call.mask and pointer_type(call.mask.dtype))
+        return Source(self._x.example, self._mask.example, self._index_strides)
 
     def source(self, operands: Operands) -> tuple[Any, ...]:
-        mask = operands.mask
-        return self._source(address(operands.x), None if mask is None else address(mask))
-
-    def _source(self, x: Any, mask: Any) -> Source:
-        return Source(Operand(x, *self._x), optional_operand(mask, self._mask), self._index_strides)
+        return Source(self._x(operands.x), self._mask(operands.mask), self._index_strides)
 
     def _whole_arguments(self, source: Any, results: tuple[Any, ...], counts: Any) -> tuple[Any, ...]:
         outputs = tuple([Operand(result, *self._out) for result in results])
