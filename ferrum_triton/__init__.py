@@ -28,6 +28,7 @@ from .api.softmaxes import log_softmax, softmax
 from .config import Config, use_config
 from .dropin import TakeoverReport, disable, enable, enabled
 from .errors import AxisError, BackendError, ConfigError
+from .invariance import batch_invariant
 
 __version__ = "0.1.0"
 
@@ -43,6 +44,7 @@ __all__ = [
     "any",
     "argmax",
     "argmin",
+    "batch_invariant",
     "cross_entropy",
     "disable",
     "enable",

@@ -79,6 +79,7 @@ class Call:
     out: ArrayInfo | None = None
     in_place: bool = False
     extras: Extras = NO_EXTRAS
+    invariant: bool = False  # the order of the reduction may depend on nothing but its length and types
 
     @property
     def accumulator(self) -> DType:

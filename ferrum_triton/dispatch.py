@@ -4,10 +4,10 @@ import importlib
 import os
 from collections.abc import Hashable
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from . import normalize
+from . import invariance, normalize
 from .backends import Problem, Program, kernel_backend, select_backend, switched_on
 from .call import NO_EXTRAS, Array, Call, Operands
 from .config import OVERRIDE, Config
@@ -49,7 +49,7 @@ def run(op: Op, operands: Operands, axis: object, keepdims: object = False, dtyp
     axis = normalize.axis_spec(axis)
     if type(keepdims) is not bool:
         keepdims = normalize.flag("keepdims", keepdims)
-    override = OVERRIDE.get()
+    override, invariant = OVERRIDE.get(), invariance.is_on()
     key = (
         op,
         framework.signature(x, "x"),
@@ -63,11 +63,13 @@ def run(op: Op, operands: Operands, axis: object, keepdims: object = False, dtyp
         None if extras is NO_EXTRAS else tuple(a is None or _signature(a, "operand") for a in extras),
         _ENVIRONMENT.get(_BACKEND_VARIABLE),
         override,
+        invariant,
     )
     prepared = _cache.get(key)
     if prepared is None:
         forced = os.environ.get("FERRUM_BACKEND")
-        prepared = prepare(normalize.make_call(op, operands, axis, keepdims, dtype), forced, override)
+        call = replace(normalize.make_call(op, operands, axis, keepdims, dtype), invariant=invariant)
+        prepared = prepare(call, forced, override)
         final = True
         if prepared.untuned is not None and switched_on("FERRUM_AUTOTUNE"):
             # The tuner is built on this module, so it is found by name rather than imported.

@@ -18,6 +18,9 @@ class Choice(NamedTuple):
 
 
 def choose(backend: KernelBackend, problem: Problem, override: Config | None) -> Choice:
+    if problem.call.invariant:  # any other config would set another order
+        config = backend.heuristic(problem)
+        return Choice(backend.prepare(problem, config), config, "batch-invariant", True)
     if override is not None:
         return Choice(backend.prepare(problem, override), override, "override", True)
     tuned = False

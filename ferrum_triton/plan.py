@@ -120,7 +120,8 @@ def make_plan(call: Call) -> Plan:
 
     def group(is_reduced: bool) -> list[Dim]:
         members = [dim for axis, dim in enumerate(dims) if (axis in call.axes) == is_reduced and dim.size > 1]
-        return merge_dims(sorted(members, key=pace, reverse=True))
+        in_logical_order = is_reduced and call.invariant
+        return merge_dims(members if in_logical_order else sorted(members, key=pace, reverse=True))
 
     outer, reduced = group(False), group(True) or [UNIT]
     inner = outer.pop() if outer and pace(outer[-1]) < pace(reduced[-1]) else UNIT

@@ -23,7 +23,7 @@ LAYERS = [
     {"normalize", "kernels"},
     {"language"},
     {"backends"},
-    {"tables"},
+    {"tables", "invariance"},
     {"lookup"},
     {"dispatch"},
     {"torch_launch"},
