@@ -1,10 +1,11 @@
 """`dispatch.run` as a registered op, so that tracers and dispatch modes see a launch as one step."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from . import normalize, ops
+from . import invariance, normalize, ops
 from .call import NO_EXTRAS, Array, Extras, Operands
 from .dispatch import run
 from .frameworks.torch_tensors import torch_dtype
@@ -12,20 +13,36 @@ from .plan import result_strides
 
 LIBRARY = torch.library.Library("ferrum_triton", "FRAGMENT")  # type: ignore[no-untyped-call]
 
-# A result's strides follow those of x, and per-slice operands must stay row-major.
-LIBRARY.define(  # type: ignore[no-untyped-call]
-    "launch(Tensor x, Tensor? mask, Tensor? scales, Tensor?[] extras, str op, int[] axes, bool keepdims,"
-    " str? dtype, float scale, float? softcap, float correction, int ignore_index) -> Tensor[]",
-    tags=(torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides),
-)
-LAUNCH = torch.ops.ferrum_triton.launch.default
+_REQUIRED = 12  # the arguments of `launch` that have no default. torch leaves out one that is at its default
+
+
+def define_opaque(name: str, schema: str, run: Callable[..., Any], describe: Callable[..., Any]) -> Any:
+    """An op with no gradient, which compilers call as it is. `describe` runs on fake tensors."""
+
+    def refuse_gradient(ctx: Any, *grads: Any) -> None:
+        raise RuntimeError(
+            f"ferrum_triton::{name} has no gradient; to train an exported program, keep ferrum_triton::apply "
+            "out of the table that run_decompositions is given"
+        )
+
+    # A result's strides follow those of x, and per-slice operands must stay row-major.
+    tags = torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides
+    LIBRARY.define(name + schema, tags=tags)  # type: ignore[no-untyped-call]
+    LIBRARY.impl(name, run, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
+    op = getattr(torch.ops.ferrum_triton, name).default
+    torch.library.register_fake(op, describe, lib=LIBRARY)
+    torch.library.register_autograd(op, refuse_gradient, lib=LIBRARY)
+    return op
 
 
 def launch(op: ops.Op, operands: Operands, axes: tuple[int, ...], keepdims: bool, dtype: str | None) -> Any:
     x, mask, scale, softcap, correction, _, extras, ignore_index = operands
     scale, scales = normalize.split_scale(scale)
     arrays = x, mask, scales, [] if extras is NO_EXTRAS else list(extras)
-    results = LAUNCH(*arrays, op.key, axes, keepdims, dtype, scale, softcap, correction, ignore_index)
+    invariant = invariance.is_on() or invariance.REQUESTED.get()  # None leaves it to whoever runs the trace
+    results = LAUNCH(
+        *arrays, op.key, axes, keepdims, dtype, scale, softcap, correction, ignore_index, invariant
+    )
     return tuple(results) if len(results) > 1 else results[0]
 
 
@@ -40,13 +57,14 @@ def _arguments(x: Array, mask: Array, scales: Array, extras: list[Array], *optio
 
 
 def _run(*arguments: Any) -> list[Array]:
-    result = run(*_arguments(*arguments))
+    invariant = arguments[_REQUIRED] if len(arguments) > _REQUIRED else None
+    result = invariance.run_in(invariant, run, *_arguments(*arguments[:_REQUIRED]))
     return list(result) if isinstance(result, tuple) else [result]
 
 
 def _describe(*arguments: Any) -> list[Array]:
     """Empty results. Sizes may be symbolic, so this asks as little about them as it can."""
-    op, operands, *options = _arguments(*arguments)
+    op, operands, *options = _arguments(*arguments[:_REQUIRED])
     call, x = normalize.make_call(op, operands._replace(extras=NO_EXTRAS), *options), operands.x
     dtypes = [torch_dtype(dtype) for dtype in call.result_dtypes]
     if op.elementwise and not x.is_contiguous():
@@ -55,13 +73,11 @@ def _describe(*arguments: Any) -> list[Array]:
     return [x.new_empty(shape, dtype=dtype) for dtype in dtypes]
 
 
-def _refuse_gradient(ctx: Any, grads: list[Array]) -> None:
-    raise RuntimeError(
-        "ferrum_triton::launch has no gradient; to train an exported program, keep ferrum_triton::apply "
-        "out of the table that run_decompositions is given"
-    )
-
-
-LIBRARY.impl("launch", _run, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
-torch.library.register_fake(LAUNCH, _describe, lib=LIBRARY)
-torch.library.register_autograd(LAUNCH, _refuse_gradient, lib=LIBRARY)
+LAUNCH = define_opaque(
+    "launch",
+    "(Tensor x, Tensor? mask, Tensor? scales, Tensor?[] extras, str op, int[] axes, bool keepdims,"
+    " str? dtype, float scale, float? softcap, float correction, int ignore_index, bool? invariant=None)"
+    " -> Tensor[]",
+    _run,
+    _describe,
+)

@@ -3,12 +3,15 @@
 import os
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 
+from .. import invariance
 from ..backends import interpreting, kernel_backend
 from ..errors import BackendError, ConfigError
+from .modes import mode_of_forward
 from .report import TakeoverReport
 from .routes import ROUTES, UNSUPPORTED, Route
 
@@ -43,7 +46,7 @@ class Overrides:
 def _kernel(route: Route, original: Callable[..., Any], report: TakeoverReport) -> Callable[..., Any]:
     def kernel(keyset: Any, *args: Any, **kwargs: Any) -> Any:
         try:
-            result = route.run(*args, **kwargs)
+            result = invariance.run_in(mode_of_forward(args), partial(route.run, *args, **kwargs))
         except ConfigError:  # a `use_config` meant for some call of ours
             result = UNSUPPORTED
         if type(result) is str:

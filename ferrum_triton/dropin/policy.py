@@ -4,6 +4,8 @@ import math
 
 import torch
 
+from .. import invariance
+
 # A call through Python costs some 20 µs more on the host than torch's own. From this size on, the device
 # is busy for longer than that, so the host keeps ahead of it.
 LARGE_BYTES = 64 * 2**20
@@ -18,6 +20,8 @@ _TORCHS_BEST_WIDTH = 1024
 
 
 def reason_to_decline(op: str, x: torch.Tensor, axes: tuple[int, ...]) -> str | None:
+    if invariance.is_on():  # a row must not change hands as its batch grows
+        return None
     if op == "logsumexp":  # torch composes it of several launches, which cost more than ours at any size
         return None
     length = math.prod([x.shape[axis] for axis in axes])

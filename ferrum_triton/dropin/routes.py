@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .. import dispatch, ops, primitives
+from .. import dispatch, invariance, ops, primitives
 from ..call import Operands
+from .modes import remember
 from .policy import reason_to_decline
 
 Dims = int | Sequence[int] | None
@@ -36,7 +37,8 @@ def _is_plain(x: torch.Tensor) -> bool:
 def _axes(op: ops.Op, x: torch.Tensor, dim: Dims) -> tuple[int, ...] | str:
     """The axes to reduce, or the reason not to."""
     rank = x.dim()
-    if x.dtype not in _FLOATS or not rank or not x.numel():
+    is_taken = x.dtype in _FLOATS or (x.dtype is torch.float64 and invariance.is_on())
+    if not is_taken or not rank or not x.numel():
         return UNSUPPORTED
     given = (dim,) if isinstance(dim, int) else dim or range(rank)  # to torch, no dims means all of them
     axes = tuple(sorted({axis % rank for axis in given if -rank <= axis < rank}))
@@ -76,6 +78,8 @@ def _var(x: torch.Tensor, dim: Dims = None, *, correction: Any = None, keepdim: 
     if type(correction) not in (int, float) or not 0 <= correction < math.prod([x.shape[a] for a in axes]):
         return UNSUPPORTED
     result: torch.Tensor = dispatch.run(ops.VAR, Operands(x, correction=float(correction)), axes, keepdim)
+    if x.requires_grad:
+        remember(x)  # the backward takes its mean
     return result
 
 
@@ -89,10 +93,16 @@ def _softmax(op: ops.Op, x: torch.Tensor, dim: int, half_to_float: bool) -> Outc
     axes = _axes(op, x, dim)
     if isinstance(axes, str):
         return axes
-    if not _is_row_major(x) or (half_to_float and not (x.is_cuda and x.dtype is torch.float16)):
+    if half_to_float and not (x.is_cuda and x.dtype is torch.float16):
         return UNSUPPORTED
-    dtype = torch.float32 if half_to_float else None
-    result: torch.Tensor = dispatch.run(op, Operands(x), axes, False, dtype)
+    dtype, out = torch.float32 if half_to_float else None, None
+    if not _is_row_major(x):
+        if not invariance.is_on():
+            return UNSUPPORTED
+        out = x.new_empty(x.shape, dtype=dtype)
+    result: torch.Tensor = dispatch.run(op, Operands(x, out=out), axes, False, dtype)
+    if x.requires_grad:
+        remember(result)
     return result
 
 

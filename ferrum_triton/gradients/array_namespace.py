@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from types import ModuleType
 
+from .. import halving, invariance
 from ..call import Array
 from ..dtypes import DType
 from ..frameworks import element_type, framework_of
@@ -21,13 +22,21 @@ class ArrayNamespace:
     def broadcast(self, array: Array, shape: Sequence[int]) -> Array:
         return self.lib.broadcast_to(array, shape)
 
+    def may_differentiate(self) -> bool:
+        return True  # an array does not show whether a transform is tracing it
+
     def dense(self, array: Array) -> Array:
         return array  # MLX hides its strides, and NumPy has no backward
 
     def full(self, shape: Sequence[int], value: float, dtype: DType, like: Array) -> Array:
         return framework_of(like, "x").full(like, tuple(shape), value, dtype)
 
+    def fill(self, scratch: Array, where: Array, value: float) -> Array:
+        return self.lib.where(where, value, scratch)
+
     def sum(self, array: Array, axes: Axes) -> Array:
+        if axes and invariance.is_on() and array.size:
+            return halving.fold(self.lib, array, axes, self.lib.add)
         return array.sum(axes, keepdims=True) if axes else array
 
     def take(self, array: Array, index: Array) -> Array:

@@ -80,10 +80,16 @@ class Namespace(Protocol):
 
     def broadcast(self, array: Array, shape: Sequence[int]) -> Array: ...
 
+    def may_differentiate(self) -> bool:
+        """Whether the framework may take the gradient of what is being computed."""
+
     def dense(self, array: Array) -> Array:
         """Row-major, as the primitives want their per-slice operands."""
 
     def full(self, shape: Sequence[int], value: float, dtype: DType, like: Array) -> Array: ...
+
+    def fill(self, scratch: Array, where: Array, value: float) -> Array:
+        """`value` where that holds. It may overwrite `scratch`, so it is not for composite rules."""
 
     def sum(self, array: Array, axes: Axes) -> Array:
         """Keeps the axes, with length 1. No axes reduces nothing."""

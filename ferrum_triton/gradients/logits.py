@@ -4,8 +4,19 @@ import math
 
 from .. import normalize, ops, primitives
 from ..call import Array, Extras
-from .function import Arrays, Axes, Function, Inputs, Namespace, Tape, wide
-from .rule import Rule, as_result, for_kernel, logits_of, per_slice, result_dtype, result_shape, select
+from .function import Arrays, Function, Inputs, Namespace, Tape, wide
+from .rule import (
+    Rule,
+    across,
+    as_result,
+    for_kernel,
+    logits_of,
+    per_slice,
+    result_dtype,
+    result_shape,
+    select,
+    total_across,
+)
 
 
 class LogitsRule(Rule):
@@ -41,7 +52,7 @@ class LogitsRule(Rule):
         tape = self._masked(xp, tape)
         dz = _scaled(xp, tape, xp.cast(dx, tape.accumulator))
         if dscale is not None:
-            dz = dz + _finite_x(xp, tape) * xp.cast(dscale, tape.accumulator)
+            dz = dz + _finite_x(xp, tape) * across(xp, tape, xp.cast(dscale, tape.accumulator))
         return self.push(xp, tape, select(xp, tape.inputs.mask, _through_cap(xp, tape, dz)))
 
     def _masked(self, xp: Namespace, tape: Tape) -> Tape:
@@ -65,15 +76,15 @@ class Softmax(LogitsRule):
         )
 
     def pull(self, xp: Namespace, tape: Tape, grads: Arrays) -> Array:
-        p, axes = self._probabilities(xp, tape), tape.function.axes
+        p = self._probabilities(xp, tape)
         grad = select(xp, tape.inputs.mask, xp.cast(grads[0], tape.accumulator))
         if tape.function.name == "softmax":
-            return p * (grad - xp.sum(grad * p, axes))
-        return grad - p * xp.sum(grad, axes)
+            return p * (grad - total_across(xp, tape, grad * p))
+        return grad - p * total_across(xp, tape, grad)
 
     def push(self, xp: Namespace, tape: Tape, dz: Array) -> Arrays:
         p = self._probabilities(xp, tape)
-        dlog = dz - xp.sum(p * dz, tape.function.axes)
+        dlog = dz - total_across(xp, tape, p * dz)
         return (select(xp, tape.inputs.mask, p * dlog if tape.function.name == "softmax" else dlog),)
 
     def _probabilities(self, xp: Namespace, tape: Tape) -> Array:
@@ -89,7 +100,7 @@ class SliceRule(LogitsRule):
         raise NotImplementedError
 
     def pull(self, xp: Namespace, tape: Tape, grads: Arrays) -> Array:
-        return per_slice(xp, tape, grads[0]) * self.slope(xp, tape)
+        return across(xp, tape, per_slice(xp, tape, grads[0])) * self.slope(xp, tape)
 
     def push(self, xp: Namespace, tape: Tape, dz: Array) -> Arrays:
         return (xp.sum(self.slope(xp, tape) * dz, tape.function.axes),)
@@ -128,7 +139,7 @@ class Entropy(SliceRule):
         return fused_backward(xp, tape, weight=weight, log_weight=log_weight)
 
     def slope(self, xp: Namespace, tape: Tape) -> Array:
-        return entropy_slope(xp, distribution(xp, tape, "log_softmax"), tape.function.axes)
+        return entropy_slope(xp, tape, distribution(xp, tape, "log_softmax"))
 
 
 def fused_backward(xp: Namespace, tape: Tape, tokens: Array | None = None, **weights: Array | None) -> Array:
@@ -152,10 +163,10 @@ def entropy_weights(xp: Namespace, tape: Tape, grad: Array) -> tuple[Array, Arra
     return select(xp, log_weight != 0, log_weight * tape.state[2]), log_weight
 
 
-def entropy_slope(xp: Namespace, log_p: Array, axes: Axes) -> Array:
+def entropy_slope(xp: Namespace, tape: Tape, log_p: Array) -> Array:
     p = xp.lib.exp(log_p)
     terms = p * select(xp, log_p != -math.inf, log_p)
-    return p * xp.sum(terms, axes) - terms
+    return p * total_across(xp, tape, terms) - terms
 
 
 def _capped(xp: Namespace, tape: Tape) -> Array:
@@ -165,7 +176,7 @@ def _capped(xp: Namespace, tape: Tape) -> Array:
 
 def _scaled(xp: Namespace, tape: Tape, values: Array) -> Array:
     if tape.inputs.scale is not None:
-        return values * xp.cast(tape.inputs.scale, tape.accumulator)
+        return values * across(xp, tape, xp.cast(tape.inputs.scale, tape.accumulator))
     return values if tape.function.scale == 1 else values * tape.function.scale
 
 

@@ -11,7 +11,7 @@ from typing import Any, cast
 
 import mlx.core as mx
 
-from .. import ops
+from .. import invariance, ops
 from ..call import Array, Operands
 from ..dispatch import DRY_RUN
 from . import rules
@@ -60,6 +60,7 @@ class _Step:
         on_cpu = self.function.dtype == "float64" or any(_is_float64(dtype) for dtype in dtypes)
         stream = mx.default_stream(mx.cpu if on_cpu else mx.default_device())
         context = contextvars.copy_context()
+        context.run(invariance.REQUESTED.set, invariance.is_on())  # the environment may change too
 
         def as_called(rule: Callable[..., Any]) -> Callable[..., Any]:
             def restored(*arguments: Any) -> Any:

@@ -7,7 +7,7 @@ from .. import ops, primitives
 from ..call import Array, Operands
 from ..dtypes import DType
 from .function import Arrays, Function, Inputs, Namespace, Tape, wide
-from .rule import Rule, as_result, for_kernel, per_slice, result_dtype, select
+from .rule import Rule, across, as_result, for_kernel, per_slice, result_dtype, select
 
 
 class Slope(NamedTuple):
@@ -30,7 +30,7 @@ class Reduction(Rule):
         terms = []
         for grad, (factor, divisor, support) in zip(grads, self.slopes(xp, tape), strict=True):
             term = per_slice(xp, tape, grad)
-            term = term if divisor is None else term / divisor
+            term = across(xp, tape, term if divisor is None else term / divisor)
             terms.append(select(xp, support, term if factor is None else term * factor))
         return xp.broadcast(xp.cast(sum(terms[1:], terms[0]), tape.element), tape.shape), None
 
@@ -132,7 +132,7 @@ class Moments(Reduction):
 
     def slopes(self, xp: Namespace, tape: Tape) -> tuple[Slope, ...]:
         name, freedom = tape.function.name, _freedom(tape)
-        centred = xp.cast(tape.inputs.x, tape.accumulator) - _again(xp, tape, "mean")
+        centred = xp.cast(tape.inputs.x, tape.accumulator) - across(xp, tape, _again(xp, tape, "mean"))
         if name == "std":
             return (_over_length(xp, centred, _again(xp, tape, "std") * freedom),)
         var = Slope(centred, freedom / 2)

@@ -1,6 +1,6 @@
 """What every function can do: run, run and save state, and give its derivatives."""
 
-from .. import normalize, ops, primitives
+from .. import halving, invariance, normalize, ops, primitives
 from ..call import Array, Operands
 from ..dtypes import DType
 from ..frameworks import framework_of
@@ -73,6 +73,19 @@ def as_result(xp: Namespace, function: Function, x: Array, per_slice: Array, dty
 def per_slice(xp: Namespace, tape: Tape, array: Array) -> Array:
     """A reduction's result or its gradient, widened and shaped to broadcast against x."""
     return xp.cast(array, tape.accumulator).reshape(tape.slices)
+
+
+def across(xp: Namespace, tape: Tape, values: Array) -> Array:
+    """One value per slice, about to meet each element. A broadcast's gradient is the framework's sum."""
+    axes = tape.function.axes
+    if not (axes and xp.may_differentiate() and invariance.is_on()):
+        return values
+    return halving.spread(xp.lib, xp.broadcast(values, tape.slices), tape.shape, axes)
+
+
+def total_across(xp: Namespace, tape: Tape, values: Array) -> Array:
+    """Each slice's sum, about to meet each element."""
+    return across(xp, tape, xp.sum(values, tape.function.axes))
 
 
 def for_kernel(xp: Namespace, tape: Tape, **arrays: Array | None) -> dict[str, Array]:

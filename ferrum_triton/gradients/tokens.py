@@ -7,7 +7,7 @@ from ..call import Array
 from ..dtypes import INT64
 from .function import Arrays, Function, Inputs, Namespace, Tape, is_empty, wide
 from .logits import LogitsRule, distribution, entropy_slope, entropy_weights, fused_backward
-from .rule import logits_of, per_slice, select
+from .rule import across, logits_of, per_slice, select, total_across
 
 
 class TokenLogProbs(LogitsRule):
@@ -26,8 +26,11 @@ class TokenLogProbs(LogitsRule):
 
     def backward(self, xp: Namespace, tape: Tape, grads: Arrays) -> Array:
         tokens = per_row(tape.inputs)
-        grad = _spoil(xp, tape, tokens, grads[0].reshape(tokens.shape))
-        weight, log_weight = -(grad if tokens.shape[-1] == 1 else xp.sum(grad, tape.function.axes)), None
+        grad = grads[0].reshape(tokens.shape)
+        # A token out of range matches no element, so only the row's weight need carry its NaN.
+        weight, log_weight = xp.fill(-grad, _spoils(xp, tape, tokens, grad), math.nan), None
+        if tokens.shape[-1] != 1:
+            weight = xp.sum(weight, tape.function.axes)
         if self.with_entropy:
             more, log_weight = entropy_weights(xp, tape, grads[1])
             weight = weight + more
@@ -36,20 +39,19 @@ class TokenLogProbs(LogitsRule):
         return fused_backward(xp, tape, tokens, token_weights=grad, weight=weight, log_weight=log_weight)
 
     def pull(self, xp: Namespace, tape: Tape, grads: Arrays) -> Array:
-        tokens, axes, log_p = per_row(tape.inputs), tape.function.axes, distribution(xp, tape, "log_softmax")
+        tokens, log_p = per_row(tape.inputs), distribution(xp, tape, "log_softmax")
         grad = _spoil(xp, tape, tokens, grads[0].reshape(tokens.shape))
-        dz = xp.scatter(grad, _clipped(xp, tape, tokens), tape.length) - xp.lib.exp(log_p) * xp.sum(
-            grad, axes
-        )
-        return (
-            dz + per_slice(xp, tape, grads[1]) * entropy_slope(xp, log_p, axes) if self.with_entropy else dz
-        )
+        chosen = xp.scatter(grad, _clipped(xp, tape, tokens), tape.length)
+        dz = chosen - xp.lib.exp(log_p) * total_across(xp, tape, grad)
+        if not self.with_entropy:
+            return dz
+        return dz + across(xp, tape, per_slice(xp, tape, grads[1])) * entropy_slope(xp, tape, log_p)
 
     def push(self, xp: Namespace, tape: Tape, dz: Array) -> Arrays:
         tokens, axes, log_p = per_row(tape.inputs), tape.function.axes, distribution(xp, tape, "log_softmax")
         picked = xp.take(dz, _clipped(xp, tape, tokens)) - xp.sum(xp.lib.exp(log_p) * dz, axes)
         picked = xp.lib.where(_in_range(xp, tape, tokens), picked, math.nan)
-        return (picked, xp.sum(entropy_slope(xp, log_p, axes) * dz, axes)) if self.with_entropy else (picked,)
+        return (picked, xp.sum(entropy_slope(xp, tape, log_p) * dz, axes)) if self.with_entropy else (picked,)
 
 
 class TokenLosses(LogitsRule):
@@ -80,7 +82,8 @@ class TokenLosses(LogitsRule):
     def backward(self, xp: Namespace, tape: Tape, grads: Arrays) -> Array:
         function, targets, (top, log_sum, counted) = tape.function, per_row(tape.inputs), tape.state
         smoothing = function.label_smoothing
-        weight = grad = _spoil(xp, tape, targets, select(xp, counted, grads[0].reshape(tape.slices)))
+        grad = select(xp, counted, grads[0].reshape(tape.slices))
+        weight = grad = xp.fill(grad, _spoils(xp, tape, targets, grad), math.nan)
         if function.z_loss:
             weight = select(
                 xp, grad != 0, grad * (1 + 2 * function.z_loss * _logsumexp(function, top, log_sum))
@@ -97,7 +100,7 @@ class TokenLosses(LogitsRule):
         targets, smoothing = per_row(tape.inputs), tape.function.label_smoothing
         grad = _spoil(xp, tape, targets, select(xp, tape.inputs.mask, grads[0].reshape(tape.slices)))
         chosen = xp.scatter(grad * (1 - smoothing), _clipped(xp, tape, targets), tape.length)
-        return grad * self._smooth_slope(xp, tape) - chosen
+        return across(xp, tape, grad) * self._smooth_slope(xp, tape) - chosen
 
     def push(self, xp: Namespace, tape: Tape, dz: Array) -> Arrays:
         targets, smoothing = per_row(tape.inputs), tape.function.label_smoothing
@@ -113,7 +116,7 @@ class TokenLosses(LogitsRule):
             if function.softcap is not None:
                 z = xp.lib.tanh(z / function.softcap) * function.softcap
             (total,) = xp.call(Function("logsumexp", function.axes, True), Inputs(z))
-            slope = slope * (1 + 2 * function.z_loss * total)
+            slope = slope * across(xp, tape, 1 + 2 * function.z_loss * total)
         return slope - function.label_smoothing / tape.length if function.label_smoothing else slope
 
 
@@ -135,9 +138,14 @@ def _in_range(xp: Namespace, tape: Tape, tokens: Array) -> Array:
     return _clipped(xp, tape, tokens) == xp.cast(tokens, INT64)
 
 
-def _spoil(xp: Namespace, tape: Tape, tokens: Array, grad: Array) -> Array:
+def _spoils(xp: Namespace, tape: Tape, tokens: Array, grad: Array) -> Array:
     """A token out of range gives its row a NaN gradient, unless the caller has dropped its result."""
-    return xp.lib.where(xp.lib.logical_or(_in_range(xp, tape, tokens), grad == 0), grad, math.nan)
+    tokens = xp.cast(tokens, INT64)
+    return xp.lib.logical_and(_clipped(xp, tape, tokens) != tokens, grad)
+
+
+def _spoil(xp: Namespace, tape: Tape, tokens: Array, grad: Array) -> Array:
+    return xp.lib.where(_spoils(xp, tape, tokens, grad != 0), math.nan, grad)
 
 
 def _logsumexp(function: Function, top: Array, log_sum: Array) -> Array:

@@ -5,8 +5,9 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
+from .. import invariance
 from ..call import Array
-from . import rules
+from . import rules, torch_sealed
 from .function import Arrays, Function, Inputs, Tape
 from .torch_namespace import TorchOperations
 
@@ -21,14 +22,24 @@ def differentiate(function: Function, inputs: Inputs) -> Arrays:
     elif _is_tracked(inputs.x, inputs.scale) and rules.is_differentiable(XP, function, inputs):
         results = _Fused.apply(function, *inputs)  # type: ignore[no-untyped-call]
     else:
-        results = rules.evaluate(XP, function, inputs)
+        results = _evaluate(function, inputs)
     return results
 
 
 def differentiate_flat(x: Array, mask: Array, scale: Array, tokens: Array, *options: Any) -> list[Array]:
     """`differentiate`, with the arguments of a node in a graph."""
-    name, axes, *rest = options
-    return list(differentiate(Function(name, tuple(axes), *rest), Inputs(x, mask, scale, tokens)))
+    count = len(Function._fields)
+    function, invariant = (
+        torch_sealed.function_of(*options[:count]),
+        options[count] if options[count:] else None,
+    )
+    return list(invariance.run_in(invariant, differentiate, function, Inputs(x, mask, scale, tokens)))
+
+
+def _evaluate(function: Function, inputs: Inputs) -> Arrays:
+    if torch_sealed.is_needed(inputs.x):
+        return torch_sealed.forward(function, inputs, with_state=False)[0]
+    return rules.evaluate(XP, function, inputs)
 
 
 def _is_tracked(x: Array, scale: Array) -> bool:
@@ -51,7 +62,10 @@ class _Fused(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, function: Function, *arrays: Array) -> Arrays:
         inputs = Inputs(*arrays)
-        results, state = rules.forward(XP, function, inputs)
+        if torch_sealed.is_needed(inputs.x):
+            results, state = torch_sealed.forward(function, inputs, with_state=True)
+        else:
+            results, state = rules.forward(XP, function, inputs)
         results = _own(results)
         _record(ctx, function, inputs, results, state, forward_ad._current_level >= 0)
         return results
@@ -59,8 +73,8 @@ class _Fused(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *grads: Array) -> tuple[Array | None, ...]:
         if torch.compiler.is_dynamo_compiling():  # compiled autograd, after a forward that was eager
-            return torch.compiler.disable(_backward)(ctx, *grads)  # type: ignore[no-untyped-call, no-any-return]
-        return _backward(ctx, *grads)
+            return torch.compiler.disable(invariance.run_in)(ctx.invariant, _backward, ctx, *grads)  # type: ignore[no-untyped-call, no-any-return]
+        return invariance.run_in(ctx.invariant, _backward, ctx, *grads)
 
     @staticmethod
     def jvp(ctx: Any, _: None, dx: Array, dmask: Array, dscale: Array | None, dtokens: Array) -> Arrays:
@@ -86,7 +100,7 @@ class _Transformable(torch.autograd.Function):
 
     @staticmethod
     def forward(opaque: _Opaque, x: Array, mask: Array, scale: Array, tokens: Array) -> Arrays:
-        return _own(rules.evaluate(XP, opaque.function, Inputs(x, mask, scale, tokens)))
+        return _own(_evaluate(opaque.function, Inputs(x, mask, scale, tokens)))
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Arrays) -> None:
@@ -94,7 +108,7 @@ class _Transformable(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *grads: Array) -> tuple[Array | None, ...]:
-        return _composite_backward(ctx, *grads)
+        return invariance.run_in(ctx.invariant, _composite_backward, ctx, *grads)
 
     jvp = _Fused.jvp
 
@@ -117,7 +131,8 @@ def _record(
     rule = rules.RULES[function.name]
     ctx.call = function, tuple(inputs.x.shape), XP.dtype(inputs.x)
     ctx.differentiable = rules.is_differentiable(XP, function, inputs)
-    ctx.result_count = len(results)
+    ctx.result_count, ctx.invariant = len(results), invariance.is_on()
+    ctx._materialize_non_diff_grads = False  # or each backward fills a tensor with zeros for `counted`
     ctx.mark_non_differentiable(*(r for r in results if not (ctx.differentiable and r.is_floating_point())))
     x = inputs.x if rule.reads_x(function, inputs) else None
     ctx.save_for_backward(x, *inputs[1:], *(r if rule.reads_results else None for r in results), *state)
@@ -132,7 +147,12 @@ def _tape(ctx: Any) -> Tape:
 
 def _backward(ctx: Any, *grads: Array) -> tuple[Array | None, ...]:
     watched = torch.is_grad_enabled() or forward_ad._current_level >= 0 or in_torch_func()
-    if watched or ctx.needs_input_grad[3] or not all(map(_has_storage, grads)):
+    if watched or not all(grad is None or _has_storage(grad) for grad in grads):
+        return _composite_backward(ctx, *grads)
+    if torch_sealed.is_needed(grads[0]):
+        dx, dscale = torch_sealed.backward(_tape(ctx), grads, to_scale=ctx.needs_input_grad[3])
+        return None, dx, None, dscale, None
+    if ctx.needs_input_grad[3]:
         return _composite_backward(ctx, *grads)
     return None, rules.backward(XP, _tape(ctx), grads), None, None, None
 

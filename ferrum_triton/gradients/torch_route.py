@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
-from .. import normalize
+from .. import invariance, normalize
 from ..call import Array, Operands
 from ..dispatch import DRY_RUN, run
 from ..frameworks.torch_tensors import FRAMEWORK, in_jit_trace, is_traced
@@ -62,7 +62,16 @@ def call(function: Function, inputs: Inputs) -> Arrays:
     elif forward_ad._current_level >= 0 and not in_torch_func():
         # A compiled graph enters the dual level unseen by `differentiate`, which would drop the tangent.
         return torch.compiler.disable(differentiate)(function, inputs)  # type: ignore[no-untyped-call, no-any-return]
-    return tuple(APPLY(*inputs, *function))
+    return tuple(APPLY(*inputs, *function, _mode_for_graph()))
+
+
+def _mode_for_graph() -> bool | None:
+    """torch.compile guards on the mode. A saved program cannot, so unless it is on it follows its caller."""
+    requested = invariance.WHILE_COMPILING.requested
+    if requested is not None:
+        return requested
+    is_guarded = torch.compiler.is_dynamo_compiling() and not torch.compiler.is_exporting()
+    return invariance.IS_ON or (False if is_guarded else None)
 
 
 def autocast_widens(op: Op, x: Array) -> bool:

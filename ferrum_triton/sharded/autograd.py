@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from .. import invariance
 from ..call import Array
 from ..gradients import rules
 from ..gradients.function import Arrays, Axes, Function, Inputs, Tape, wide
@@ -82,6 +83,7 @@ class _SplitFunction(torch.autograd.Function):
         inputs, rule = Inputs(*arrays), rules.RULES[function.name]
         results, state = _forward(split, function, inputs)
         ctx.call = split, function, tuple(inputs.x.shape), XP.dtype(inputs.x)
+        ctx.invariant = invariance.is_on()
         ctx.mark_non_differentiable(*(result for result in results if not result.is_floating_point()))
         x = inputs.x if rule.reads_x(function, inputs) else None
         ctx.save_for_backward(x, *inputs[1:], results[0] if rule.reads_results else None, *state)
@@ -96,7 +98,7 @@ class _SplitFunction(torch.autograd.Function):
             )
         (split, function, shape, element), saved = ctx.call, ctx.saved_tensors
         tape = Tape(function, Inputs(*saved[:4]), shape, element, saved[4:5], saved[5:])
-        return None, None, _backward(split, tape, grads), None, None, None
+        return None, None, invariance.run_in(ctx.invariant, _backward, split, tape, grads), None, None, None
 
 
 class _SharedByRanks(torch.autograd.Function):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import torch
 
-from .. import ops, primitives
+from .. import invariance, ops, primitives
 from ..call import Array, Extras, Operands
 from ..gradients.function import Arrays, Function, Inputs, Tape, wide
 from ..gradients.logits import entropy_weights, fused_backward
@@ -49,7 +49,7 @@ def _merge(split: Split, op: ops.Op, function: Function, inputs: Inputs) -> _Mer
 
     gain, top, absent = _gain(function, inputs), tops.amax(0), tops == -math.inf
     masses = torch.where(absent, -math.inf, (tops - top) * gain + log_sums)
-    log_sum = torch.where(top.isfinite(), fold(masses, torch.logaddexp), math.nan)
+    log_sum = torch.where(top.isfinite(), fold(masses, _log_add_exp), math.nan)
     shares, third, picked = masses - log_sum, None, None
     if op is ops.STATS_ENTROPY:
         third = fold(torch.where(shares == -math.inf, 0, shares.exp() * (more[0] - shares)))
@@ -60,6 +60,14 @@ def _merge(split: Split, op: ops.Op, function: Function, inputs: Inputs) -> _Mer
         picked = fold(more[-1] + shares, torch.fmax)  # which skips the NaN of the ranks without the token
     total = torch.where(top.isfinite(), top * gain + log_sum, top)
     return _Merged(top, log_sum, total, shares, own_top, third, picked)
+
+
+def _log_add_exp(a: Array, b: Array) -> Array:
+    if not invariance.is_on():
+        return torch.logaddexp(a, b)
+    # On a CPU, torch's own rounds the last few elements of a tensor differently.
+    top = torch.maximum(a, b)
+    return torch.where(top.isinf(), top, top + (-(a - b).abs()).exp().log1p())
 
 
 def _gain(function: Function, inputs: Inputs) -> Array | float:
@@ -138,7 +146,7 @@ def tokens_backward(split: Split, tape: Tape, grads: Arrays) -> Array:
     if function.name == "token_losses":
         grad = select(XP, tape.state[3], grad)
     grad = torch.where(((tokens >= 0) & (tokens < classes)) | (grad == 0), grad, math.nan)
-    weight = grad.sum(-1, keepdim=True)
+    weight = XP.sum(grad, (grad.ndim - 1,))
     if function.name == "token_losses":
         if function.z_loss:
             weight = select(XP, grad != 0, grad * (1 + 2 * function.z_loss * tape.state[2]))

@@ -19,7 +19,7 @@ LAYERS = [
     {"custom"},
     {"ops", "config", "math"},
     {"call"},
-    {"plan", "frameworks"},
+    {"plan", "frameworks", "halving"},
     {"normalize", "kernels"},
     {"language"},
     {"backends"},

@@ -254,6 +254,25 @@ def mistakes(line, grid):
         torch.autograd.grad(ft.var(x.requires_grad_()), x, create_graph=True)
 
 
+def batch_invariance():
+    """At a fixed split. The backward runs after the block has ended."""
+
+    def first_row(function, rows):
+        x = spread(rows, meshes()[0], Shard(1)).requires_grad_()
+        with ft.batch_invariant():
+            result = function(x).full_tensor()
+        (gradient,) = torch.autograd.grad(result, x, result.detach())
+        return result[0], gradient.full_tensor()[0]
+
+    def two_tokens(x):
+        return ft.token_logprobs(x, torch.tensor([3, 200]).expand(len(x), 2))
+
+    columns = sample(301, 9).double().T
+    for function in (partial(ft.var, axis=1), ft.log_softmax, ft.entropy, two_tokens):
+        alone, together = first_row(function, columns[:1].contiguous()), first_row(function, columns)
+        assert all(map(torch.equal, alone, together)), function
+
+
 CHECKS = [
     uneven_and_empty_shards,
     two_mesh_dimensions,
@@ -263,6 +282,7 @@ CHECKS = [
     collectives_in_flight,
     partial_inputs,
     tokens_and_groups,
+    batch_invariance,
     traffic,
     mistakes,
 ]

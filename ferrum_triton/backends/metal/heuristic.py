@@ -8,12 +8,13 @@ from metal_mlx.launch import MAX_THREADS, RESIDENT_ELEMENTS, SIMD_WIDTH, VECTOR
 from ...config import Config
 from ...layout.strides import cdiv, next_power_of_2
 from .. import Problem
-from .tiling import lanes_to_cover, make_tiling, tile_swizzle
+from .tiling import lanes_to_cover, make_tiling, tile_swizzle, walks_rows
 
 _GROUPS_PER_CORE = 4  # enough threadgroups to hide the latency of memory
 _STEPS_PER_LANE = 4  # enough work to pay for a lane's share of the joining
 _SHORTEST_PART = 8  # steps of each lane; below that a second dispatch costs more than it saves
 _LONGEST_PART = 1 << 16  # steps of each lane; above that its three levels of sums would lose accuracy
+_INVARIANT_PARTS = 256  # enough for one row to fill the largest chip
 _NARROWEST_READ = 8  # lanes side by side, which fill a 128-byte line with float32
 
 
@@ -21,15 +22,18 @@ def heuristic(problem: Problem) -> Config:
     plan = problem.plan
     if problem.call.op.family == "pick":
         return _config(_threads(math.prod(problem.call.result_shape)), 1)
-    config = _rows(problem) if plan.fast_axis == "reduced" else _columns(problem)
+    config = _rows(problem) if walks_rows(problem) else _columns(problem)
     tiling = make_tiling(problem, config)
     if problem.call.op.family == "rowwise" and plan.reduced_count <= tiling.resident_length:
         return replace(config, variant="resident")
 
     groups = cdiv(plan.kept_count, tiling.kept_lanes * tiling.slices_per_thread)
     steps = cdiv(plan.reduced_count, VECTOR * tiling.reduced_lanes)
-    to_fill = min(_GROUPS_PER_CORE * problem.device.cores // groups, steps // _SHORTEST_PART)
-    split = max(to_fill, cdiv(steps, _LONGEST_PART))
+    # The lanes along a row and its parts set the order, so under batch invariance only its length sets them.
+    to_fill = (
+        _INVARIANT_PARTS if problem.call.invariant else _GROUPS_PER_CORE * problem.device.cores // groups
+    )
+    split = max(min(to_fill, steps // _SHORTEST_PART), cdiv(steps, _LONGEST_PART))
     return replace(config, variant="split", split=split) if split > 1 else config
 
 

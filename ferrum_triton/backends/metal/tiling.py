@@ -29,7 +29,7 @@ def make_tiling(problem: Problem, config: Config) -> Tiling:
         lanes = _row_lanes(min(next_power_of_2(problem.call.result_shape[-1]), SIMD_WIDTH), threads)
         return Tiling("rows", threads // lanes, lanes, plan.reduced_count)
     length, vectors = plan.reduced_count, config.vector >= VECTOR
-    if plan.fast_axis == "reduced":
+    if walks_rows(problem):
         lanes = _row_lanes(min(config.block_reduced, lanes_to_cover(length)), threads)
         tiling = Tiling("rows", threads // lanes, lanes, _part_length(length, lanes, config), vectors)
     else:
@@ -44,6 +44,11 @@ def make_tiling(problem: Problem, config: Config) -> Tiling:
             f"({config}); got {length}. Use 'stream' or 'split'"
         )
     return tiling
+
+
+def walks_rows(problem: Problem) -> bool:
+    """The two walks add in different orders, and a column that is alone is a row."""
+    return problem.plan.fast_axis == "reduced" or problem.call.invariant
 
 
 def lanes_to_cover(elements: int) -> int:

@@ -6,11 +6,14 @@ each tile into a state and merges the states. All of it is written once, over a 
 
 import importlib
 from collections.abc import Callable
+from dataclasses import replace
+from typing import cast
 
 from ...call import Call
 from .. import Program
 from .backward import Affine, LogitsBackward, SoftmaxBackward
 from .custom import CustomReduction
+from .fixed_order import FixedOrder, depends_on_order
 from .library import Library
 from .reduction import Reduction
 from .softmax import Softmax
@@ -30,6 +33,10 @@ _PROGRAMS: dict[str, Callable[[Call, Library], Program]] = {
 def prepare(call: Call) -> Program:
     module = importlib.import_module(f".{call.x.framework}_library", __name__)
     library: Library = module.library_for(call.x.device)
+    if call.invariant and depends_on_order(call):
+        library = cast(Library, FixedOrder(library))
+    elif call.invariant:
+        call = replace(call, invariant=False)
     if call.op.definition is not None:
         return CustomReduction(call, library)
     return _PROGRAMS[call.op.finish if call.op.elementwise else call.op.family](call, library)

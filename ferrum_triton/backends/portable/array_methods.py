@@ -9,6 +9,7 @@ from .library import Axes, Extreme
 class ArrayMethods:
     xp: ModuleType
     has_float64 = True
+    has_fixed_order = False
     widens_half_sums = False
 
     def where(self, condition: Array, chosen: Array, other: Array) -> Array:

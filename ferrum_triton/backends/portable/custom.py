@@ -9,6 +9,7 @@ from ...custom.definition import Functions
 from ...custom.evaluate import Evaluator
 from ...custom.graph import Kind, Number
 from ...dtypes import BOOL, INT64
+from ...halving import flattened, fold_fields
 from ...layout.strides import dense_strides
 from .library import Library
 from .monoids import State, Tile, fold_tiles
@@ -20,25 +21,19 @@ class _ByHalves:
     functions: Functions
     evaluate: Evaluator
     indexes: Callable[[Tile], Array]
+    invariant: bool
 
     def fold(self, tile: Tile) -> State:
         index = self.indexes(tile) if self.functions.map.reads(1) else None
         state = self.evaluate(self.functions.map, (tile.values, index))
-        return functools.reduce(self._fold_axis, tile.axes, state)
+        if self.invariant:
+            state = tuple(flattened(self.evaluate.xp, field, tile.axes) for field in state)
+        for axis in tile.axes:
+            state = fold_fields(state, axis, self._combine)
+        return state
 
     def merge(self, stacked: State) -> State:
-        return self._fold_axis(stacked, 0)
-
-    def _fold_axis(self, state: State, axis: int) -> State:
-        def cut(start: int, stop: int) -> State:
-            return tuple(field[(slice(None),) * axis + (slice(start, stop),)] for field in state)
-
-        odd_ones = []
-        while (length := state[0].shape[axis]) > 1:
-            if length % 2:
-                odd_ones.append(cut(length - 1, length))
-            state = self._combine(cut(0, length // 2), cut(length // 2, length // 2 * 2))
-        return functools.reduce(self._combine, [*odd_ones, state])
+        return fold_fields(stacked, 0, self._combine)
 
     def _combine(self, a: State, b: State) -> State:
         return self.evaluate(self.functions.combine, a + b)
@@ -79,13 +74,14 @@ class CustomReduction:
                 return Tile(reader.read(index, widened), frame.axes, index)
 
             evaluate = Evaluator(library.xp, constant, lambda x, kind: library.convert(x, self.dtypes[kind]))
-            monoid = _ByHalves(self.functions, evaluate, indexes)
+            monoid = _ByHalves(self.functions, evaluate, indexes, call.invariant)
             reader = Reader(library, frame.align(library, operands.x))
             count = constant(float(call.reduced_count), "float")
             results = [library.empty(self.shape, dense_strides(self.shape), t) for t in call.result_dtypes]
             for band, tiles in frame.bands(library.tile_elements()):
                 finished = evaluate(self.functions.finish, (*fold_tiles(reader, monoid, load, tiles), count))
-                for result, values in zip(results, finished, strict=True):
-                    library.store(result, band, values)
+                for result, values, dtype in zip(results, finished, call.result_dtypes, strict=True):
+                    # A framework's maximum of 0.0 and -0.0 may be either, by position. Adding 0 gives 0.0.
+                    library.store(result, band, values + 0 if call.invariant and dtype.is_float else values)
             shaped = tuple(result.reshape(call.result_shape) for result in results)
         return shaped if len(shaped) > 1 else shaped[0]

@@ -17,6 +17,7 @@ class Library(Protocol):
 
     xp: ModuleType  # for what all three spell alike: exp, floor, isfinite, log1p, sign, sqrt, stack, tanh
     has_float64: bool
+    has_fixed_order: bool  # see `fixed_order.py`
     widens_half_sums: bool  # `sum` over one axis of several slices adds halves in float32, and rounds once
     is_immutable: bool  # so a write to a view does not reach its parent
 

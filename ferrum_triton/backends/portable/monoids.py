@@ -1,13 +1,15 @@
 """The monoids. Each folds a whole tile into a state, and merges any number of states at once."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 from ...call import Array
 from ...dtypes import INT64
+from ...halving import flattened
 from ...layout.strides import cdiv
+from . import tiling
 from .library import Axes, Extreme, Library
 from .tiling import Index, Reader
 
@@ -44,10 +46,42 @@ def fold_tiles(
         state = monoid.fold(load(tiles[0]))
         reader.wait_for(state)
         return state
-    step = cdiv(len(tiles), _MOST_MERGED)
-    states = [fold_tiles(reader, monoid, load, tiles[i : i + step]) for i in range(0, len(tiles), step)]
+    if reader.library.has_fixed_order:
+        states = []
+        for piece in _pieces(reader.library, map(load, tiles)):
+            states.append(monoid.fold(piece))
+            reader.wait_for(states[-1])
+    else:
+        step = cdiv(len(tiles), _MOST_MERGED)
+        states = [fold_tiles(reader, monoid, load, tiles[i : i + step]) for i in range(0, len(tiles), step)]
     merged = monoid.merge(tuple(reader.library.xp.stack(list(field)) for field in zip(*states, strict=True)))
     return tuple(field[0] for field in merged)
+
+
+def _pieces(library: Library, tiles: Iterable[Tile]) -> Iterator[Tile]:
+    """Joins tiles into the pieces of their slices, so that the shape of the reduced axes leaves no trace."""
+    start, held = 0, []
+    for tile in tiles:
+        held.append(tile)
+        if sum(each.count for each in held) == tiling.PIECE:
+            yield _joined(library, held, start)
+            start, held = start + tiling.PIECE, []
+    if held:
+        yield _joined(library, held, start)
+
+
+def _joined(library: Library, tiles: Sequence[Tile], start: int) -> Tile:
+    """One tile that lies along the last reduced axis alone, from the row-major index `start`."""
+    xp, first, axes = library.xp, tiles[0], tiles[0].axes
+
+    def join(arrays: Iterable[Array]) -> Array:
+        flat = [flattened(xp, array, axes) for array in arrays]
+        return xp.concatenate(flat, axes[-1]) if len(flat) > 1 else flat[0]
+
+    values = join(tile.values for tile in tiles)
+    mask = None if first.mask is None else join(xp.broadcast_to(t.mask, t.values.shape) for t in tiles)
+    along = dict.fromkeys(axes, slice(0, 1)) | {axes[-1]: slice(start, start + values.shape[axes[-1]])}
+    return Tile(values, axes, tuple(along.get(axis, cut) for axis, cut in enumerate(first.index)), mask)
 
 
 @dataclass(frozen=True)

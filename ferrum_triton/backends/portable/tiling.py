@@ -8,13 +8,19 @@ from dataclasses import dataclass
 
 from ...call import Array, Call
 from ...dtypes import DType
-from ...layout.strides import cdiv
+from ...layout.strides import cdiv, dense_strides
 from .library import Axes, Library
 
 Index = tuple[slice, ...]
 
 # A tile takes this many elements of each of its slices, so that its state is small beside it.
 _SHORTEST_PART = 64
+
+# Under batch invariance a slice is folded in pieces of this length, by its row-major index. The bits of every
+# longer slice depend on this number.
+PIECE = 2**18
+
+_NEIGHBOURS = 16  # slices that share a cache line, when the fastest axis is kept
 
 
 @dataclass(frozen=True)
@@ -24,11 +30,14 @@ class Frame:
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     axes: Axes
+    invariant: bool
 
     @classmethod
     def of(cls, call: Call) -> "Frame":
         x = call.x
-        return cls(x.shape, x.strides, call.axes) if call.axes else cls((1, *x.shape), (0, *x.strides), (0,))
+        if call.axes:
+            return cls(x.shape, x.strides, call.axes, call.invariant)
+        return cls((1, *x.shape), (0, *x.strides), (0,), call.invariant)
 
     def align(self, library: Library, array: Array) -> Array:
         """A view of `array` with the frame's rank."""
@@ -38,6 +47,9 @@ class Frame:
 
     def bands(self, limit: int) -> Iterator[tuple[Index, list[Index]]]:
         """Groups of whole slices: each group's index, and its tiles of at most `limit` elements."""
+        if self.invariant:
+            yield from _bands_of_pieces(self, limit)
+            return
         cuts = _cuts(self, limit)
         whole = [slice(None)]
         for band in itertools.product(*(whole if a in self.axes else cut for a, cut in enumerate(cuts))):
@@ -72,10 +84,49 @@ def _cuts(frame: Frame, limit: int) -> list[list[slice]]:
     count = math.prod(frame.shape[axis] for axis in frame.axes)
     room, kept_room = limit, limit // min(count, _SHORTEST_PART, math.isqrt(limit))
     cuts: list[list[slice]] = [[] for _ in frame.shape]
-    for axis in sorted(range(len(cuts)), key=lambda axis: abs(frame.strides[axis]) or math.inf):
-        size, is_kept = frame.shape[axis], axis not in frame.axes
-        extent = cdiv(size, cdiv(size, min(room, kept_room) if is_kept else room))
-        cuts[axis] = [slice(start, min(start + extent, size)) for start in range(0, size, extent)]
+    for axis in _fastest_first(frame):
+        is_kept = axis not in frame.axes
+        cuts[axis] = _even_cut(frame.shape[axis], min(room, kept_room) if is_kept else room)
+        extent = cuts[axis][0].stop
         room //= extent
         kept_room //= extent if is_kept else 1
     return cuts
+
+
+def _fastest_first(frame: Frame) -> list[int]:
+    return sorted(range(len(frame.shape)), key=lambda axis: abs(frame.strides[axis]) or math.inf)
+
+
+def _even_cut(size: int, most: int) -> list[slice]:
+    extent = cdiv(size, cdiv(size, most))
+    return [slice(start, min(start + extent, size)) for start in range(0, size, extent)]
+
+
+def _bands_of_pieces(frame: Frame, limit: int) -> Iterator[tuple[Index, list[Index]]]:
+    """The limit sets only how many slices a band has. Tiles go in logical order, none across two pieces."""
+    sizes = [frame.shape[axis] for axis in frame.axes]
+    count = math.prod(sizes)
+    boxes = [
+        box for start in range(0, count, PIECE) for box in _boxes(sizes, start, min(start + PIECE, count))
+    ]
+    order = [axis for axis in _fastest_first(frame) if frame.shape[axis] > 1]
+    room = max(limit // min(count, PIECE), _NEIGHBOURS if order and order[0] not in frame.axes else 1)
+    cuts = [[slice(None)] for _ in frame.shape]
+    for axis in (axis for axis in order if axis not in frame.axes):
+        cuts[axis] = _even_cut(frame.shape[axis], room)
+        room //= cuts[axis][0].stop
+    placed = [dict(zip(frame.axes, box, strict=True)) for box in boxes]
+    for band in itertools.product(*cuts):
+        yield band, [tuple(box.get(axis, cut) for axis, cut in enumerate(band)) for box in placed]
+
+
+def _boxes(sizes: Sequence[int], start: int, stop: int) -> Iterator[Index]:
+    """The largest boxes that cover a range of row-major indexes, in order."""
+    steps = dense_strides(sizes)
+    while start < stop:
+        axis = next(a for a, step in enumerate(steps) if start % step == 0 and start + step <= stop)
+        corner = [start // step % size for step, size in zip(steps, sizes, strict=True)]
+        taken = min((stop - start) // steps[axis], sizes[axis] - corner[axis])
+        extents = [*[1] * axis, taken, *sizes[axis + 1 :]]
+        yield tuple(slice(first, first + extent) for first, extent in zip(corner, extents, strict=True))
+        start += taken * steps[axis]

@@ -19,6 +19,7 @@ _SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: t
 class TorchLibrary:
     xp: ModuleType = torch
     is_immutable = False
+    has_fixed_order = False
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
