@@ -23,7 +23,7 @@ def flattened(xp: ModuleType, x: Array, axes: Axes) -> Array:
     shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
     shape[last] = math.prod(x.shape[axis] for axis in axes)
     for behind, axis in enumerate(reversed(others), 1):
-        x = xp.moveaxis(x, axis, last - behind)
+        x = _moved(xp, x, axis, last - behind)
     return x.reshape(shape)
 
 
@@ -56,7 +56,7 @@ def spread(xp: ModuleType, x: Array, shape: tuple[int, ...], axes: Axes) -> Arra
     before = [size for axis, size in enumerate(shape[:last]) if axis not in axes]
     x = x.reshape([*before, *(shape[axis] for axis in axes), *shape[last + 1 :]])
     for position, axis in enumerate(others, len(before)):
-        x = xp.moveaxis(x, position, axis)
+        x = _moved(xp, x, position, axis)
     return x
 
 
@@ -69,3 +69,8 @@ def products_of_others(xp: ModuleType, x: Array) -> Array:
     left, right = x[..., :half], xp.concatenate([x[..., half:], xp.ones_like(x[..., : length % 2])], -1)
     outside = products_of_others(xp, left * right)
     return xp.concatenate([outside * right, outside * left], -1)[..., :length]
+
+
+def _moved(xp: ModuleType, x: Array, source: int, destination: int) -> Array:
+    """torch's `is_grads_batched` has a rule for movedim, and none for its alias."""
+    return getattr(xp, "movedim", xp.moveaxis)(x, source, destination)

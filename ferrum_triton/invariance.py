@@ -17,14 +17,15 @@ VARIABLE = "FERRUM_BATCH_INVARIANT"
 REQUESTED: ContextVar[bool | None] = ContextVar("ferrum_triton_batch_invariant", default=None)
 
 
-class _WhileCompiling(threading.local):
-    """Stands in for `REQUESTED` inside a function that torch.compile reads: it cannot follow a ContextVar."""
-
+class _Thread(threading.local):
     def __init__(self) -> None:
-        self.requested: bool | None = None
+        # Stands in for `REQUESTED` in a function that torch.compile reads, which cannot follow a ContextVar.
+        self.requested_in_graph: bool | None = None
+        self.open_blocks = 0
+        self.was_multithreaded = True
 
 
-WHILE_COMPILING = _WhileCompiling()
+THREAD = _Thread()
 
 
 def is_on() -> bool:
@@ -60,16 +61,33 @@ def batch_invariant(enabled: bool = True) -> Iterator[None]:
         raise TypeError(f"enabled must be True or False; got {enabled!r}")
     torch = sys.modules.get("torch")
     if torch is not None and torch.compiler.is_dynamo_compiling():
-        outer, WHILE_COMPILING.requested = WHILE_COMPILING.requested, enabled
+        outer, THREAD.requested_in_graph = THREAD.requested_in_graph, enabled
         try:
             yield
         finally:
-            WHILE_COMPILING.requested = outer
+            THREAD.requested_in_graph = outer
         return
     token = REQUESTED.set(enabled)
     try:
-        # A backward pass started here stays on this thread, so what a checkpoint recomputes sees the mode.
-        with nullcontext() if torch is None else torch.autograd.set_multithreading_enabled(False):
+        with nullcontext() if torch is None else _backward_on_this_thread(torch):
             yield
     finally:
         REQUESTED.reset(token)
+
+
+@contextmanager
+def _backward_on_this_thread(torch: Any) -> Iterator[None]:
+    """On autograd's own threads, what a checkpoint recomputes would not see the mode.
+
+    Blocks are counted, since those of asyncio tasks may end in any order.
+    """
+    if not THREAD.open_blocks:
+        THREAD.was_multithreaded = torch.autograd.is_multithreading_enabled()
+        torch.autograd.set_multithreading_enabled(False)
+    THREAD.open_blocks += 1
+    try:
+        yield
+    finally:
+        THREAD.open_blocks -= 1
+        if not THREAD.open_blocks:
+            torch.autograd.set_multithreading_enabled(THREAD.was_multithreaded)

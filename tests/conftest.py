@@ -9,8 +9,9 @@ pytest.register_assert_rewrite("tests.oracle", "tests.targets")
 
 from .targets import all_targets, installed  # noqa: E402
 
-# The suite chooses backends itself.
+# The suite chooses backends and modes itself.
 os.environ.pop("FERRUM_BACKEND", None)
+os.environ.pop("FERRUM_BATCH_INVARIANT", None)
 
 if installed("torch"):
     import torch

@@ -67,7 +67,7 @@ def call(function: Function, inputs: Inputs) -> Arrays:
 
 def _mode_for_graph() -> bool | None:
     """torch.compile guards on the mode. A saved program cannot, so unless it is on it follows its caller."""
-    requested = invariance.WHILE_COMPILING.requested
+    requested = invariance.THREAD.requested_in_graph
     if requested is not None:
         return requested
     is_guarded = torch.compiler.is_dynamo_compiling() and not torch.compiler.is_exporting()

@@ -1,6 +1,7 @@
 """Under `batch_invariant`, a row's bits depend on its values, its length and its dtype alone."""
 
 import math
+from functools import partial
 
 import numpy as np
 import pytest
@@ -142,12 +143,13 @@ def each_case(*names):
     return pytest.mark.parametrize("name", names or CASES)
 
 
-@pytest.fixture(
-    params=[target for target in all_targets() if not target.config and target.arrays.framework != "numpy"],
-    ids=lambda target: target.name,
-)
-def gradient_target(request):
-    return request.param
+def each_target(admits):
+    targets = [target for target in all_targets() if target.config is None and admits(target)]
+    return pytest.mark.parametrize("chosen", targets, ids=lambda target: target.name)
+
+
+def has_gradients(target):
+    return target.arrays.framework != "numpy"
 
 
 def affordable(target):
@@ -161,16 +163,15 @@ def test_results(default_target, name):
 
 
 @each_case(*(name for name in CASES if name != "custom"))
-def test_gradients(gradient_target, name):
-    assert_invariant(gradient_target, name, 7 * 43, run=backward, layouts=["transposed", "two axes"])
+@each_target(has_gradients)
+def test_gradients(chosen, name):
+    assert_invariant(chosen, name, 7 * 43, run=backward, layouts=["transposed", "two axes"])
 
 
 @each_case("var_mean", "logsumexp", "softmax", "log_softmax-options", "token_logprobs", "cross_entropy")
-def test_second_derivatives(fast_target, name):
-    if fast_target.arrays.framework == "numpy":
-        pytest.skip("NumPy has no gradients")
-    twice = lambda *arguments: backward(*arguments, order=2)  # noqa: E731
-    assert_invariant(fast_target, name, 7 * 43, run=twice, layouts=["columns", "two axes"])
+@each_target(lambda target: has_gradients(target) and not target.simulated)
+def test_second_derivatives(chosen, name):
+    assert_invariant(chosen, name, 7 * 43, run=partial(backward, order=2), layouts=["columns", "two axes"])
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float64"])
@@ -223,13 +224,12 @@ def test_no_config_reaches_it(softmax_target):
 
 
 @pytest.mark.parametrize("fn", [ft.logsumexp, ft.norm, ft.var, ft.std])
-def test_asking_for_a_gradient_leaves_the_result_alone(default_target, fn):
-    if default_target.arrays.framework != "torch":
-        pytest.skip("only torch takes another route then")
-    x = default_target.array(host.random((ROWS, 301)))
-    with default_target.active(), ft.batch_invariant():
+@each_target(lambda target: target.arrays.framework == "torch")
+def test_asking_for_a_gradient_leaves_the_result_alone(chosen, fn):
+    x = chosen.array(host.random((ROWS, 301)))
+    with chosen.active(), ft.batch_invariant():
         plain, tracked = fn(x, -1), fn(x.requires_grad_(), -1)
-    assert default_target.read(plain).tobytes() == default_target.read(tracked).tobytes()
+    assert chosen.read(plain).tobytes() == chosen.read(tracked).tobytes()
 
 
 @pytest.mark.skipif(not installed("torch"), reason="torch is not installed")

@@ -6,6 +6,7 @@ import threading
 import pytest
 
 import ferrum_triton as ft
+from ferrum_triton import dispatch
 
 torch = pytest.importorskip("torch")
 pytest.importorskip("triton")
@@ -208,3 +209,25 @@ def test_another_forced_backend(monkeypatch):
 )
 def test_what_is_worth_taking_on_a_gpu(op, shape, axes, reason):
     assert policy.reason_to_decline(op, torch.empty(shape, device="meta"), axes) == reason
+    with ft.batch_invariant():
+        assert policy.reason_to_decline(op, torch.empty(shape, device="meta"), axes) is None
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_batch_invariance_keeps_every_layout_of_a_softmax(dtype):
+    x = sample(37, 3, dtype=dtype).T
+    with ft.batch_invariant():
+        assert same_as_torch(lambda x: x.softmax(-1), x).taken == {"softmax": 1}
+        with ft.enabled():
+            assert torch.equal(x.softmax(-1)[2], x[2].clone().softmax(-1))
+
+
+@pytest.mark.parametrize("mode", [True, False])
+@pytest.mark.parametrize("name", ["softmax", "log_softmax", "var"])
+def test_torchs_backward_takes_the_mode_of_its_forward(name, mode):
+    with ft.enabled():
+        with ft.batch_invariant(mode):
+            result = getattr(sample(3, 37).requires_grad_(), name)(-1)
+        dispatch.clear_cache()
+        result.backward(torch.ones_like(result))
+    assert {prepared.call.invariant for prepared in dispatch.decisions()} == {mode}

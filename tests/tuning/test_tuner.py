@@ -239,6 +239,11 @@ class TestFirstUse:
         ft.sum(torch.ones(1000, device=DEVICE))
         assert rig.timed == []
 
+    def test_it_leaves_a_batch_invariant_call_alone(self, rig):
+        with ft.batch_invariant():
+            ft.sum(torch.ones(1000, device=DEVICE))
+        assert rig.timed == []
+
     def test_it_waits_for_a_call_that_really_runs(self, rig, monkeypatch):
         x = torch.ones(1000, device=DEVICE)
         ft.explain(ft.sum, x)

@@ -36,7 +36,7 @@ def prepare(call: Call) -> Program:
     if call.invariant and depends_on_order(call):
         library = cast(Library, FixedOrder(library))
     elif call.invariant:
-        call = replace(call, invariant=False)
+        call = replace(call, invariant=False)  # the usual tiles are quicker, and give the same result
     if call.op.definition is not None:
         return CustomReduction(call, library)
     return _PROGRAMS[call.op.finish if call.op.elementwise else call.op.family](call, library)
