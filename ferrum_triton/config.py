@@ -8,7 +8,7 @@ from dataclasses import dataclass, fields
 from .errors import ConfigError
 from .layout.swizzle import Swizzle
 
-VARIANTS = ("stream", "split", "resident", "relay")
+VARIANTS = ("stream", "split", "resident", "relay", "packed")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +23,7 @@ class Config:
             `"split"`: programs share a slice and a second launch merges their states.
             `"resident"` (softmax): one program holds the slice in registers.
             `"relay"` (softmax on Triton): programs share a slice within one launch.
+            `"packed"` (Triton): a thread takes each of many short rows that lie back to back.
         block_kept: lanes across slices, a power of two.
         block_reduced: lanes along a slice, a power of two.
         unroll: vectors that a lane loads per step. `"resident"` takes as many as the slice needs.

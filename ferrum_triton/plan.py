@@ -14,6 +14,7 @@ _INT32_LIMIT = 2**31 - 2**20
 
 # A result axis shorter than this cannot fill a memory sector, so writing along it gains nothing.
 _SHORTEST_TRANSPOSED_AXIS = 8
+_SECTOR_BYTES = 32
 
 
 class Dim(NamedTuple):
@@ -124,8 +125,11 @@ def make_plan(call: Call) -> Plan:
         return merge_dims(members if in_logical_order else sorted(members, key=pace, reverse=True))
 
     outer, reduced = group(False), group(True) or [UNIT]
-    inner = outer.pop() if outer and pace(outer[-1]) < pace(reduced[-1]) else UNIT
-    if inner != UNIT:
+    inner = UNIT
+    if outer and (pace(outer[-1]) < pace(reduced[-1]) or _scatters_results(call, outer[-1])):
+        inner = outer.pop()
+        if not call.op.elementwise and inner.out != 1 and call.reduced_count < _SHORTEST_TRANSPOSED_AXIS**2:
+            outer.sort(key=lambda dim: -dim.out)
         outer.sort(key=lambda dim: dim.out == 1 and dim.size >= _SHORTEST_TRANSPOSED_AXIS)
 
     fast, slow = (reduced[-1], outer + reduced[:-1]) if inner == UNIT else (inner, outer + reduced)
@@ -137,6 +141,11 @@ def make_plan(call: Call) -> Plan:
         index_bits=_index_bits([fast, *slow], call.extras.tokens),
         result_strides=strides,
     )
+
+
+def _scatters_results(call: Call, kept: Dim) -> bool:
+    """Whether rows are so short that writing their results out of order would cost more than reading them."""
+    return not call.op.elementwise and kept.out > 1 and 0 < abs(kept.x) * call.x.dtype.size <= _SECTOR_BYTES
 
 
 def merge_dims(dims: Iterable[Dim]) -> list[Dim]:

@@ -27,6 +27,15 @@ def _reduce(
 
 
 @triton.jit
+def combine_states(a: tl.tuple, b: tl.tuple, COMBINE: tl.constexpr) -> tl.tuple:
+    """COMBINE takes the fields of both states, as `tl.reduce` passes them."""
+    if len(a) == 1:
+        return (COMBINE(a[0], b[0]),)
+    else:
+        return COMBINE(*(a + b))
+
+
+@triton.jit
 def reduce_axis(state: tl.tuple, AXIS: tl.constexpr, COMBINE: tl.constexpr) -> tl.tuple:
     """Keeps the fields' types, and the axis with length 1."""
     if state[0].shape[AXIS] == 1:

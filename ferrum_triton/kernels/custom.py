@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from .folding import reduce_axis
+from .ordering import fold_axis
 from .tiles import UNROLL_AXIS, VECTOR_AXIS
 
 
@@ -29,13 +29,13 @@ def fold_elements(
 ) -> tl.tuple:
     """A `Monoid`'s fold: makes a state of each element, and combines those that a lane holds."""
     state = LIFT(x, tl.broadcast_to(index.to(tl.int64), x.shape))
-    if IGNORES_REPEATS and not TILE.ragged:  # clamped loads repeat the slice's own elements
+    if IGNORES_REPEATS and not (TILE.ragged or TILE.overhangs or TILE.ordered):  # clamped loads repeat the slice's own
         if not TILE.columns:
-            state = reduce_axis(state, VECTOR_AXIS, COMBINE)
+            state = fold_axis(state, VECTOR_AXIS, COMBINE, False)
     elif TILE.columns:
         state = _or_identity(state, valid, IDENTITY)
-    elif valid.shape[VECTOR_AXIS] == 1:  # a vector is valid as a whole, so one select serves it
-        state = _or_identity(reduce_axis(state, VECTOR_AXIS, COMBINE), valid, IDENTITY)
+    elif valid.shape[VECTOR_AXIS] == 1 and not TILE.ordered:  # a vector is valid as a whole, so one select serves it
+        state = _or_identity(fold_axis(state, VECTOR_AXIS, COMBINE, False), valid, IDENTITY)
     else:
-        state = reduce_axis(_or_identity(state, valid, IDENTITY), VECTOR_AXIS, COMBINE)
-    return reduce_axis(state, UNROLL_AXIS, COMBINE)
+        state = fold_axis(_or_identity(state, valid, IDENTITY), VECTOR_AXIS, COMBINE, TILE.ordered)
+    return fold_axis(state, UNROLL_AXIS, COMBINE, TILE.ordered)

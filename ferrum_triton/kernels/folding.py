@@ -3,19 +3,9 @@
 import triton
 import triton.language as tl
 
-from .collectives import block_reduce
-from .collectives import reduce_axis as reduce_axis
+from .ordering import fold_axis
 from .numerics import add
 from .tiles import REDUCED_AXIS, UNROLL_AXIS, VECTOR_AXIS
-
-
-@triton.jit
-def combine_states(a: tl.tuple, b: tl.tuple, COMBINE: tl.constexpr) -> tl.tuple:
-    """COMBINE takes the fields of both states, as `tl.reduce` passes them."""
-    if len(a) == 1:
-        return (COMBINE(a[0], b[0]),)
-    else:
-        return COMBINE(*(a + b))
 
 
 @triton.jit
@@ -23,8 +13,8 @@ def within_lanes(x: tl.tensor, COMBINE: tl.constexpr, TILE: tl.constexpr) -> tl.
     """Folds what each lane holds of a slice. No thread talks to another."""
     state = (x,)
     if not TILE.columns:
-        state = reduce_axis(state, VECTOR_AXIS, COMBINE)
-    return reduce_axis(state, UNROLL_AXIS, COMBINE)[0]
+        state = fold_axis(state, VECTOR_AXIS, COMBINE, TILE.ordered)
+    return fold_axis(state, UNROLL_AXIS, COMBINE, TILE.ordered)[0]
 
 
 @triton.jit
@@ -36,12 +26,13 @@ def _add_products(a0: tl.tensor, a1: tl.tensor, b0: tl.tensor, b1: tl.tensor) ->
 def dot_within_lanes(a: tl.tensor, b: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
     """`within_lanes(a * b, add)` at one instruction per element: a sum so far is the pair `(sum, 1)`."""
     state = (a, b)
-    if not TILE.columns:
-        state = reduce_axis(state, VECTOR_AXIS, _add_products)
+    if not TILE.ordered:
+        state = fold_axis(state, UNROLL_AXIS if TILE.columns else VECTOR_AXIS, _add_products, False)
     return within_lanes(state[0] * state[1], add, TILE)
 
 
 @triton.jit
-def across_lanes(state: tl.tuple, COMBINE: tl.constexpr) -> tl.tuple:
+def across_lanes(state: tl.tuple, COMBINE: tl.constexpr, TILE: tl.constexpr) -> tl.tuple:
     """Merges all the states of each slice, and gives every lane the result."""
-    return block_reduce(state, COMBINE, (UNROLL_AXIS, REDUCED_AXIS))
+    state = fold_axis(state, UNROLL_AXIS, COMBINE, TILE.ordered)
+    return fold_axis(state, REDUCED_AXIS, COMBINE, TILE.ordered)

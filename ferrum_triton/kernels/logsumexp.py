@@ -10,7 +10,7 @@ import triton.language as tl
 
 from .collectives import block_reduce, block_reduce_max, block_reduce_sum, candidates
 from .folding import across_lanes, within_lanes
-from .numerics import INF, add, at_least_32_bits, exp_of_product, is_finite, log1p, maximum
+from .numerics import INF, add, add_pairs, at_least_32_bits, exp_of_product, is_finite, log1p, maximum
 from .tiles import REDUCED_AXIS, UNROLL_AXIS
 
 
@@ -18,11 +18,6 @@ from .tiles import REDUCED_AXIS, UNROLL_AXIS
 def origin(top: tl.tensor) -> tl.tensor:
     """What to subtract from the elements. With only -inf among them, that must not be -inf."""
     return tl.where(top == -INF, 0, top)
-
-
-@triton.jit
-def _add_pairs(a0: tl.tensor, a1: tl.tensor, b0: tl.tensor, b1: tl.tensor) -> tl.tuple:
-    return a0 + b0, a1 + b1
 
 
 @triton.jit
@@ -48,11 +43,11 @@ def fold(
 
     if PRECISE:
         if WHOLE:
-            total, small = across_lanes((total, small), _add_pairs)
+            total, small = across_lanes((total, small), add_pairs, TILE)
         return top, tl.where(total < 1.5, small, total - 1)
     else:
         if WHOLE:
-            total = block_reduce_sum(total, (UNROLL_AXIS, REDUCED_AXIS))
+            total = across_lanes((total,), add, TILE)[0]
         return top, tl.maximum(total - 1, 0)
 
 
@@ -74,18 +69,26 @@ def combine(a: tl.tuple, b: tl.tuple, gain: tl.tensor = 1.0) -> tl.tuple:
 
 
 @triton.jit
+def _shares(state: tl.tuple, top: tl.tensor, gain: tl.tensor) -> tl.tuple:
+    """What each state adds to the rest about `top`, and whether it ties with that."""
+    below = state[0] - origin(top)
+    rest = tl.where(below == 0, state[1], (1 + state[1]) * exp_of_product(below, gain))
+    return rest, (below == 0).to(rest.dtype)
+
+
+@triton.jit
 def block_reduce_softmax(state: tl.tuple, axis: tl.constexpr = None, gain: tl.tensor = 1.0) -> tl.tuple:
     """The `block_reduce` of states, at one exponential each."""
     top = block_reduce_max(state[0], axis)
-    below = state[0] - origin(top)
-    rest = tl.where(below == 0, state[1], (1 + state[1]) * exp_of_product(below, gain))
-    rest, ties = block_reduce((rest, (below == 0).to(rest.dtype)), _add_pairs, axis)
+    rest, ties = block_reduce(_shares(state, top, gain), add_pairs, axis)
     return top, tl.maximum(rest + (ties - 1), 0)
 
 
 @triton.jit
-def merge_lanes(state: tl.tuple, gain: tl.tensor) -> tl.tuple:
-    return block_reduce_softmax(state, (UNROLL_AXIS, REDUCED_AXIS), gain)
+def merge_lanes(state: tl.tuple, gain: tl.tensor, TILE: tl.constexpr) -> tl.tuple:
+    top = block_reduce_max(state[0], (UNROLL_AXIS, REDUCED_AXIS))
+    rest, ties = across_lanes(_shares(state, top, gain), add_pairs, TILE)
+    return top, tl.maximum(rest + (ties - 1), 0)
 
 
 @triton.jit

@@ -6,8 +6,8 @@ import triton
 import triton.language as tl
 
 from . import logsumexp
-from .folding import within_lanes
-from .numerics import INF, add, divide, highest, is_finite, lowest, maximum, minimum, multiply, sqrt
+from .folding import dot_within_lanes, within_lanes
+from .numerics import INF, add, add_pairs, divide, highest, is_finite, lowest, maximum, minimum, multiply, sqrt
 from .tiles import VECTOR_AXIS, Site, axis_range, strided_offset
 from .values import Value
 
@@ -95,17 +95,12 @@ def _zero_and_count(zero: tl.tensor, zero_index: tl.tensor) -> tl.tuple:
 
 @triton.jit
 def count_valid(x: tl.tensor, valid: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
-    return within_lanes(tl.broadcast_to(valid.to(x.dtype), x.shape), add, TILE)
+    return within_lanes(tl.broadcast_to(valid.to(x.dtype), x.shape), add, TILE.in_any_order)
 
 
 @triton.jit
 def _fold_counted_add(x: tl.tensor, index: tl.tensor, valid: tl.tensor, TILE: tl.constexpr) -> tl.tuple:
     return _fold_add(x, index, valid, TILE)[0], count_valid(x, valid, TILE)
-
-
-@triton.jit
-def _counted_add(total_a: tl.tensor, count_a: tl.tensor, total_b: tl.tensor, count_b: tl.tensor) -> tl.tuple:
-    return total_a + total_b, count_a + count_b
 
 
 @triton.jit
@@ -213,7 +208,7 @@ def _fold_moments(x: tl.tensor, index: tl.tensor, valid: tl.tensor, TILE: tl.con
     below = tl.where(valid, x - pivot, 0)
     count, total = count_valid(x, valid, TILE), within_lanes(below, add, TILE)
     shift = total / tl.maximum(count, 1)
-    squares = maximum(within_lanes(below * below, add, TILE) - total * shift, 0.0)
+    squares = maximum((dot_within_lanes(below, below, TILE) if TILE.lab & 32 else within_lanes(below * below, add, TILE)) - total * shift, 0.0)
     mean, error = _sum_and_error(pivot, shift)
     return count, mean, error, squares
 
@@ -310,7 +305,7 @@ MAPS = {"identity": unchanged, "absolute": absolute, "square": square, "nonzero"
 
 MONOIDS = {
     "add": Monoid(_zero, _fold_add, add),
-    "counted_add": Monoid(_zero_and_count, _fold_counted_add, _counted_add, fields=2),
+    "counted_add": Monoid(_zero_and_count, _fold_counted_add, add_pairs, fields=2),
     "multiply": Monoid(_one, _fold_multiply, multiply),
     "max": Monoid(_lowest, _fold_max, maximum),
     "min": Monoid(_highest, _fold_min, minimum),

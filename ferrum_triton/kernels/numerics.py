@@ -62,6 +62,11 @@ def add(a: tl.tensor, b: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def add_pairs(a0: tl.tensor, a1: tl.tensor, b0: tl.tensor, b1: tl.tensor) -> tl.tuple:
+    return a0 + b0, a1 + b1
+
+
+@triton.jit
 def multiply(a: tl.tensor, b: tl.tensor) -> tl.tensor:
     return a * b
 

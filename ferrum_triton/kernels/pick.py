@@ -6,7 +6,8 @@ import triton.language as tl
 from .launch_order import take_turn
 from .numerics import widen
 from .softmax import Logits, scaling_of, squash
-from .tiles import Operand, Shape, load_per_slice, locate_slices, slice_pointers
+from .memory import load_per_slice, slice_pointers
+from .tiles import Operand, Shape, locate_slices
 
 
 @triton.jit

@@ -7,7 +7,8 @@ import triton.language as tl
 
 from .launch_order import take_turn
 from .rowwise import write_ends
-from .tiles import NORMALLY, Operand, Shape, inner_tiles, locate, locate_slices, store, unravel
+from .memory import NORMALLY, store
+from .tiles import Operand, Shape, inner_tiles, locate, locate_slices, unravel
 from .values import Value
 
 

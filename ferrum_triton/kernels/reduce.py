@@ -5,24 +5,12 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from .folding import combine_states, reduce_axis
+from .collectives import combine_states
+from .ordering import fold_axis
 from .launch_order import take_turn
 from .numerics import narrow, widen
-from .tiles import (
-    REDUCED_AXIS,
-    Operand,
-    Shape,
-    Slices,
-    Strides,
-    inner_tiles,
-    lane_zeros,
-    last_step,
-    load,
-    locate,
-    locate_slices,
-    store_per_slice,
-    unravel,
-)
+from .memory import prefetch, load, store_per_slice
+from .tiles import REDUCED_AXIS, Operand, Shape, Slices, Strides, inner_tiles, lane_zeros, last_step, locate, locate_slices, unravel
 
 
 class Source(NamedTuple):
@@ -72,6 +60,17 @@ def fold_steps(
     """The state of each slice over some steps. `steps` is optional: one step needs no loop."""
     if len(steps) == 0:
         state = _fold_step(first, slices, source, shape, OP, TILE)
+    elif TILE.lab & 16:
+        state = _identity(lane_zeros(TILE.index, TILE), OP)
+        step, last = first, last_step(first, steps[0], shape, TILE)
+        raw = load(source.x, locate(step, slices, source.x, shape, TILE), TILE)
+        while step <= last:
+            following = load(source.x, locate(tl.minimum(step + 1, last), slices, source.x, shape, TILE), TILE)
+            site = locate(step, slices, source.x, shape, TILE)
+            folded = OP.monoid.fold(OP.map(widen(raw, OP.accumulator)), OP.context(source, site, OP.accumulator, TILE), site.valid, TILE)
+            state = combine_states(state, folded, OP.monoid.combine)
+            raw = following
+            step += 1
     else:
         state = _identity(lane_zeros(TILE.index, TILE), OP)
         step, last = first, last_step(first, steps[0], shape, TILE)
@@ -80,7 +79,7 @@ def fold_steps(
                 state, _fold_step(step, slices, source, shape, OP, TILE), OP.monoid.combine
             )
             step += 1
-    return reduce_axis(state, REDUCED_AXIS, OP.monoid.combine)
+    return fold_axis(state, REDUCED_AXIS, OP.monoid.combine, TILE.ordered)
 
 
 @triton.jit
@@ -103,6 +102,7 @@ def reduce_slices(
     """Each program reduces a tile of whole slices."""
     take_turn(OVERLAP)
     tile = tl.program_id(0).to(TILE.index)
+    prefetch(source.x, TILE)
     slices = locate_slices(tile, shape, TILE)
     values = OP.finish(fold_steps(tile * 0, steps, slices, source, shape, OP, TILE), counts)
     for i in tl.static_range(len(results)):
@@ -129,7 +129,7 @@ def reduce_parts(
     slices = locate_slices(outer * across + inner, shape, TILE)
     state = fold_steps(part * steps[0] if len(steps) > 0 else part, steps, slices, source, shape, OP, TILE)
     for i in tl.static_range(len(state)):
-        field = Operand(_field(partials, i, state[i].dtype) + part * partials.results, result_strides, ())
+        field = Operand(_field(partials, i, state[i].dtype) + part * partials.results, result_strides, (), ())
         store_per_slice(field, slices, state[i], TILE, TRANSPOSE)
 
 
@@ -142,6 +142,7 @@ def merge_parts(
     INDEX: tl.constexpr,
     PARTS: tl.constexpr,
     RESULTS: tl.constexpr,
+    ORDERED: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
     """Merges the parts' states in a fixed order, so the bits do not depend on which finished first."""
@@ -159,7 +160,7 @@ def merge_parts(
             loaded = loaded + (tl.load(pointers, valid, identity[i]),)
         state = combine_states(state, loaded, OP.monoid.combine)
         first += PARTS
-    values = OP.finish(reduce_axis(state, 0, OP.monoid.combine), counts)
+    values = OP.finish(fold_axis(state, 0, OP.monoid.combine, ORDERED), counts)
     for i in tl.static_range(len(results)):
         tl.store(
             results[i] + result, narrow(values[i], results[i].dtype.element_ty), result < partials.results

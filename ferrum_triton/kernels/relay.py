@@ -12,19 +12,8 @@ import triton.language as tl
 
 from .launch_order import take_turn
 from .rowwise import record_slots, write_ends
-from .tiles import (
-    FIRST,
-    LAST,
-    REDUCED_AXIS,
-    UNROLL_AXIS,
-    Operand,
-    Shape,
-    axis_range,
-    locate,
-    locate_slices,
-    store,
-    unravel,
-)
+from .memory import FIRST, LAST, store
+from .tiles import REDUCED_AXIS, UNROLL_AXIS, Operand, Shape, axis_range, locate, locate_slices, unravel
 
 
 @triton.jit
@@ -122,7 +111,7 @@ def rowwise_relay(
             loaded = OP.load(inputs, site, TILE, FIRST)
         row = OP.begin(inputs, slices, OP.accumulator, TILE)
         state = _unpack(seen)
-        state = OP.merge_lanes((tl.where(peer < parts, state[0], OP.empty), state[1]), row)
+        state = OP.settle(OP.merge_lanes((tl.where(peer < parts, state[0], OP.empty), state[1]), row, TILE))
         store(out, site, OP.emit(inputs, loaded, state, row), TILE, FIRST)
         if part == 0:
             write_ends(inputs, out, slices, state, row, shape, OP, TILE)

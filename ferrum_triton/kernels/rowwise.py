@@ -6,27 +6,8 @@ import triton
 import triton.language as tl
 
 from .launch_order import take_turn
-from .tiles import (
-    FIRST,
-    INNER_AXIS,
-    LAST,
-    NORMALLY,
-    OUTER_AXIS,
-    REDUCED_AXIS,
-    VECTOR_AXIS,
-    Operand,
-    Shape,
-    Slices,
-    axis_range,
-    lane_zeros,
-    last_step,
-    locate,
-    locate_ends,
-    locate_slices,
-    store,
-    tile_pointers,
-    unravel,
-)
+from .memory import prefetch, store_packed, FIRST, LAST, NORMALLY, store
+from .tiles import INNER_AXIS, OUTER_AXIS, REDUCED_AXIS, VECTOR_AXIS, Operand, Shape, Slices, axis_range, lane_zeros, last_step, locate, locate_ends, locate_slices, tile_pointers, unravel
 from .values import Value
 
 
@@ -41,8 +22,9 @@ class RowOp(Value):
         load: `(inputs, site, TILE, EVICT) -> loaded`. It computes nothing, so it does not stall.
         fold: `(inputs, (loaded, ...), row, TILE, WHOLE) -> state`, per lane or, with WHOLE, per slice.
         combine: `(state, state, row) -> state`.
-        merge_lanes: `(state, row) -> state`, from per lane to per slice.
-        emit: `(inputs, loaded, state, row) -> values` to store.
+        merge_lanes: `(state, row, TILE) -> state`, from per lane to per slice.
+        settle: `state -> pair`, all the work on a slice's state that its elements share.
+        emit: `(inputs, loaded, settled, row) -> values` to store.
     """
 
     accumulator: tl.dtype
@@ -52,6 +34,7 @@ class RowOp(Value):
     fold: triton.JITFunction
     combine: triton.JITFunction
     merge_lanes: triton.JITFunction
+    settle: triton.JITFunction
     emit: triton.JITFunction
 
 
@@ -86,7 +69,7 @@ def _fold_steps(
         loaded = OP.load(inputs, locate(step, slices, out, shape, TILE), TILE, LAST)
         state = OP.combine(state, OP.fold(inputs, (loaded,), row, TILE, False), row)
         step += 1
-    return OP.merge_lanes(state, row)
+    return OP.merge_lanes(state, row, TILE)
 
 
 @triton.jit
@@ -142,7 +125,9 @@ def rowwise_resident(
 ) -> None:
     """A program holds whole slices in registers, as SLABS tiles, so the width need not be a power of two."""
     take_turn(OVERLAP)
-    slices = locate_slices(tl.program_id(0).to(TILE.index), shape, TILE)
+    tile = tl.program_id(0).to(TILE.index)
+    prefetch(inputs.x, TILE)
+    slices = locate_slices(tile, shape, TILE)
     row = OP.begin(inputs, slices, OP.accumulator, TILE)
     slabs: tl.tuple = ()
     for slab in tl.static_range(SLABS):
@@ -151,12 +136,16 @@ def rowwise_resident(
         ENDS: tl.constexpr = TILE.ends
         ends_site = locate_ends(slices, out, shape, TILE)
         ends = OP.load(inputs, ends_site, ENDS, NORMALLY)
-    state = OP.fold(inputs, slabs, row, TILE, True)
+    state = OP.settle(OP.fold(inputs, slabs, row, TILE, True))
     if TILE.ragged:
         store(out, ends_site, OP.emit(inputs, ends, state, row), ENDS)
     for slab in tl.static_range(SLABS):
         site = locate(slab, slices, out, shape, TILE)
-        store(out, site, OP.emit(inputs, slabs[slab], state, row), TILE)
+        values = OP.emit(inputs, slabs[slab], state, row)
+        if TILE.packed:
+            store_packed(out, tile, site, values, shape, TILE)
+        else:
+            store(out, site, values, TILE)
 
 
 @triton.jit
@@ -169,7 +158,7 @@ def rowwise_stream(
     row = OP.begin(inputs, slices, OP.accumulator, TILE)
     first, last = tl.zeros((), TILE.index), (shape.slice_vectors.to(TILE.index) - 1) // TILE.step
     state = _fold_steps(first, last, inputs, out, slices, row, shape, OP, TILE)
-    _write_steps(first, last, inputs, out, slices, state, row, shape, OP, TILE)
+    _write_steps(first, last, inputs, out, slices, OP.settle(state), row, shape, OP, TILE)
 
 
 @triton.jit
@@ -224,7 +213,7 @@ def rowwise_write_parts(
         second = tl.load(record_slots(partials, 2 * (tile * parts + peer) + 1, TILE), peer < parts, 0)
         state = OP.combine(state, (first, second), row)
         merged += TILE.reduced
-    state, start = OP.merge_lanes(state, row), part * steps
+    state, start = OP.settle(OP.merge_lanes(state, row, TILE)), part * steps
     _write_steps(
         start, last_step(start, steps, shape, TILE), inputs, out, slices, state, row, shape, OP, TILE
     )

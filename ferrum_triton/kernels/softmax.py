@@ -8,7 +8,8 @@ import triton.language as tl
 from . import logsumexp
 from .numerics import INF, exp_of_product, is_finite, tanh, widen
 from .rowwise import RowOp
-from .tiles import Operand, Site, Slices, load, load_per_slice
+from .memory import load, load_per_slice
+from .tiles import Operand, Site, Slices
 
 
 class Logits(NamedTuple):
@@ -104,28 +105,36 @@ def _combine(a: tl.tuple, b: tl.tuple, scaling: Scaling) -> tl.tuple:
 
 
 @triton.jit
-def _merge_lanes(state: tl.tuple, scaling: Scaling) -> tl.tuple:
-    return logsumexp.merge_lanes(state, scaling.gain)
+def _merge_lanes(state: tl.tuple, scaling: Scaling, TILE: tl.constexpr) -> tl.tuple:
+    return logsumexp.merge_lanes(state, scaling.gain, TILE)
 
 
 @triton.jit
-def _probabilities(inputs: Logits, loaded: tl.tuple, state: tl.tuple, scaling: Scaling) -> tl.tensor:
+def _origin_and_share(state: tl.tuple) -> tl.tuple:
+    return logsumexp.origin(state[0]), tl.where(is_finite(state[0]), 1 / (1 + state[1]), float("nan"))
+
+
+@triton.jit
+def _origin_and_log(state: tl.tuple) -> tl.tuple:
+    return logsumexp.origin(state[0]), logsumexp.log_of_sum(state)
+
+
+@triton.jit
+def _probabilities(inputs: Logits, loaded: tl.tuple, settled: tl.tuple, scaling: Scaling) -> tl.tensor:
     # Spelled as in `logsumexp.fold`, so that a resident row computes each exponential once.
-    terms = exp_of_product(before_gain(inputs, loaded, scaling) - logsumexp.origin(state[0]), scaling.gain)
-    result = terms * tl.where(is_finite(state[0]), 1 / (1 + state[1]), float("nan"))
+    result = exp_of_product(before_gain(inputs, loaded, scaling) - settled[0], scaling.gain) * settled[1]
     return tl.where(loaded[1], result, 0) if len(inputs.mask) > 0 else result
 
 
 @triton.jit
-def _log_probabilities(inputs: Logits, loaded: tl.tuple, state: tl.tuple, scaling: Scaling) -> tl.tensor:
-    below = before_gain(inputs, loaded, scaling) - logsumexp.origin(state[0])
-    result = below * scaling.gain - logsumexp.log_of_sum(state)
+def _log_probabilities(inputs: Logits, loaded: tl.tuple, settled: tl.tuple, scaling: Scaling) -> tl.tensor:
+    result = (before_gain(inputs, loaded, scaling) - settled[0]) * scaling.gain - settled[1]
     return tl.where(loaded[1], result, -INF) if len(inputs.mask) > 0 else result
 
 
 def softmax_op(finish: str, accumulator: tl.dtype) -> RowOp:
-    fold, emit = {
-        "softmax": (_fold_softmax, _probabilities),
-        "log_softmax": (_fold_log_softmax, _log_probabilities),
+    fold, settle, emit = {
+        "softmax": (_fold_softmax, _origin_and_share, _probabilities),
+        "log_softmax": (_fold_log_softmax, _origin_and_log, _log_probabilities),
     }[finish]
-    return RowOp(accumulator, -INF.value, scaling_of, load_logits, fold, _combine, _merge_lanes, emit)
+    return RowOp(accumulator, -INF.value, scaling_of, load_logits, fold, _combine, _merge_lanes, settle, emit)

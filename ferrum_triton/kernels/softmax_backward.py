@@ -12,7 +12,8 @@ from .folding import across_lanes, within_lanes
 from .numerics import add, exp_of_product, widen
 from .rowwise import RowOp
 from .softmax import Logits, Scaling, scaling_of, slope, squash
-from .tiles import Operand, Site, Slices, load
+from .memory import load
+from .tiles import Operand, Site, Slices
 
 
 class SoftmaxGradient(NamedTuple):
@@ -49,7 +50,7 @@ def _fold(
             terms *= widen(result, DTYPE)
         total += within_lanes(tl.where(keep, terms, 0), add, TILE)
     if WHOLE:
-        total = across_lanes((total,), add)[0]
+        total = across_lanes((total,), add, TILE)[0]
     return total, tl.zeros_like(total)
 
 
@@ -73,9 +74,14 @@ def _combine(a: tl.tuple, b: tl.tuple, scaling: Scaling) -> tl.tuple:
 
 
 @triton.jit
-def _merge_lanes(state: tl.tuple, scaling: Scaling) -> tl.tuple:
-    total = across_lanes(state[:1], add)[0]
+def _merge_lanes(state: tl.tuple, scaling: Scaling, TILE: tl.constexpr) -> tl.tuple:
+    total = across_lanes(state[:1], add, TILE)[0]
     return total, tl.zeros_like(total)
+
+
+@triton.jit
+def _settle(state: tl.tuple) -> tl.tuple:
+    return state
 
 
 @triton.jit
@@ -107,4 +113,4 @@ def softmax_backward_op(finish: str, accumulator: tl.dtype) -> RowOp:
         "softmax_backward": (_fold_products, _softmax_gradient),
         "log_softmax_backward": (_fold_grads, _log_softmax_gradient),
     }[finish]
-    return RowOp(accumulator, 0.0, _begin, _load, fold, _combine, _merge_lanes, emit)
+    return RowOp(accumulator, 0.0, _begin, _load, fold, _combine, _merge_lanes, _settle, emit)

@@ -20,7 +20,6 @@ import triton.language as tl
 
 from .indexing import strided_offset as strided_offset
 from .indexing import unravel as unravel
-from .numerics import narrow
 from .values import Value
 
 UNROLL_AXIS = tl.constexpr(0)
@@ -28,11 +27,6 @@ OUTER_AXIS = tl.constexpr(1)
 REDUCED_AXIS = tl.constexpr(2)
 INNER_AXIS = tl.constexpr(3)
 VECTOR_AXIS = tl.constexpr(4)
-
-# When L2 should evict what is loaded or stored.
-NORMALLY = tl.constexpr("")
-FIRST = tl.constexpr("evict_first")
-LAST = tl.constexpr("evict_last")
 
 
 @dataclass(frozen=True, repr=False)
@@ -47,6 +41,13 @@ class Tile(Value):
     columns: bool
     ragged: bool  # rows start or end inside a vector: each is read through the aligned vectors around it
     index_bits: int
+    overhangs: bool = False  # rows start with a vector, wherever that lies in memory, and end inside one
+    packed: bool = False  # such rows are whole and adjacent, and are stored as one run of aligned vectors
+    ordered: bool = False  # folds take one order, however threads are laid out
+    group: int = 1  # without vectors, lanes still hold the elements that vectors of this length would give them
+    grain: int = 8
+    lab: int = 0
+    ahead: tuple = ()
 
     @property
     def index(self) -> tl.dtype:
@@ -69,6 +70,15 @@ class Tile(Value):
     def step(self) -> int:
         """The vectors of one slice that the tile covers."""
         return self.unroll * self.reduced
+
+    @property
+    def of_whole_vectors(self) -> "Tile":
+        return replace(self, overhangs=False)
+
+    @property
+    def in_any_order(self) -> "Tile":
+        """For folds that are exact."""
+        return replace(self, ordered=False)
 
     @property
     def ends(self) -> "Tile":
@@ -97,6 +107,7 @@ class Operand(NamedTuple):
     pointer: tl.tensor
     strides: Strides
     lead: tl.tuple  # optional: elements since a vector boundary, if its vectors line up with the tile's
+    shift: tl.tuple = ()  # optional: the same, if they do not, but it is contiguous along them
 
 
 class Slices(NamedTuple):
@@ -112,6 +123,7 @@ class Site(NamedTuple):
 
     slices: Slices
     reduced: tl.tuple
+    length: tl.tensor  # of the last reduced dim
     whole: tl.tensor  # per vector: all its elements are valid
     valid: tl.tensor  # per element; unless rows are ragged, it ignores `slices.valid`, to save a select
 
@@ -180,15 +192,20 @@ def slice_offsets(slices: Slices, strides: Strides) -> tl.tensor:
 @triton.jit
 def locate(step: tl.tensor, slices: Slices, anchor: Operand, shape: Shape, TILE: tl.constexpr) -> Site:
     """The elements at this step along the slices. Vectors start where they are aligned in `anchor`."""
-    lane = axis_range(TILE.unroll, UNROLL_AXIS) * TILE.reduced + axis_range(TILE.reduced, REDUCED_AXIS)
+    held = axis_range(TILE.unroll, UNROLL_AXIS)
+    lane = held // TILE.group * TILE.reduced + axis_range(TILE.reduced, REDUCED_AXIS)
+    lane = lane * TILE.group + held % TILE.group
+    length = shape.reduced[-1]
     index = step * TILE.step + lane.to(TILE.index)
     valid = index < shape.slice_vectors
     whole = slices.valid & valid
     reduced = unravel(tl.minimum(index, shape.slice_vectors - 1), shape.reduced[:-1] + (shape.run_vectors,))
     if not TILE.columns:
         reduced = reduced[:-1] + (reduced[-1] * TILE.vector,)
+    if TILE.overhangs:
+        inside = tl.where(valid, length - reduced[-1], 0)
+        valid = axis_range(TILE.vector, VECTOR_AXIS) < inside
     if TILE.ragged:
-        length = shape.reduced[-1]
         offset = slice_offsets(slices, anchor.strides) + strided_offset(reduced, anchor.strides.reduced)
         first = reduced[-1] - ((offset + anchor.lead[0]) & (TILE.vector - 1))
         touched = whole & (first < length)
@@ -199,7 +216,7 @@ def locate(step: tl.tensor, slices: Slices, anchor: Operand, shape: Shape, TILE:
         skipped = tl.maximum(-first, 0).to(tl.int32)
         ending = tl.where(touched, tl.minimum(length - first, TILE.vector), skipped).to(tl.int32)
         valid = (((1 << ending) - (1 << skipped)) & (1 << axis_range(TILE.vector, VECTOR_AXIS))) != 0
-    return Site(slices, reduced, whole, valid)
+    return Site(slices, reduced, length, whole, valid)
 
 
 @triton.jit
@@ -211,82 +228,4 @@ def locate_ends(slices: Slices, anchor: Operand, shape: Shape, TILE: tl.constexp
     lane = axis_range(TILE.ends.unroll, UNROLL_AXIS) * TILE.reduced + axis_range(TILE.reduced, REDUCED_AXIS)
     valid = slices.valid & (lane < head + tail)
     position = tl.where(lane < head, lane, tl.minimum(lane - head + length - tail, length - 1))
-    return Site(slices, (position,), valid, valid)
-
-
-@triton.jit
-def element_offsets(site: Site, strides: Strides, TILE: tl.constexpr) -> tl.tensor:
-    offset = slice_offsets(site.slices, strides) + strided_offset(site.reduced, strides.reduced)
-    return offset + axis_range(TILE.vector, VECTOR_AXIS) * (
-        strides.inner if TILE.columns else strides.reduced[-1]
-    )
-
-
-@triton.jit
-def vector_pointers(operand: Operand, offset: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
-    """Triton vectorises only what it can prove aligned. The shifts change nothing, and are that proof."""
-    base = tl.multiple_of(operand.pointer - operand.lead[0], 16)
-    offset = (offset + operand.lead[0]) >> TILE.vector_shift << TILE.vector_shift
-    return tile_pointers(base + offset, axis_range(TILE.vector, VECTOR_AXIS))
-
-
-@triton.jit
-def load(operand: Operand, site: Site, TILE: tl.constexpr, EVICT: tl.constexpr = NORMALLY) -> tl.tensor:
-    """The operand's elements. Where `site.valid` is false they hold anything.
-
-    A ragged row's first and last vector reach outside it, but never into another aligned 16 bytes.
-    """
-    if TILE.vector > 1 and len(operand.lead) > 0:
-        offset = slice_offsets(site.slices, operand.strides)
-        offset += strided_offset(site.reduced, operand.strides.reduced)
-        return tl.load(vector_pointers(operand, offset, TILE), eviction_policy=EVICT)
-    else:
-        pointers = tile_pointers(operand.pointer, element_offsets(site, operand.strides, TILE))
-        return tl.load(pointers, site.valid if TILE.ragged else None, eviction_policy=EVICT)
-
-
-@triton.jit
-def store(
-    operand: Operand, site: Site, values: tl.tensor, TILE: tl.constexpr, EVICT: tl.constexpr = NORMALLY
-) -> None:
-    """Writes the valid elements, but for those of `locate_ends` when the operand is written by vectors."""
-    values = narrow(values, operand.pointer.dtype.element_ty)
-    if TILE.vector > 1 and len(operand.lead) > 0:
-        offset = slice_offsets(site.slices, operand.strides)
-        offset += strided_offset(site.reduced, operand.strides.reduced)
-        tl.store(vector_pointers(operand, offset, TILE), values, site.whole, eviction_policy=EVICT)
-    else:
-        pointers = tile_pointers(operand.pointer, element_offsets(site, operand.strides, TILE))
-        tl.store(pointers, values, site.valid if TILE.ragged else site.whole, eviction_policy=EVICT)
-
-
-@triton.jit
-def _per_slice_offsets(slices: Slices, strides: Strides, TILE: tl.constexpr) -> tl.tensor:
-    return slice_offsets(slices, strides) + axis_range(TILE.kept_vector, VECTOR_AXIS) * strides.inner
-
-
-@triton.jit
-def slice_pointers(operand: Operand, slices: Slices, TILE: tl.constexpr) -> tl.tensor:
-    """Pointers into an operand that has one value per slice."""
-    if len(operand.lead) > 0:
-        return vector_pointers(operand, slice_offsets(slices, operand.strides), TILE)
-    else:
-        return tile_pointers(operand.pointer, _per_slice_offsets(slices, operand.strides, TILE))
-
-
-@triton.jit
-def load_per_slice(operand: Operand, slices: Slices, TILE: tl.constexpr) -> tl.tensor:
-    return tl.load(slice_pointers(operand, slices, TILE))
-
-
-@triton.jit
-def store_per_slice(
-    operand: Operand, slices: Slices, values: tl.tensor, TILE: tl.constexpr, TRANSPOSE: tl.constexpr
-) -> None:
-    values = narrow(values, operand.pointer.dtype.element_ty)
-    if TRANSPOSE:  # with `outer` last, neighbouring threads write neighbouring results
-        offsets = tl.permute(_per_slice_offsets(slices, operand.strides, TILE), (0, 2, 3, 4, 1))
-        valid = tl.permute(slices.valid, (0, 2, 3, 4, 1))
-        tl.store(tile_pointers(operand.pointer, offsets), tl.permute(values, (0, 2, 3, 4, 1)), valid)
-    else:
-        tl.store(slice_pointers(operand, slices, TILE), values, slices.valid)
+    return Site(slices, (position,), length, valid, valid)

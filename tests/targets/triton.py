@@ -21,7 +21,7 @@ def forced(variant, vector=16):
 
         backend, plan = kernel_backend("triton"), unforced.plan
         problem = Problem(unforced.call, plan, backend.device(unforced.call))
-        width, _, _, along = fit_vectors(problem, vector)
+        width, _, along, *_ = fit_vectors(problem, vector)
         # Few distinct tiles mean few compilations on a GPU; few programs keep the interpreter quick.
         reduced = next((lanes for lanes in (2, 32) if along <= 6 * lanes), 512)
         kept = 4 if cdiv(plan.kept_count, 4) < 16 else max(1024 // reduced, 4)

@@ -13,6 +13,8 @@ from .. import Device, Problem, interpreting
 from . import interpreter
 from .candidates import candidates
 from .heuristics import heuristic
+from .ordered import ordered_config
+from .tiling import is_ordered
 from .pick import PICK_CONFIG, PickProgram
 from .pointwise import AffineProgram, LogitsBackwardProgram
 from .program import TritonProgram
@@ -45,6 +47,8 @@ class TritonBackend:
     def heuristic(self, problem: Problem) -> Config:
         if problem.call.op.family == "pick":
             return PICK_CONFIG
+        if is_ordered(problem.call):
+            return ordered_config(problem)
         config = heuristic(problem)
         return interpreter.coarsened(problem, config) if problem.device == interpreter.DEVICE else config
 

@@ -30,8 +30,11 @@ class _Loads:
 
     @classmethod
     def of(cls, problem: Problem, limit: int = 16, allow_ragged: bool = True) -> "_Loads":
-        width, ragged, _, along = fit_vectors(problem, limit, allow_ragged)
-        return cls(problem, width, ragged, along, cdiv(problem.plan.inner.size, width))
+        vectors = fit_vectors(problem, limit)
+        if not (allow_ragged and vectors.ragged):
+            vectors = fit_vectors(problem, vectors.aligned)
+        width = vectors.width
+        return cls(problem, width, vectors.ragged, vectors.per_slice, cdiv(problem.plan.inner.size, width))
 
     @property
     def bytes(self) -> int:

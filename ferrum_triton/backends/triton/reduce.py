@@ -96,7 +96,7 @@ class ReduceProgram(TritonProgram):
         compiled_in = reduction, tile, transposes
         self.add_launch(reduce_parts, first, compiled_in, tiling.tiles * parts, roomy=tile.columns)
         block_parts, block_results, warps = _merge_blocks(parts, plan.kept_count)
-        constants = reduction, tl.int64 if tile.index_bits == 64 else tl.int32, block_parts, block_results
+        constants = reduction, tl.int64 if tile.index_bits == 64 else tl.int32, block_parts, block_results, tile.ordered
         programs = cdiv(plan.kept_count, block_results)
         self.add_launch(merge_parts, second, constants, programs, warps)
 

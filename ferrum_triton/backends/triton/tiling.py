@@ -1,15 +1,17 @@
 """Fits a config's blocks to a plan, and lays the operands out for the kernels."""
 
 import math
+import operator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ...call import ArrayInfo, Call
 from ...config import Config
 from ...errors import ConfigError
+from ...kernels.packed import Packing
 from ...kernels.tiles import Shape, Strides, Tile
 from ...layout.alignment import VECTOR_BYTES, max_alignment
-from ...layout.strides import cdiv, next_power_of_2
+from ...layout.strides import cdiv, next_power_of_2, previous_power_of_2
 from .. import Problem
 
 WARP = 32
@@ -19,6 +21,8 @@ MAX_WARPS = 32
 MAX_STEPS = 64
 
 _TRANSPOSED_OUTER = 16
+
+WIDEST_PACKED = 64
 
 # Past this a tile spills, and takes minutes to compile.
 MAX_ELEMENTS_PER_THREAD = 256
@@ -38,27 +42,53 @@ def _anchor(call: Call) -> tuple[str, int]:
     return ("out", _lead(call.out)) if call.op.elementwise else ("x", _lead(call.x))
 
 
+def is_ordered(call: Call) -> bool:
+    """Whether the call is batch-invariant, and the order of its folds could change a bit."""
+    op = call.op
+    exact = not call.accumulator.is_float or op.monoid in ("max", "min", "argmax", "argmin")
+    return call.invariant and op.family != "pointwise" and (op.definition is not None or not exact)
+
+
 class Vectors(NamedTuple):
     width: int  # in elements
-    ragged: bool
     per_run: int  # how many cover the last reduced dim, wherever it starts; for columns, its size
     per_slice: int
+    aligned: int  # the widest that would need neither shifts nor ends
+    ragged: bool = False
+    overhangs: bool = False
+    group: int = 1
 
 
-def fit_vectors(problem: Problem, limit: int, allow_ragged: bool = True) -> Vectors:
+def LAB(name, default=0):
+    import os
+    return int(os.environ.get("LAB_" + name, default))
+
+
+def fit_vectors(problem: Problem, limit: int) -> Vectors:
     call, plan = problem.call, problem.plan
     role, lead = _anchor(call)
-    width = min(limit, widest_vector(call)) if getattr(plan.fast, role) == 1 else 1
-    aligned = max_alignment(lead, plan.fast.size, *(getattr(dim, role) for dim in plan.slow), limit=width)
-    has_one_run = len(plan.reduced) == 1 or not call.op.elementwise  # `locate_ends` knows only two ends
-    rows = plan.fast_axis == "reduced"
-    if not (allow_ragged and rows and has_one_run and plan.fast.size >= width):
-        width = aligned
-    size = plan.reduced[-1].size
-    per_run = cdiv(size + width - aligned, width) if rows else size
-    return Vectors(
-        width, width > aligned, per_run, per_run * math.prod(dim.size for dim in plan.reduced[:-1])
-    )
+    limit, size, rows = min(limit, widest_vector(call)), plan.fast.size, plan.fast_axis == "reduced"
+    width = limit if getattr(plan.fast, role) == 1 else 1
+    aligned = max_alignment(lead, size, *(getattr(dim, role) for dim in plan.slow), limit=width)
+    runs = math.prod(dim.size for dim in plan.reduced[:-1])
+
+    def singly(group: int = 1) -> Vectors:
+        return Vectors(1, plan.reduced[-1].size, plan.reduced_count, 1, group=group)
+
+    if is_ordered(call):
+        if not rows or width < limit or (runs > 1 and size % width):
+            return singly(limit)
+    elif not rows:
+        # A lane that would overhang moves back, and writes some columns a second time.
+        width = aligned if call.in_place and size % width else min(width, previous_power_of_2(size))
+        return singly()._replace(width=width, aligned=aligned)
+    elif width > aligned and size >= width and not LAB("F") and (runs == 1 or not call.op.elementwise):
+        per_run = cdiv(size + width - aligned, width)
+        return Vectors(width, per_run, per_run * runs, aligned, ragged=True)
+    else:
+        width = min(width, next_power_of_2(size))
+    per_run = cdiv(size, width)
+    return Vectors(width, per_run, per_run * runs, aligned, overhangs=size % width > 0)
 
 
 @dataclass(frozen=True)
@@ -67,6 +97,7 @@ class Tiling:
     tile: Tile
     warps: int
     shape: Shape
+    packing: Packing | None = None
 
     @property
     def tiles(self) -> int:
@@ -94,16 +125,24 @@ class Tiling:
     def layout(self, role: str, array: ArrayInfo | None, per_slice: bool = False) -> tuple[Any, ...]:
         """An `Operand`'s fields after its pointer. `role` is a field of `Dim`; a new array has no info."""
         plan, vector = self.problem.plan, self.tile.vector
+        if self.packing and not per_slice:
+            lead = (_lead(array),)
+            lines_up = lead[0] % self.packing.flat.vector == 0
+            return Strides((0,), 0, (1,)), lead if lines_up else (), () if lines_up else lead
         strides = Strides(
             tuple(getattr(dim, role) for dim in plan.outer),
             getattr(plan.inner, role),
             () if per_slice else tuple(getattr(dim, role) for dim in plan.reduced),
         )
         width, dims = (self.tile.kept_vector, plan.outer) if per_slice else (vector, plan.slow)
-        anchor, anchor_lead = _anchor(self.problem.call)
-        shifts = [_lead(array) - anchor_lead, *(getattr(dim, role) - getattr(dim, anchor) for dim in dims)]
-        lines_up = getattr(plan.fast, role) == 1 and max_alignment(*shifts, limit=width) == width
-        return strides, (_lead(array),) if width > 1 and lines_up else ()
+        if width == 1 or getattr(plan.fast, role) != 1:
+            return strides, (), ()
+        starts = [_lead(array), *(getattr(dim, role) for dim in dims)]
+        if self.tile.ragged:
+            anchor, lead = _anchor(self.problem.call)
+            starts = map(operator.sub, starts, [lead, *(getattr(dim, anchor) for dim in dims)])
+        lines_up = max_alignment(*starts, plan.inner.size if self.tile.columns else 0, limit=width) == width
+        return (strides, (_lead(array),), ()) if lines_up else (strides, (), () if LAB("N") else (_lead(array),))
 
 
 def fit(problem: Problem, config: Config) -> Tiling:
@@ -112,7 +151,10 @@ def fit(problem: Problem, config: Config) -> Tiling:
         raise ConfigError(
             f"warps must be a power of two up to {MAX_WARPS} on NVIDIA GPUs; got {config.warps}"
         )
-    vector, ragged, per_run, vectors = fit_vectors(problem, config.vector)
+    if config.variant == "packed":
+        return _fit_packed(problem, config)
+    vector, per_run, slice_vectors, _, ragged, overhangs, group = fit_vectors(problem, config.vector)
+    vectors = cdiv(slice_vectors, group)
     reduced = min(config.block_reduced, next_power_of_2(vectors))
     per_lane = cdiv(vectors, reduced)
     if config.variant == "resident":
@@ -122,28 +164,76 @@ def fit(problem: Problem, config: Config) -> Tiling:
         per_lane = unroll = min(config.unroll, next_power_of_2(per_lane))
     inner = min(config.block_kept, next_power_of_2(cdiv(plan.inner.size, vector)))
     if plan.transposes:  # a tile must be long on both sides, or either its reads or its writes scatter
-        inner = min(inner, max(config.block_kept // _TRANSPOSED_OUTER, 1))
+        inner = min(inner, max(config.block_kept // min(_TRANSPOSED_OUTER, next_power_of_2(plan.outer_count)), 1))
 
     # Spare threads would repeat the loads of others, and could see other values when they poll.
     lanes = config.block_kept * reduced
     warps = min(config.warps, cdiv(lanes, WARP))
-    held = cdiv(lanes, warps * WARP) * per_lane * vector
-    if held > MAX_ELEMENTS_PER_THREAD:
-        raise ConfigError(
-            f"a thread would hold {held} elements with {config}, and the limit is {MAX_ELEMENTS_PER_THREAD}; "
-            "use more warps, smaller blocks or another variant"
-        )
+    _check_held(cdiv(lanes, warps * WARP) * per_lane * vector * group, config)
     columns = plan.fast_axis == "kept"
-    tile = Tile(unroll, config.block_kept // inner, reduced, inner, vector, columns, ragged, plan.index_bits)
+    outer = config.block_kept // inner
+    packed = overhangs and config.variant == "resident" and per_lane == 1 and outer % 8 == 0 and _is_dense(problem) and bool(LAB("P", 4))
+    tile = Tile(unroll * group, outer, reduced, inner, vector, columns, ragged, plan.index_bits, overhangs, packed, is_ordered(problem.call), group, LAB("G", 8), LAB("P", 4) + LAB("L"))
+    if LAB("A"):
+        import dataclasses
+        total = math.prod(problem.call.x.shape) * problem.call.x.dtype.size
+        each = total // (cdiv(plan.outer_count, tile.outer) * cdiv(plan.inner.size, tile.inner * tile.kept_vector)) // 16 * 16
+        tile = dataclasses.replace(tile, ahead=(each, LAB("A") * 2**20 // each, total - 16))
     shape = Shape(
         outer=tuple(dim.size for dim in plan.outer),
         outer_count=plan.outer_count,
         inner=plan.inner.size,
         reduced=tuple(dim.size for dim in plan.reduced),
         run_vectors=per_run,
-        slice_vectors=vectors,
+        slice_vectors=slice_vectors,
     )
     return Tiling(problem, tile, warps, shape)
+
+
+def can_pack(problem: Problem) -> bool:
+    """Whether the rows are short, and lie back to back in every array that has an element for each of x's."""
+    call, plan = problem.call, problem.plan
+    arrays = {"x": call.x, "mask": call.mask, "grad": call.extras.grad, "logits": call.extras.logits}
+    roles = [role for role, array in arrays.items() if array] + ["out"] * call.op.elementwise
+    return (
+        plan.fast_axis == "reduced"
+        and len(plan.outer) == len(plan.reduced) == 1
+        and plan.fast.size <= WIDEST_PACKED
+        and all((getattr(plan.outer[0], role), getattr(plan.fast, role)) == (plan.fast.size, 1) for role in roles)
+        and not (call.op.elementwise and (call.scale or _lead(call.out)))
+        and call.op.family != "pointwise"
+    )
+
+
+def _fit_packed(problem: Problem, config: Config) -> Tiling:
+    call, plan = problem.call, problem.plan
+    if not can_pack(problem):
+        raise ConfigError(
+            f"variant 'packed' takes rows of up to {WIDEST_PACKED} elements that lie back to back in every array, "
+            f"with an aligned result and no scale per row; got {plan}"
+        )
+    width, outer, vector = plan.fast.size, max(config.block_kept, WARP), widest_vector(call)
+    padded, warps = next_power_of_2(width), min(config.warps, outer // WARP)
+    _check_held(padded * outer // (warps * WARP), config)
+    rows = Tile(padded, outer, 1, 1, 1, False, False, plan.index_bits, ordered=is_ordered(call))
+    flat = Tile(1, 1, padded * outer // vector, 1, vector, False, False, plan.index_bits, overhangs=True)
+    shape = Shape((plan.outer_count,), plan.outer_count, 1, (width,), width, width)
+    return Tiling(problem, rows, warps, shape, Packing(width, rows, flat))
+
+
+def _check_held(held: int, config: Config) -> None:
+    if held > MAX_ELEMENTS_PER_THREAD:
+        raise ConfigError(
+            f"a thread would hold {held} elements with {config}, and the limit is {MAX_ELEMENTS_PER_THREAD}; "
+            "use more warps, smaller blocks or another variant"
+        )
+
+
+def _is_dense(problem: Problem) -> bool:
+    """Whether the result's rows follow one another from an aligned address."""
+    plan = problem.plan
+    one_run = len(plan.outer) == len(plan.reduced) == 1
+    return one_run and plan.outer[0].out == plan.fast.size and not _lead(problem.call.out)
 
 
 def resident_vectors(needed: int) -> int:

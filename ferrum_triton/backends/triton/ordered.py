@@ -1,0 +1,65 @@
+"""Configs for batch-invariant calls.
+
+The order of a fold is set by the variant, `block_reduced`, `unroll`, `vector` and `split`, so those come from
+the op, its types and the slice's length alone. The layout and the batch choose only `block_kept` and `warps`.
+Changing any figure in `_order` changes the bits that users get.
+"""
+
+from dataclasses import replace
+
+from ...call import Call
+from ...config import Config
+from ...dtypes import FLOAT32
+from ...layout.strides import cdiv, next_power_of_2, previous_power_of_2
+from .. import Problem
+from . import interpreter
+from .rowwise import MAX_POLLS
+from .tiling import MAX_WARPS, WARP, widest_vector
+
+_THREADS = 128
+_UNROLL = 4
+_STEPS_IN_A_PART = 4
+_MOST_ELEMENTS = 16384  # in a tile of several slices
+
+
+def _order(call: Call) -> Config:
+    vector = min(widest_vector(call), next_power_of_2(call.reduced_count))
+    along = cdiv(call.reduced_count, vector)
+
+    def config(variant: str, lanes: int, split: int = 1) -> Config:
+        return Config(variant=variant, block_reduced=lanes, unroll=_UNROLL, vector=vector, split=split)
+
+    steps = cdiv(along, _THREADS * _UNROLL)
+    in_parts = config("split", _THREADS, cdiv(steps, _STEPS_IN_A_PART))
+    if not call.op.elementwise:
+        if along <= WARP * _UNROLL:
+            return config("stream", max(next_power_of_2(along) // _UNROLL, min(2, along)))
+        if steps <= _STEPS_IN_A_PART:
+            return config("stream", WARP if steps <= 2 else _THREADS)
+        return in_parts
+
+    if along <= WARP:
+        return config("resident", next_power_of_2(along) if call.reduced_count % vector else min(8, next_power_of_2(along)))
+    lanes = next_power_of_2(cdiv(along, 6 if call.extras.grad is None else 4))
+    if lanes <= 256:
+        return config("resident", lanes)
+    if call.accumulator is FLOAT32:
+        for lanes, polls in ((64, 2), (128, 2), (256, MAX_POLLS)):
+            if cdiv(along, lanes * _UNROLL) <= lanes * polls:
+                return config("relay", lanes)
+    return replace(in_parts, split=min(in_parts.split, 1024))
+
+
+def ordered_config(problem: Problem) -> Config:
+    config, plan = _order(problem.call), problem.plan
+    lanes = config.block_reduced
+    per_lane = cdiv(problem.call.reduced_count, lanes * config.vector)
+    held = config.vector * (per_lane if config.variant == "resident" else min(per_lane, config.unroll))
+    kept = max(_THREADS // lanes, 1) if lanes <= WARP else 1
+    threads = kept * lanes
+    if plan.fast_axis == "kept" or (problem.device == interpreter.DEVICE and plan.kept_count > kept):
+        kept = max(kept, min(previous_power_of_2(_MOST_ELEMENTS // (lanes * held)), WARP))
+        threads = min(kept * lanes, MAX_WARPS * WARP // 2)
+    elif plan.kept_count * lanes >= problem.device.cores * 2048:  # plenty of short rows: more loads in flight
+        kept *= max(min(16, 8 * config.vector) // next_power_of_2(held), 1)
+    return replace(config, block_kept=kept, warps=threads // WARP)

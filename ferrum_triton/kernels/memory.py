@@ -1,0 +1,120 @@
+"""Loads and stores of tiles. Each operand moves in the widest way that its own strides and alignment allow."""
+
+import triton
+import triton.language as tl
+
+from .numerics import narrow
+from .shifting import load_shifted
+from .tiles import VECTOR_AXIS, Operand, Shape, Site, Slices, Strides, axis_range, slice_offsets, strided_offset, tile_pointers
+
+# When L2 should evict what is loaded or stored.
+NORMALLY = tl.constexpr("")
+FIRST = tl.constexpr("evict_first")
+LAST = tl.constexpr("evict_last")
+
+
+@triton.jit
+def _vector_offsets(site: Site, strides: Strides) -> tl.tensor:
+    return slice_offsets(site.slices, strides) + strided_offset(site.reduced, strides.reduced)
+
+
+@triton.jit
+def element_offsets(site: Site, strides: Strides, TILE: tl.constexpr) -> tl.tensor:
+    return _vector_offsets(site, strides) + axis_range(TILE.vector, VECTOR_AXIS) * (
+        strides.inner if TILE.columns else strides.reduced[-1]
+    )
+
+
+@triton.jit
+def vector_pointers(operand: Operand, offset: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
+    """Triton vectorises only what it can prove aligned. The shifts change nothing, and are that proof."""
+    base = tl.multiple_of(operand.pointer - operand.lead[0], 16)
+    offset = (offset + operand.lead[0]) >> TILE.vector_shift << TILE.vector_shift
+    return tile_pointers(base + offset, axis_range(TILE.vector, VECTOR_AXIS))
+
+
+@triton.jit
+def load(operand: Operand, site: Site, TILE: tl.constexpr, EVICT: tl.constexpr = NORMALLY) -> tl.tensor:
+    """The operand's elements. Where `site.valid` is false they hold anything.
+
+    A ragged row's first and last vector reach outside it, but never into another aligned 16 bytes.
+    """
+    if TILE.vector > 1 and len(operand.lead) > 0:
+        return tl.load(vector_pointers(operand, _vector_offsets(site, operand.strides), TILE), eviction_policy=EVICT)
+    elif TILE.vector > 1 and len(operand.shift) > 0:
+        return load_shifted(operand, _vector_offsets(site, operand.strides), site, TILE, EVICT)
+    else:
+        pointers = tile_pointers(operand.pointer, element_offsets(site, operand.strides, TILE))
+        return tl.load(pointers, site.valid if TILE.ragged or TILE.overhangs else None, eviction_policy=EVICT)
+
+
+@triton.jit
+def store(
+    operand: Operand, site: Site, values: tl.tensor, TILE: tl.constexpr, EVICT: tl.constexpr = NORMALLY
+) -> None:
+    """Writes the valid elements, but for those of `locate_ends` when the operand is written by vectors."""
+    values = narrow(values, operand.pointer.dtype.element_ty)
+    if TILE.vector > 1 and len(operand.lead) > 0 and not TILE.overhangs:
+        pointers = vector_pointers(operand, _vector_offsets(site, operand.strides), TILE)
+        tl.store(pointers, values, site.whole, eviction_policy=EVICT)
+    else:
+        pointers = tile_pointers(operand.pointer, element_offsets(site, operand.strides, TILE))
+        tl.store(pointers, values, site.valid if TILE.ragged else site.whole & site.valid, eviction_policy=EVICT)
+
+
+@triton.jit
+def store_packed(
+    operand: Operand, tile: tl.tensor, site: Site, values: tl.tensor, shape: Shape, TILE: tl.constexpr
+) -> None:
+    """Closes the gaps between a tile's rows in shared memory, and writes them as aligned vectors."""
+    if (tile + 1) * TILE.outer <= shape.outer_count:
+        width, count = site.length.to(tl.uint32), site.length * TILE.outer
+        place = tl.max_contiguous(tl.arange(0, values.numel), TILE.lab % 16)
+        row = tl.umulhi(place.to(tl.uint32), tl.full((), 0xFFFFFFFF, tl.uint32) // width + 1)  # place // width
+        source = (place + row * (TILE.reduced * TILE.vector - width)) & (values.numel - 1)
+        flat = tl.reshape(narrow(values, operand.pointer.dtype.element_ty), (values.numel,))
+        start = tl.multiple_of(operand.pointer + tile * count, 16)
+        tl.store(start + place, tl.gather(flat, source.to(tl.int32), 0), place < count)
+    else:
+        store(operand, site, values, TILE)
+
+
+@triton.jit
+def prefetch(operand: Operand, TILE: tl.constexpr) -> None:
+    if len(TILE.ahead) > 0:
+        offset = (tl.program_id(0).to(tl.int64) + TILE.ahead[1]) * TILE.ahead[0]
+        if offset + TILE.ahead[0] <= TILE.ahead[2]:
+            address = (operand.pointer.to(tl.int64) & ~15) + offset
+            tl.inline_asm_elementwise("{ .reg .pred p; .reg .u32 t; mov.u32 t, %tid.x; setp.eq.u32 p, t, 0; @p cp.async.bulk.prefetch.L2.global [$1], $2; mov.u32 $0, 0; }", "=r,l,r", [address, tl.full((), TILE.ahead[0], tl.int32)], tl.int32, False, 1)
+
+
+@triton.jit
+def _per_slice_offsets(slices: Slices, strides: Strides, TILE: tl.constexpr) -> tl.tensor:
+    return slice_offsets(slices, strides) + axis_range(TILE.kept_vector, VECTOR_AXIS) * strides.inner
+
+
+@triton.jit
+def slice_pointers(operand: Operand, slices: Slices, TILE: tl.constexpr) -> tl.tensor:
+    """Pointers into an operand that has one value per slice."""
+    if len(operand.lead) > 0:
+        return vector_pointers(operand, slice_offsets(slices, operand.strides), TILE)
+    else:
+        return tile_pointers(operand.pointer, _per_slice_offsets(slices, operand.strides, TILE))
+
+
+@triton.jit
+def load_per_slice(operand: Operand, slices: Slices, TILE: tl.constexpr) -> tl.tensor:
+    return tl.load(slice_pointers(operand, slices, TILE))
+
+
+@triton.jit
+def store_per_slice(
+    operand: Operand, slices: Slices, values: tl.tensor, TILE: tl.constexpr, TRANSPOSE: tl.constexpr
+) -> None:
+    values = narrow(values, operand.pointer.dtype.element_ty)
+    if TRANSPOSE:  # with `outer` last, neighbouring threads write neighbouring results
+        offsets = tl.permute(_per_slice_offsets(slices, operand.strides, TILE), (0, 2, 3, 4, 1))
+        valid = tl.permute(slices.valid, (0, 2, 3, 4, 1))
+        tl.store(tile_pointers(operand.pointer, offsets), tl.permute(values, (0, 2, 3, 4, 1)), valid)
+    else:
+        tl.store(slice_pointers(operand, slices, TILE), values, slices.valid)

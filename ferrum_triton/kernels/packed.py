@@ -1,0 +1,126 @@
+"""Kernels for short rows that lie back to back, and start anywhere within a vector.
+
+A program reads its rows as one flat run of aligned vectors, and deals them out through shared memory, a whole row
+to a thread. The width is compiled in, so the padding up to a power of two costs next to nothing.
+"""
+
+from dataclasses import dataclass
+
+import triton
+import triton.language as tl
+
+from .launch_order import take_turn
+from .memory import NORMALLY, load, store, store_per_slice
+from .numerics import widen
+from .reduce import Source
+from .tiles import OUTER_AXIS, REDUCED_AXIS, UNROLL_AXIS, VECTOR_AXIS, Operand, Site, Slices, Tile, axis_range
+from .values import Value
+
+
+@dataclass(frozen=True, repr=False)
+class Packing(Value):
+    width: int
+    rows: Tile  # a row on the unroll axis, for each place on the outer
+    flat: Tile  # as many elements, in the order of memory
+
+    @property
+    def elements(self) -> int:
+        """Those of a program."""
+        return self.width * self.rows.outer
+
+
+@triton.jit
+def _locate_flat(rows: tl.tensor, PACKING: tl.constexpr) -> Site:
+    """This program's elements, as a part of one long row."""
+    FLAT: tl.constexpr = PACKING.flat
+    place, length = axis_range(FLAT.reduced, REDUCED_AXIS) * FLAT.vector, rows * PACKING.width
+    start = tl.program_id(0).to(FLAT.index) * PACKING.elements
+    first = tl.minimum(start + tl.minimum(place, PACKING.elements - FLAT.vector), (length - 1) & -FLAT.vector)
+    zero = tl.zeros((1, 1, 1, 1, 1), FLAT.index)
+    return Site(Slices((zero,), zero, zero == 0), (first,), length, place < PACKING.elements, zero == 0)
+
+
+@triton.jit
+def _locate_rows(rows: tl.tensor, PACKING: tl.constexpr) -> Site:
+    ROWS: tl.constexpr = PACKING.rows
+    row = tl.program_id(0).to(ROWS.index) * ROWS.outer + axis_range(ROWS.outer, OUTER_AXIS)
+    column = axis_range(ROWS.unroll, UNROLL_AXIS)
+    slices = Slices((tl.minimum(row, rows - 1),), tl.zeros((1, 1, 1, 1, 1), ROWS.index), row < rows)
+    return Site(slices, (column.to(ROWS.index),), rows * 0 + PACKING.width, slices.valid, column < PACKING.width)
+
+
+@triton.jit
+def _deal(flat: tl.tensor, PACKING: tl.constexpr) -> tl.tensor:
+    """From the flat tile to that of rows."""
+    ROWS: tl.constexpr = PACKING.rows
+    place = tl.arange(0, flat.numel)
+    source = place % ROWS.outer * PACKING.width + tl.minimum(place // ROWS.outer, PACKING.width - 1)
+    dealt = tl.gather(tl.reshape(flat, (flat.numel,)), source, 0)
+    return tl.reshape(dealt, (ROWS.unroll, ROWS.outer, 1, 1, 1))
+
+
+@triton.jit
+def _deal_loaded(loaded: tl.tensor, in_row: tl.tensor, PACKING: tl.constexpr) -> tl.tensor:
+    """One member of what a `RowOp` loaded. A boolean one says which elements count."""
+    if not loaded.dtype.is_bool():
+        return _deal(loaded, PACKING)
+    elif loaded.numel == 1:
+        return in_row
+    else:
+        return in_row & (_deal(loaded.to(tl.int8), PACKING) != 0)
+
+
+@triton.jit
+def _spread(per_row: tl.tensor, PACKING: tl.constexpr) -> tl.tensor:
+    """Gives each element of the flat tile the value of its row."""
+    FLAT: tl.constexpr = PACKING.flat
+    place = tl.arange(0, FLAT.reduced * FLAT.vector).to(tl.uint32)
+    row = tl.minimum(place // PACKING.width, per_row.numel - 1).to(tl.int32)
+    spread = tl.gather(tl.reshape(per_row, (per_row.numel,)), row, 0)
+    return tl.reshape(spread, (1, 1, FLAT.reduced, 1, FLAT.vector))
+
+
+@triton.jit
+def reduce_packed(
+    source: Source,
+    results: tl.tuple,
+    counts: tl.tuple,
+    rows: tl.tensor,
+    OP: tl.constexpr,
+    PACKING: tl.constexpr,
+    OVERLAP: tl.constexpr,
+) -> None:
+    take_turn(OVERLAP)
+    flat, site = _locate_flat(rows, PACKING), _locate_rows(rows, PACKING)
+    x = OP.map(widen(_deal(load(source.x, flat, PACKING.flat), PACKING), OP.accumulator))
+    valid = site.valid
+    if len(source.mask) > 0:
+        valid = _deal_loaded(load(source.mask, flat, PACKING.flat), valid, PACKING)
+    state = OP.monoid.fold(x, OP.context(source, site, OP.accumulator, PACKING.rows), valid, PACKING.rows)
+    values = OP.finish(state, counts)
+    for i in tl.static_range(len(results)):
+        store_per_slice(results[i], site.slices, values[i], PACKING.rows, False)
+
+
+@triton.jit
+def rowwise_packed(
+    inputs: tl.tuple, out: Operand, rows: tl.tensor, OP: tl.constexpr, PACKING: tl.constexpr, OVERLAP: tl.constexpr
+) -> None:
+    """The rows' states go back to the flat tile, which is then written as it was read."""
+    take_turn(OVERLAP)
+    FLAT: tl.constexpr = PACKING.flat
+    flat, site = _locate_flat(rows, PACKING), _locate_rows(rows, PACKING)
+    row = OP.begin(inputs, site.slices, OP.accumulator, PACKING.rows)
+    loaded = OP.load(inputs, flat, FLAT, NORMALLY)
+    dealt: tl.tuple = ()
+    for i in tl.static_range(len(loaded)):
+        dealt = dealt + (_deal_loaded(loaded[i], site.valid, PACKING),)
+    state = OP.settle(OP.fold(inputs, (dealt,), row, PACKING.rows, True))
+    values = OP.emit(inputs, loaded, (_spread(state[0], PACKING), _spread(state[1], PACKING)), row)
+
+    if tl.program_id(0) < rows // PACKING.rows.outer:
+        store(out, flat, values, FLAT.of_whole_vectors)
+    else:
+        place = axis_range(FLAT.reduced, REDUCED_AXIS) * FLAT.vector + axis_range(FLAT.vector, VECTOR_AXIS)
+        inside = place < rows % PACKING.rows.outer * PACKING.width
+        store(out, Site(flat.slices, flat.reduced, flat.length, inside, inside), values, FLAT)
