@@ -6,6 +6,7 @@ The interpreter and the compiler cannot share a process, so the tests run this a
 
 import json
 import re
+import struct
 import subprocess
 import sys
 import tempfile
@@ -14,6 +15,7 @@ import torch
 import triton
 
 import ferrum_triton as ft
+from ferrum_triton.backends.triton import launcher
 from ferrum_triton.bench.custom import value_range
 
 from ..custom.definitions import REDEFINED, census, operations
@@ -99,11 +101,16 @@ def facts(kernel):
         cubin.flush()
         command = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", cubin.name]
         usage = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    entry = re.search(rf"\.entry {kernel.binary().name}\((.*?)\)", compiled.asm["ptx"], re.DOTALL)[1]
     return {
         "name": kernel.name,
         "accesses": sorted(
             set(re.findall(r"\b(?:ld|st|atom|red)\.[\w.:]*global[\w.:]*", compiled.asm["ptx"]))
         ),
+        "parameter_bytes": [int(bits) // 8 for bits in re.findall(r"\.param \.[a-z](\d+)", entry)],
+        "passed_bytes": [struct.calcsize(launcher.code(leaf)) for leaf in launcher.parameters(kernel)],
+        "pointers": ["ptr" in line for line in re.findall(r"\.param .*", entry)][:-2],
+        "passed_pointers": [launcher.code(leaf) == "Q" for leaf in launcher.parameters(kernel)][:-2],
         "spilled_bytes": int(re.search(r"STACK:(\d+)", usage)[1]),
     }
 

@@ -23,7 +23,7 @@ def has_16_byte(access, kernel):
 
 
 @pytest.mark.parametrize("capability", GPUS)
-def test_every_variant_compiles_to_vector_accesses_with_no_spills_or_float_atomics(capability):
+def test_every_variant_compiles_to_vector_accesses_and_the_parameters_we_pass_with_no_spills(capability):
     environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
     command = [sys.executable, "-m", "tests.triton.offline", str(capability)]
     done = subprocess.run(
@@ -39,5 +39,7 @@ def test_every_variant_compiles_to_vector_accesses_with_no_spills_or_float_atomi
             assert has_16_byte("st", kernels[-1]), case
         for kernel in kernels:
             assert kernel["spilled_bytes"] == 0, case
+            assert kernel["passed_bytes"] == kernel["parameter_bytes"], case
+            assert kernel["passed_pointers"] == kernel["pointers"], case
             atomics = [access for access in kernel["accesses"] if access.startswith(("atom", "red"))]
             assert all(access.endswith("cas.b64") for access in atomics), case

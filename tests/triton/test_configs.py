@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from unittest import mock
 
 import pytest
 import torch
@@ -11,7 +10,6 @@ from hypothesis import strategies as st
 
 import ferrum_triton as ft
 from ferrum_triton.backends import kernel_backend
-from ferrum_triton.call import Operands
 
 from .primitive_cases import PRIMITIVES, Case
 from .problems import GPUS, primitive_problem, problem_of, program_of, shaped
@@ -109,29 +107,3 @@ def test_few_long_slices_fill_the_device(shape, axis):
 def test_a_config_that_does_not_fit_says_why(fn, x, config, cause):
     with pytest.raises(ft.ConfigError, match=cause):
         program_of(problem_of(fn, x, -1), config)
-
-
-def test_kernels_launch_on_the_tensors_device_and_its_stream():
-    program = program_of(problem_of(ft.softmax, shaped(4, 64)))
-    program._device_index, current, seen = 1, [0], []
-
-    def guard(device):
-        entered = mock.MagicMock()
-        entered.__enter__.side_effect, entered.__exit__.side_effect = (
-            lambda: current.append(device),
-            lambda *_: current.clear() or current.append(0),
-        )
-        return entered
-
-    with (
-        mock.patch("ferrum_triton.backends.triton.program.INTERPRETED", mock.Mock(value=False)),
-        mock.patch.object(torch._C, "_cuda_getDevice", side_effect=lambda: current[-1], create=True),
-        mock.patch.object(torch._C, "_cuda_getCurrentRawStream", lambda device: 100 + device, create=True),
-        mock.patch.object(torch.cuda, "device", guard),
-        mock.patch.object(
-            program, "run", lambda _, device, stream: seen.append((current[-1], device, stream))
-        ),
-    ):
-        program(Operands(shaped(4, 64)))
-    assert seen == [(1, 1, 101)]
-    assert current == [0]

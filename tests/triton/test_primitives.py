@@ -7,7 +7,6 @@ import torch
 
 import ferrum_triton as ft
 from ferrum_triton import ops, primitives
-from ferrum_triton.backends.triton.launch import Kernel
 from ferrum_triton.call import Extras
 from ferrum_triton.primitives import Logits
 
@@ -21,20 +20,8 @@ def small_blocks(variant):
     return ft.Config(variant=variant, block_kept=2, block_reduced=16, unroll=1, warps=1, split=2)
 
 
-def nesting(argument):
-    return tuple(map(nesting, argument)) if isinstance(argument, tuple) else None
-
-
 @pytest.fixture
 def agree(monkeypatch):
-    launch = Kernel.__call__
-
-    def checked_launch(kernel, device, stream, arguments):
-        assert nesting(arguments) == nesting(kernel._types)  # which the interpreter does not mind
-        launch(kernel, device, stream, arguments)
-
-    monkeypatch.setattr(Kernel, "__call__", checked_launch)
-
     def check(call, config=None):
         """`call` takes a device."""
         monkeypatch.setenv("FERRUM_BACKEND", "triton")

@@ -1,52 +1,39 @@
-"""A call's arrays and numbers, as kernels take them."""
+"""A call's arrays and numbers, as kernels take them. What a call leaves out is `()`."""
 
+from operator import attrgetter
 from typing import Any
 
-from ...call import ArrayInfo, Operands
+from ...call import Call
 from ...kernels.softmax import Logits
 from ...kernels.tiles import Operand
-from .launch import address, pointer_type, scalar_type
+from .placeholders import Given, Number
 from .tiling import Tiling
 
 
-class Slot:
-    """The place of one array among a kernel's arguments. With no array, it holds `()`."""
-
-    def __init__(self, info: ArrayInfo | None, layout: tuple[Any, ...]) -> None:
-        self._layout = None if info is None else layout
-        self.example: Any = () if info is None else Operand(pointer_type(info.dtype), *layout)
-
-    def __call__(self, array: Any) -> Any:
-        return () if self._layout is None else Operand(address(array), *self._layout)
+def laid_out(call: Call, field: str, layout: tuple[Any, ...]) -> Any:
+    """The array in a field of `Operands`, such as "extras.grad", with the rest of its `Operand`."""
+    info = attrgetter(field)(call)
+    return () if info is None else Operand(Given(info.dtype, field), *layout)
 
 
-def slot(tiling: Tiling, role: str, info: ArrayInfo | None) -> Slot:
-    return Slot(info, tiling.layout(role, info, per_slice=role in ("scale", "slice")))
+def operand(tiling: Tiling, field: str, role: str | None = None) -> Any:
+    """The same, laid out by the plan. `role` is a field of `Dim`, and by default the array's own name."""
+    call, role = tiling.problem.call, role or field.removeprefix("extras.")
+    layout = tiling.layout(role, attrgetter(field)(call), per_slice=role in ("scale", "slice"))
+    return laid_out(call, field, layout)
 
 
-class LogitsSlots:
+def logits(tiling: Tiling, x: Any = None, scale: Any = None) -> Logits:
     """The arguments that say what the logits are: x, the mask, the scale and the softcap."""
+    call = tiling.problem.call
 
-    def __init__(self, tiling: Tiling, x: Slot | None = None, scale: Slot | None = None) -> None:
-        call = tiling.problem.call
-        self._x = x or slot(tiling, "x", call.x)
-        self._scale = scale or slot(tiling, "scale", call.scale)
-        self._mask = slot(tiling, "mask", call.mask)
-        self._by_number, self._capped = call.scaled and not call.scale, call.capped
-        number = (scalar_type(call.accumulator),)
-        self.example = Logits(
-            self._x.example,
-            self._mask.example,
-            number if self._by_number else (),
-            self._scale.example,
-            number if self._capped else (),
-        )
+    def number(field: str, present: bool) -> tuple[Number, ...]:
+        return (Number(call.accumulator, attrgetter(field)),) if present else ()
 
-    def __call__(self, x: Any, operands: Operands) -> Logits:
-        return Logits(
-            self._x(x),
-            self._mask(operands.mask),
-            (operands.scale,) if self._by_number else (),
-            self._scale(operands.scale),
-            (operands.softcap,) if self._capped else (),
-        )
+    return Logits(
+        operand(tiling, "x") if x is None else x,
+        operand(tiling, "mask"),
+        number("scale", call.scaled and not call.scale),
+        operand(tiling, "scale") if scale is None else scale,
+        number("softcap", call.capped),
+    )

@@ -1,18 +1,15 @@
 """Launches of the kernel that picks tokens."""
 
-from typing import Any
+from operator import attrgetter
 
-import torch
-
-from ...call import Operands
 from ...config import Config
-from ...dtypes import BOOL, INT64
+from ...dtypes import INT64
 from ...kernels.pick import pick_tokens
 from ...kernels.tiles import Operand, Shape, Strides, Tile
 from ...layout.strides import cdiv
 from .. import Problem
-from .arguments import LogitsSlots, Slot
-from .launch import address, pointer_type, scalar_type
+from .arguments import laid_out, logits
+from .placeholders import Number
 from .program import TritonProgram
 from .tiling import WARP, Tiling
 
@@ -33,35 +30,16 @@ class PickProgram(TritonProgram):
             outer = (*(getattr(dim, role) * times for dim in kept), per_token)
             return Strides(outer, 0, (getattr(plan.reduced[-1], role),)), ()
 
-        self._logits = LogitsSlots(self.tiling, Slot(call.x, layout("x")), Slot(call.scale, layout("scale")))
-        self._tokens = Slot(extras.tokens, layout("tokens", extras.tokens.strides[-1] if count > 1 else 0))
-        self._state = Slot(extras.top, layout("slice"))
-        self._out = layout("slice", 1, count)
-        self._losses = call.op.result_count > 1
-        example = (
-            self._logits.example,
-            self._tokens.example,
-            self._state.example,
-            self._state.example,
-            Operand(pointer_type(call.result_dtype), *self._out),
-            Operand(pointer_type(BOOL), *self._out) if self._losses else (),
-            scalar_type(INT64),
+        token_stride = extras.tokens.strides[-1] if count > 1 else 0
+        result, *counted = (Operand(pointer, *layout("slice", 1, count)) for pointer in self.results)
+        arguments = (
+            logits(self.tiling, laid_out(call, "x", layout("x")), laid_out(call, "scale", layout("scale"))),
+            laid_out(call, "extras.tokens", layout("tokens", token_stride)),
+            laid_out(call, "extras.top", layout("slice")),
+            laid_out(call, "extras.log_sum", layout("slice")),
+            result,
+            counted[0] if counted else (),
+            Number(INT64, attrgetter("ignore_index")),
             shape,
         )
-        self.add_launch(pick_tokens, example, (tile,), cdiv(tokens, lanes))
-
-    def run(self, operands: Operands, device: int, stream: int) -> Any:
-        extras, result = operands.extras, self.new_result()
-        counted = torch.empty_like(result, dtype=torch.bool) if self._losses else None
-        arguments = (
-            self._logits(operands.x, operands),
-            self._tokens(extras.tokens),
-            self._state(extras.top),
-            self._state(extras.log_sum),
-            Operand(address(result), *self._out),
-            () if counted is None else Operand(address(counted), *self._out),
-            operands.ignore_index,
-            self.tiling.shape,
-        )
-        self.launches[0](device, stream, arguments)
-        return result if counted is None else (result, counted)
+        self.add_launch(pick_tokens, arguments, (tile,), cdiv(tokens, lanes))

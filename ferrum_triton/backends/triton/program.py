@@ -1,47 +1,53 @@
 """What every Triton program does around its launches."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property, partial
+from operator import attrgetter
 from typing import Any
 
 import torch
 import triton
 
 from ...call import Operands
+from ...dtypes import DType
 from ...errors import ConfigError
 from ...frameworks.torch_tensors import torch_dtype
 from ...kernels.numerics import INTERPRETED
-from .launch import Kernel, build_launcher
+from .launch import Kernel
+from .launcher import Launcher
 from .negation import run_negated
+from .placeholders import Fresh, Given, Leaf, Number, Pointer
 from .tiling import Tiling
 
 _MAX_PROGRAMS = 2**31 - 1
 
 
-class TritonProgram(ABC):
-    """Subclasses call `add_launch` once per kernel, and implement `run`."""
+class TritonProgram:
+    """Subclasses only describe: they call `add_launch` once per kernel, and have it write to `results`."""
 
     def __init__(self, tiling: Tiling) -> None:
         self.tiling = tiling
-        self.call, self.plan = tiling.problem.call, tiling.problem.plan
+        call, plan = self.call, self.plan = tiling.problem.call, tiling.problem.plan
         self.launches: list[Kernel] = []
         self.workspace_bytes = 0
-        self.device = torch.device(self.call.x.device)
-        self._negated = any(
-            getattr(value, "negated", False) for value in (*vars(self.call).values(), *self.call.extras)
+        self.results: tuple[Pointer, ...] = (
+            tuple(Fresh(dtype, call.result_shape, plan.result_strides) for dtype in call.result_dtypes)
+            if call.out is None
+            else (Given(call.result_dtype, "out"),)
         )
-        self._device_index = self.device.index
-        self._result = self.call.result_shape, self.plan.result_strides
-        self._result_dtype = torch_dtype(self.call.result_dtype)
 
     @property
     def kernels(self) -> tuple[str, ...]:
         return tuple(kernel.name for kernel in self.launches)
 
+    def workspace(self, count: int, dtype: DType, zeroed: bool = False) -> Fresh:
+        self.workspace_bytes += count * dtype.size
+        return Fresh(dtype, (count,), (1,), zeroed)
+
     def add_launch(
         self,
         function: triton.JITFunction,
-        example: Sequence[object],
+        arguments: Sequence[object],
         constants: Sequence[object],
         programs: int,
         warps: int | None = None,
@@ -51,7 +57,7 @@ class TritonProgram(ABC):
             raise ConfigError(f"these blocks need {programs} programs, and CUDA launches at most 2**31 - 1")
         kernel = Kernel(
             function,
-            example,
+            arguments,
             constants,
             programs=programs,
             warps=warps or self.tiling.warps,
@@ -64,24 +70,42 @@ class TritonProgram(ABC):
     def compile(self) -> None:
         """Fills Triton's disk cache. It launches nothing and needs no CUDA context."""
         for kernel in () if INTERPRETED else self.launches:
-            build_launcher(kernel.compile())
-
-    def new_result(self, dtype: torch.dtype | None = None) -> torch.Tensor:
-        return torch.empty_strided(*self._result, dtype=dtype or self._result_dtype, device=self.device)
+            kernel.binary()
 
     def __call__(self, operands: Operands) -> Any:
-        return run_negated(self._run_on_device, operands) if self._negated else self._run_on_device(operands)
+        return self._run(operands)
 
-    def _run_on_device(self, operands: Operands) -> Any:
-        device = self._device_index
-        if INTERPRETED.value:
-            return self.run(operands, device, 0)
-        # Kernels launch on the current device, whichever device their tensors are on.
-        if device == torch._C._cuda_getDevice():
-            return self.run(operands, device, torch._C._cuda_getCurrentRawStream(device))
-        with torch.cuda.device(device):
-            return self.run(operands, device, torch._C._cuda_getCurrentRawStream(device))
+    @cached_property
+    def _run(self) -> Callable[[Operands], Any]:
+        """Put together on the first call, so that later ones ask nothing."""
+        call = self.call
+        device = torch.device(call.x.device)
+        run = self._interpret if INTERPRETED else Launcher(self.launches, self.results, device).run
+        if call.out is not None:
+            run = partial(_run_into_out, run)
+        if any(getattr(value, "negated", False) for value in (*vars(call).values(), *call.extras)):
+            run = partial(run_negated, run)
+        return run
 
-    @abstractmethod
-    def run(self, operands: Operands, device: int, stream: int) -> Any:
-        """Allocates and launches. Workspaces are new on each call, so streams and graphs never share one."""
+    def _interpret(self, operands: Operands) -> Any:
+        @cache
+        def value_of(leaf: Leaf) -> Any:
+            if isinstance(leaf, Given):
+                return attrgetter(leaf.field)(operands)
+            if isinstance(leaf, Fresh):
+                dtype, device = torch_dtype(leaf.dtype), self.call.x.device
+                array = torch.empty_strided(leaf.shape, leaf.strides, dtype=dtype, device=device)
+                return array.zero_() if leaf.zeroed else array
+            return leaf.read(operands) if isinstance(leaf, Number) else leaf.value
+
+        for kernel in self.launches:
+            kernel.interpret(value_of)
+        results = tuple(map(value_of, self.results))
+        return results if len(results) > 1 else results[0]
+
+
+def _run_into_out(run: Callable[[Operands], Any], operands: Operands) -> Any:
+    out: Any = operands.out
+    torch.autograd.graph.increment_version(out)
+    run(operands)
+    return out

@@ -1,0 +1,60 @@
+// A CUDA driver that runs nothing. It is built against the real header, and writes down what it is asked.
+#include <cuda.h>
+#include <stdint.h>
+#include <string.h>
+
+enum { MOST_SHARED = 100000, MOST_LAUNCHES = 4096, MOST_PARAMETERS = 96 };
+
+typedef struct { int64_t parameters, shared_limit; } Function;
+typedef struct { uint64_t grid, block, shared, stream, overlaps, count, cells[MOST_PARAMETERS]; } Launch;
+
+static Function functions[4096];
+static __thread CUcontext current;
+Launch launches[MOST_LAUNCHES];
+int loaded, launched, next_error;
+
+CUresult cuGetErrorString(CUresult error, const char **text) { *text = "as the test asked"; return 0; }
+CUresult cuDeviceGet(CUdevice *device, int ordinal) { *device = ordinal; return 0; }
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) { *context = (CUcontext)&loaded; return 0; }
+CUresult cuCtxGetCurrent(CUcontext *context) { *context = current; return 0; }
+CUresult cuCtxSetCurrent(CUcontext context) { current = context; return 0; }
+CUresult cuFuncSetCacheConfig(CUfunction function, CUfunc_cache cache) { return cache != CU_FUNC_CACHE_PREFER_SHARED; }
+
+// An image is one byte: how many of its parameters to write down. A real cubin gets none.
+CUresult cuModuleLoadData(CUmodule *module, const void *image) {
+    if (current != (CUcontext)&loaded) return CUDA_ERROR_INVALID_CONTEXT;
+    char count = *(const char *)image;
+    functions[loaded] = (Function){count > MOST_PARAMETERS ? 0 : count, 48 * 1024};
+    *module = (CUmodule)&functions[loaded++];
+    return 0;
+}
+
+CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
+    *function = (CUfunction)module;
+    return 0;
+}
+
+CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
+    if (attribute != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES || value > MOST_SHARED) return 1;
+    ((Function *)function)->shared_limit = value;
+    return 0;
+}
+
+CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction handle, void **parameters, void **extra) {
+    const Function *function = (Function *)handle;
+    if (!current) return CUDA_ERROR_INVALID_CONTEXT;
+    if (next_error) return __atomic_exchange_n(&next_error, 0, __ATOMIC_SEQ_CST);
+    if (extra || config->sharedMemBytes > function->shared_limit) return CUDA_ERROR_INVALID_VALUE;
+    if (config->gridDimY * config->gridDimZ * config->blockDimY * config->blockDimZ != 1) return 1;
+    Launch *launch = &launches[__atomic_fetch_add(&launched, 1, __ATOMIC_SEQ_CST) % MOST_LAUNCHES];
+    launch->grid = config->gridDimX;
+    launch->block = config->blockDimX;
+    launch->shared = config->sharedMemBytes;
+    launch->stream = (uint64_t)config->hStream;
+    launch->overlaps = config->numAttrs == 1
+        && config->attrs[0].id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+        && config->attrs[0].value.programmaticStreamSerializationAllowed == 1;
+    launch->count = function->parameters;
+    for (int i = 0; i < function->parameters; i++) memcpy(&launch->cells[i], parameters[i], 8);
+    return 0;
+}

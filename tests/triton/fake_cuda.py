@@ -1,0 +1,48 @@
+"""Lets the GPU's launch path run on CPU tensors, against the driver in `fake_cuda.c`."""
+
+import contextlib
+import ctypes
+import importlib.util
+import subprocess
+from pathlib import Path
+from unittest import mock
+
+import torch
+
+STREAM = 2**40 + 8  # a handle that no C int holds
+
+
+class Launch(ctypes.Structure):
+    _fields_ = (
+        *((name, ctypes.c_uint64) for name in ("grid", "block", "shared", "stream", "overlaps", "count")),
+        ("cells", ctypes.c_uint64 * 96),
+    )
+
+
+def build(folder):
+    headers = Path(importlib.util.find_spec("triton").origin).parent / "backends/nvidia/include"
+    source, library = Path(__file__).with_suffix(".c"), Path(folder) / "libfake_cuda.so"
+    subprocess.run(["cc", "-O1", "-shared", "-fPIC", f"-I{headers}", source, "-o", library], check=True)
+    return ctypes.CDLL(library)
+
+
+def take_launches(cuda):
+    """Those since it was last called."""
+    count = ctypes.c_int.in_dll(cuda, "launched")
+    launches = [Launch.from_buffer_copy(each) for each in (Launch * count.value).in_dll(cuda, "launches")]
+    count.value = 0
+    return launches
+
+
+@contextlib.contextmanager
+def installed(cuda):
+    from ferrum_triton.backends.triton import driver
+
+    guards = torch._C._dynamo.guards
+    with (
+        mock.patch.multiple(driver, library=lambda: cuda),
+        mock.patch.object(guards, "_empty_strided_cuda", guards._empty_strided_cpu),
+        mock.patch.multiple(torch._C, create=True, _cuda_getCurrentRawStream={0: STREAM}.get),
+        mock.patch.multiple(torch.cuda, device=contextlib.nullcontext, device_count=lambda: 1),
+    ):
+        yield
