@@ -95,7 +95,8 @@ def _zero_and_count(zero: tl.tensor, zero_index: tl.tensor) -> tl.tuple:
 
 @triton.jit
 def count_valid(x: tl.tensor, valid: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
-    return within_lanes(tl.broadcast_to(valid.to(x.dtype), x.shape), add, TILE.in_any_order)
+    UNORDERED: tl.constexpr = TILE.in_any_order
+    return within_lanes(tl.broadcast_to(valid.to(x.dtype), x.shape), add, UNORDERED)
 
 
 @triton.jit

@@ -38,6 +38,17 @@ def narrow(x: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
+def join_floats(high: tl.tensor, low: tl.tensor) -> tl.tensor:
+    """Two float32 as one int64."""
+    return (high.to(tl.int32, bitcast=True).to(tl.int64) << 32) | low.to(tl.uint32, bitcast=True).to(tl.int64)
+
+
+@triton.jit
+def split_word(word: tl.tensor) -> tl.tuple:
+    return (word >> 32).to(tl.int32).to(tl.float32, bitcast=True), word.to(tl.int32).to(tl.float32, bitcast=True)
+
+
+@triton.jit
 def lowest(like: tl.tensor) -> tl.tensor:
     return tl.full(
         like.shape, -INF if like.dtype.is_floating() else like.dtype.get_int_min_value(), like.dtype

@@ -11,9 +11,9 @@ import triton.language as tl
 
 from .launch_order import take_turn
 from .memory import NORMALLY, load, store, store_per_slice
-from .numerics import widen
+from .numerics import join_floats, split_word, widen
 from .reduce import Source
-from .tiles import OUTER_AXIS, REDUCED_AXIS, UNROLL_AXIS, VECTOR_AXIS, Operand, Site, Slices, Tile, axis_range
+from .tiles import OUTER_AXIS, REDUCED_AXIS, UNROLL_AXIS, VECTOR_AXIS, Operand, Site, Slices, Strides, Tile, axis_range
 from .values import Value
 
 
@@ -81,6 +81,14 @@ def _spread(per_row: tl.tensor, PACKING: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
+def _spread_pair(state: tl.tuple, PACKING: tl.constexpr) -> tl.tuple:
+    if state[0].dtype == tl.float32:  # one word takes half the loads
+        return split_word(_spread(join_floats(state[0], state[1]), PACKING))
+    else:
+        return _spread(state[0], PACKING), _spread(state[1], PACKING)
+
+
+@triton.jit
 def reduce_packed(
     source: Source,
     results: tl.tuple,
@@ -91,15 +99,17 @@ def reduce_packed(
     OVERLAP: tl.constexpr,
 ) -> None:
     take_turn(OVERLAP)
+    ROWS: tl.constexpr = PACKING.rows
+    FLAT: tl.constexpr = PACKING.flat
     flat, site = _locate_flat(rows, PACKING), _locate_rows(rows, PACKING)
-    x = OP.map(widen(_deal(load(source.x, flat, PACKING.flat), PACKING), OP.accumulator))
+    x = OP.map(widen(_deal(load(source.x, flat, FLAT), PACKING), OP.accumulator))
     valid = site.valid
     if len(source.mask) > 0:
-        valid = _deal_loaded(load(source.mask, flat, PACKING.flat), valid, PACKING)
-    state = OP.monoid.fold(x, OP.context(source, site, OP.accumulator, PACKING.rows), valid, PACKING.rows)
+        valid = _deal_loaded(load(source.mask, flat, FLAT), valid, PACKING)
+    state = OP.monoid.fold(x, OP.context(source, site, OP.accumulator, ROWS), valid, ROWS)
     values = OP.finish(state, counts)
     for i in tl.static_range(len(results)):
-        store_per_slice(results[i], site.slices, values[i], PACKING.rows, False)
+        store_per_slice(results[i], site.slices, values[i], ROWS, False)
 
 
 @triton.jit
@@ -108,19 +118,18 @@ def rowwise_packed(
 ) -> None:
     """The rows' states go back to the flat tile, which is then written as it was read."""
     take_turn(OVERLAP)
+    ROWS: tl.constexpr = PACKING.rows
     FLAT: tl.constexpr = PACKING.flat
     flat, site = _locate_flat(rows, PACKING), _locate_rows(rows, PACKING)
-    row = OP.begin(inputs, site.slices, OP.accumulator, PACKING.rows)
+    row = OP.begin(inputs, site.slices, OP.accumulator, ROWS)
     loaded = OP.load(inputs, flat, FLAT, NORMALLY)
     dealt: tl.tuple = ()
     for i in tl.static_range(len(loaded)):
         dealt = dealt + (_deal_loaded(loaded[i], site.valid, PACKING),)
-    state = OP.settle(OP.fold(inputs, (dealt,), row, PACKING.rows, True))
-    values = OP.emit(inputs, loaded, (_spread(state[0], PACKING), _spread(state[1], PACKING)), row)
-
-    if tl.program_id(0) < rows // PACKING.rows.outer:
-        store(out, flat, values, FLAT.of_whole_vectors)
-    else:
-        place = axis_range(FLAT.reduced, REDUCED_AXIS) * FLAT.vector + axis_range(FLAT.vector, VECTOR_AXIS)
-        inside = place < rows % PACKING.rows.outer * PACKING.width
-        store(out, Site(flat.slices, flat.reduced, flat.length, inside, inside), values, FLAT)
+    state = OP.settle(OP.fold(inputs, (dealt,), row, ROWS, True))
+    if tl.program_id(0) < rows // ROWS.outer:
+        WHOLE: tl.constexpr = FLAT.of_whole_vectors
+        store(out, flat, OP.emit(inputs, loaded, _spread_pair(state, PACKING), row), WHOLE)
+    else:  # the last rows may end inside a vector
+        by_rows = Strides((site.length,), out.strides.inner, out.strides.reduced)
+        store(Operand(out.pointer, by_rows, (), ()), site, OP.emit(inputs, dealt, state, row), ROWS)

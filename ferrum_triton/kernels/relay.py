@@ -11,6 +11,7 @@ import triton
 import triton.language as tl
 
 from .launch_order import take_turn
+from .numerics import join_floats, split_word
 from .rowwise import record_slots, write_ends
 from .memory import FIRST, LAST, store
 from .tiles import REDUCED_AXIS, UNROLL_AXIS, Operand, Shape, axis_range, locate, locate_slices, unravel
@@ -19,14 +20,13 @@ from .tiles import REDUCED_AXIS, UNROLL_AXIS, Operand, Shape, axis_range, locate
 @triton.jit
 def _pack(state: tl.tuple) -> tl.tensor:
     """Two float32 as one word, which is read and written whole. The spare sign bit tells it from 0."""
-    high, low = state[0].to(tl.uint32, bitcast=True), state[1].to(tl.uint32, bitcast=True) | 0x80000000
-    return ((high.to(tl.uint64) << 32) | low.to(tl.uint64)).to(tl.int64, bitcast=True)
+    return join_floats(state[0], state[1]) | (1 << 31)
 
 
 @triton.jit
 def _unpack(words: tl.tensor) -> tl.tuple:
-    high, low = (words >> 32).to(tl.int32), words.to(tl.int32)
-    return high.to(tl.float32, bitcast=True), tl.abs(low.to(tl.float32, bitcast=True))
+    high, low = split_word(words)
+    return high, tl.abs(low)
 
 
 @triton.jit

@@ -10,6 +10,7 @@ from ...config import Config
 from ...dtypes import FLOAT32, FLOAT64, UINT8, DType
 from ...errors import ConfigError
 from ...kernels.monoids import FINISHES, MAPS, MONOIDS, Reduction
+from ...kernels.packed import reduce_packed
 from ...kernels.reduce import Partials, Source, merge_parts, reduce_parts, reduce_slices
 from ...kernels.softmax import Logits
 from ...kernels.stats import stats_op
@@ -65,20 +66,25 @@ def counts(call: Call) -> tuple[Fixed, Fixed | Number]:
 class ReduceProgram(TritonProgram):
     def __init__(self, problem: Problem, config: Config) -> None:
         call, plan, op = problem.call, problem.plan, problem.call.op
-        if config.variant not in ("stream", "split"):
-            raise ConfigError(f"variant for {op.name} must be 'stream' or 'split'; got {config.variant!r}")
+        if config.variant not in ("stream", "split", "packed"):
+            raise ConfigError(f"variant for {op.name} must be 'stream', 'split' or 'packed'; got {config.variant!r}")
         super().__init__(fit(problem, config))
         tiling, tile = self.tiling, self.tiling.tile
         reduction = reduction_of(call)
         compiled_in = reduction, tile, plan.transposes and tile.outer > 1
         out = tiling.layout("out", None, per_slice=True)
+        outputs = tuple(Operand(result, *out) for result in self.results)
+        if tiling.packing:
+            arguments = self.source(), outputs, counts(call), plan.outer_count
+            self.add_launch(reduce_packed, arguments, (reduction, tiling.packing), tiling.tiles)
+            return
+
         parts, steps = tiling.cut(config.split) if config.variant == "split" else (1, tiling.steps)
         walk = tiling.shape, (steps,) if steps > 1 else ()
         if config.variant == "stream":
             tiling.check_steps(config)
-            outputs = tuple(Operand(result, *out) for result in self.results)
-            arguments = self.source(), outputs, counts(call), *walk
-            self.add_launch(reduce_slices, arguments, compiled_in, tiling.tiles, roomy=tile.columns)
+            whole = self.source(), outputs, counts(call), *walk
+            self.add_launch(reduce_slices, whole, compiled_in, tiling.tiles, roomy=tile.columns)
             return
 
         fields = reduction.monoid.fields

@@ -6,6 +6,7 @@ from ...config import Config
 from ...dtypes import FLOAT32, INT64
 from ...errors import ConfigError
 from ...kernels import rowwise
+from ...kernels.packed import rowwise_packed
 from ...kernels.relay import rowwise_relay
 from ...kernels.softmax import softmax_op
 from ...kernels.softmax_backward import SoftmaxGradient, softmax_backward_op
@@ -40,7 +41,10 @@ class RowwiseProgram(TritonProgram):
         call, tiling, tile = self.call, self.tiling, self.tiling.tile
         out = Operand(self.results[0], *tiling.layout("out", call.out))
         whole = inputs, out, tiling.shape
-        if config.variant == "resident":
+        if tiling.packing:
+            arguments = inputs, out, self.plan.outer_count
+            self.add_launch(rowwise_packed, arguments, (op, tiling.packing), tiling.tiles)
+        elif config.variant == "resident":
             self.add_launch(rowwise.rowwise_resident, whole, (op, tile, tiling.steps), tiling.tiles)
         elif config.variant == "stream":
             tiling.check_steps(config)
