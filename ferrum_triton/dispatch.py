@@ -21,7 +21,9 @@ _CACHE_LIMIT = 4096
 
 # The dict behind `os.environ`, whose own `get` takes a microsecond to miss: it raises and catches two errors.
 _ENVIRONMENT: dict[object, Hashable] = vars(os.environ)["_data"]
-_BACKEND_VARIABLE = os.environ.encodekey("FERRUM_BACKEND")
+_BACKEND, _INTERPRET, _INVARIANT = map(
+    os.environ.encodekey, ("FERRUM_BACKEND", "TRITON_INTERPRET", invariance.VARIABLE)
+)
 
 
 @dataclass(frozen=True)
@@ -44,31 +46,32 @@ _cache: dict[Hashable, Prepared] = {}
 
 
 def run(op: Op, operands: Operands, axis: object, keepdims: object = False, dtype: object = None) -> Any:
-    x, mask, scale, softcap, _, out, extras, _ = operands
+    x, out, scale = operands.x, operands.out, operands.scale
     framework = framework_of(x, "x")
-    axis = normalize.axis_spec(axis)
+    if type(axis) is not int:
+        axis = normalize.axis_spec(axis)
     if type(keepdims) is not bool:
         keepdims = normalize.flag("keepdims", keepdims)
-    override, invariant = OVERRIDE.get(), invariance.is_on()
+    override = OVERRIDE.get()
+    only_x = type(scale) is float and operands.mask is out is None and operands.extras is NO_EXTRAS
     key = (
         op,
         framework.signature(x, "x"),
         axis,
         keepdims,
         None if dtype is None else framework.dtype_name(dtype) or repr(dtype),
-        None if mask is None else _signature(mask, "mask"),
-        scale == 1.0 if type(scale) is float else _signature(scale, "scale"),
-        softcap is None,
-        None if out is None else (_signature(out, "out"), _is_in_place(framework, x, out)),
-        None if extras is NO_EXTRAS else tuple(a is None or _signature(a, "operand") for a in extras),
-        _ENVIRONMENT.get(_BACKEND_VARIABLE),
+        scale == 1.0 if only_x else _other_arrays(operands, framework),
+        operands.softcap is None,
         override,
-        invariant,
+        invariance.REQUESTED.get(),
+        _ENVIRONMENT.get(_INVARIANT),
+        _ENVIRONMENT.get(_BACKEND),
+        _ENVIRONMENT.get(_INTERPRET),
     )
     prepared = _cache.get(key)
     if prepared is None:
         forced = os.environ.get("FERRUM_BACKEND")
-        call = replace(normalize.make_call(op, operands, axis, keepdims, dtype), invariant=invariant)
+        call = replace(normalize.make_call(op, operands, axis, keepdims, dtype), invariant=invariance.is_on())
         prepared = prepare(call, forced, override)
         final = True
         if prepared.untuned is not None and switched_on("FERRUM_AUTOTUNE"):
@@ -112,6 +115,16 @@ def decisions() -> list[Prepared]:
 def clear_cache() -> None:
     """Forgets every decision. Compiled kernels are kept."""
     _cache.clear()
+
+
+def _other_arrays(operands: Operands, framework: Framework) -> Hashable:
+    x, mask, scale, _, _, out, extras, _ = operands
+    return (
+        None if mask is None else _signature(mask, "mask"),
+        scale == 1.0 if type(scale) is float else _signature(scale, "scale"),
+        None if out is None else (_signature(out, "out"), _is_in_place(framework, x, out)),
+        None if extras is NO_EXTRAS else tuple([a is None or _signature(a, "operand") for a in extras]),
+    )
 
 
 def _signature(array: Array, argument: str) -> Hashable:

@@ -24,12 +24,12 @@ def axis_spec(axis: object) -> AxisSpec:
     if axis is None or type(axis) is int:
         return axis
     if isinstance(axis, (tuple, list)):
-        return tuple(_one_axis(item, axis) for item in axis)
+        return tuple([_one_axis(item, axis) for item in axis])
     return _one_axis(axis, axis)
 
 
 def _one_axis(item: Any, axis: object) -> int:
-    if isinstance(item, numbers.Integral) and not isinstance(item, bool):
+    if type(item) is int or (isinstance(item, numbers.Integral) and not isinstance(item, bool)):
         return operator.index(item)
     raise TypeError(f"axis must be an integer, a tuple or list of integers, or None; got {axis!r}")
 
@@ -40,8 +40,13 @@ def flag(name: str, value: Any) -> bool:
     raise TypeError(f"{name} must be True or False; got {value!r}")
 
 
-def number(name: str, value: object) -> float:
-    if isinstance(value, numbers.Real) and not isinstance(value, bool):
+def is_number(value: object) -> bool:
+    """The built-in types come first, since asking an abstract class is slow."""
+    return type(value) in (int, float) or (isinstance(value, numbers.Real) and not isinstance(value, bool))
+
+
+def number(name: str, value: Any) -> float:
+    if is_number(value):
         return float(value)
     raise TypeError(f"{name} must be a number; got {type_name(value)}")
 

@@ -8,7 +8,6 @@ mask: a bool array that broadcasts to x. Elements under False are ignored, whate
 """
 
 import math
-import numbers
 from typing import SupportsIndex
 
 from .. import normalize, ops
@@ -182,7 +181,7 @@ def norm(
     keepdim: bool = FALSE,
 ) -> Array:
     """The vector norm over `axis`, of order 1, 2 or `math.inf`."""
-    op = _NORMS.get(ord) if isinstance(ord, numbers.Real) and not isinstance(ord, bool) else None
+    op = _NORMS.get(ord) if normalize.is_number(ord) else None
     if op is None:
         raise ValueError(f"ord must be 1, 2 or math.inf; got {ord!r}")
     return apply(op, Operands(x), *axis_and_keepdims(axis, dim, keepdims, keepdim), dtype)

@@ -1,5 +1,7 @@
 """Softmax and log-softmax."""
 
+from typing import Any
+
 from .. import normalize, ops
 from ..call import Array, Operands
 from ..gradients import apply
@@ -10,7 +12,7 @@ def softmax(
     x: Array,
     axis: Axis = LAST,
     *,
-    scale: Array | float = 1,
+    scale: Array | float = 1.0,
     softcap: float | None = None,
     mask: Array | None = None,
     dtype: object = None,
@@ -28,15 +30,15 @@ def softmax(
         dtype: the result's type, as the framework's object or its name.
         out: where to write the result: x itself, or an array that does not overlap it.
     """
-    operands = Operands(x, mask, normalize.scale(scale), normalize.softcap(softcap), out=out)
-    return apply(ops.SOFTMAX, operands, axis_or_dim(axis, dim), dtype=dtype)
+    operands = _operands(x, mask, scale, softcap, out)
+    return apply(ops.SOFTMAX, operands, axis_or_dim(axis, dim), False, dtype)
 
 
 def log_softmax(
     x: Array,
     axis: Axis = LAST,
     *,
-    scale: Array | float = 1,
+    scale: Array | float = 1.0,
     softcap: float | None = None,
     mask: Array | None = None,
     dtype: object = None,
@@ -44,5 +46,11 @@ def log_softmax(
     dim: Axis = LAST,
 ) -> Array:
     """The logarithm of `softmax`, with the same arguments. It stays accurate for probabilities near 1."""
-    operands = Operands(x, mask, normalize.scale(scale), normalize.softcap(softcap), out=out)
-    return apply(ops.LOG_SOFTMAX, operands, axis_or_dim(axis, dim), dtype=dtype)
+    operands = _operands(x, mask, scale, softcap, out)
+    return apply(ops.LOG_SOFTMAX, operands, axis_or_dim(axis, dim), False, dtype)
+
+
+def _operands(x: Array, mask: Array | None, scale: Any, softcap: float | None, out: Array | None) -> Operands:
+    if type(scale) is not float or softcap is not None:
+        scale, softcap = normalize.scale(scale), normalize.softcap(softcap)
+    return Operands(x, mask, scale, softcap, 0.0, out)

@@ -22,6 +22,8 @@ FALSE: Any = _Omitted(False)
 
 
 def axis_or_dim(axis: object, dim: object) -> object:
+    if type(dim) is _Omitted:  # the usual call, which this spares another
+        return axis.value if type(axis) is _Omitted else axis
     return _either(axis, dim, "axis and dim")
 
 

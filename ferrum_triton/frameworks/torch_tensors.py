@@ -1,6 +1,5 @@
 """torch tensors."""
 
-import os
 from collections.abc import Hashable
 
 import torch
@@ -28,13 +27,11 @@ class Torch:
         if argument == "out" and array.is_inference() and not torch.is_inference_mode_enabled():
             raise ValueError("out is an inference tensor, which only torch.inference_mode() may write to")
         try:
-            layout = array.shape, array.stride(), array.data_ptr() % VECTOR_BYTES, array.is_neg()
+            shape, strides, misalignment = array.shape, array.stride(), array.data_ptr() % VECTOR_BYTES
         except RuntimeError:
             raise _not_plain(array, argument) from None
-        # The interpreter's switch decides which backend a CPU tensor takes.
-        where = array.get_device() if array.is_cuda else (array.device, os.environ.get("TRITON_INTERPRET"))
         kind: type = type(array)
-        return kind, array.dtype, where, layout
+        return kind, array.dtype, array.device, shape, strides, misalignment, array.is_neg()
 
     def describe(self, array: Array, argument: str) -> ArrayInfo:
         wrapper = type(array).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__

@@ -23,7 +23,7 @@ _any_autocast = torch._C._is_any_autocast_enabled  # but for that of MPS
 
 
 def is_plain(operands: Operands, autocast_applied: bool = False) -> bool:
-    x, _, scale, _, _, out, _, _ = operands
+    x, scale, out = operands.x, operands.scale, operands.out
     wants_gradient = x.requires_grad
     if out is not None or type(scale) is not float:
         wants_gradient = any(getattr(array, "requires_grad", False) for array in (x, scale, out))
