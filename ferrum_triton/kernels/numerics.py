@@ -38,6 +38,17 @@ def narrow(x: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
+def join_floats(high: tl.tensor, low: tl.tensor) -> tl.tensor:
+    """Two float32 as one int64."""
+    return (high.to(tl.int32, bitcast=True).to(tl.int64) << 32) | low.to(tl.uint32, bitcast=True).to(tl.int64)
+
+
+@triton.jit
+def split_word(word: tl.tensor) -> tl.tuple:
+    return (word >> 32).to(tl.int32).to(tl.float32, bitcast=True), word.to(tl.int32).to(tl.float32, bitcast=True)
+
+
+@triton.jit
 def lowest(like: tl.tensor) -> tl.tensor:
     return tl.full(
         like.shape, -INF if like.dtype.is_floating() else like.dtype.get_int_min_value(), like.dtype
@@ -59,6 +70,11 @@ def is_finite(x: tl.tensor) -> tl.tensor:
 @triton.jit
 def add(a: tl.tensor, b: tl.tensor) -> tl.tensor:
     return a + b
+
+
+@triton.jit
+def add_pairs(a0: tl.tensor, a1: tl.tensor, b0: tl.tensor, b1: tl.tensor) -> tl.tuple:
+    return a0 + b0, a1 + b1
 
 
 @triton.jit

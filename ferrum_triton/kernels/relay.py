@@ -11,33 +11,22 @@ import triton
 import triton.language as tl
 
 from .launch_order import take_turn
+from .numerics import join_floats, split_word
 from .rowwise import record_slots, write_ends
-from .tiles import (
-    FIRST,
-    LAST,
-    REDUCED_AXIS,
-    UNROLL_AXIS,
-    Operand,
-    Shape,
-    axis_range,
-    locate,
-    locate_slices,
-    store,
-    unravel,
-)
+from .memory import FIRST, LAST, store
+from .tiles import REDUCED_AXIS, UNROLL_AXIS, Operand, Shape, axis_range, locate, locate_slices, unravel
 
 
 @triton.jit
 def _pack(state: tl.tuple) -> tl.tensor:
     """Two float32 as one word, which is read and written whole. The spare sign bit tells it from 0."""
-    high, low = state[0].to(tl.uint32, bitcast=True), state[1].to(tl.uint32, bitcast=True) | 0x80000000
-    return ((high.to(tl.uint64) << 32) | low.to(tl.uint64)).to(tl.int64, bitcast=True)
+    return join_floats(state[0], state[1]) | (1 << 31)
 
 
 @triton.jit
 def _unpack(words: tl.tensor) -> tl.tuple:
-    high, low = (words >> 32).to(tl.int32), words.to(tl.int32)
-    return high.to(tl.float32, bitcast=True), tl.abs(low.to(tl.float32, bitcast=True))
+    high, low = split_word(words)
+    return high, tl.abs(low)
 
 
 @triton.jit
@@ -122,7 +111,7 @@ def rowwise_relay(
             loaded = OP.load(inputs, site, TILE, FIRST)
         row = OP.begin(inputs, slices, OP.accumulator, TILE)
         state = _unpack(seen)
-        state = OP.merge_lanes((tl.where(peer < parts, state[0], OP.empty), state[1]), row)
+        state = OP.settle(OP.merge_lanes((tl.where(peer < parts, state[0], OP.empty), state[1]), row, TILE))
         store(out, site, OP.emit(inputs, loaded, state, row), TILE, FIRST)
         if part == 0:
             write_ends(inputs, out, slices, state, row, shape, OP, TILE)
