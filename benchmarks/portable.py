@@ -1,6 +1,6 @@
 """Times the portable path beside each framework's own op, and prints the tables of docs/portable.md.
 
-python benchmarks/portable.py [numpy] [torch] [mlx] [--repeats N] [--threads N]
+python benchmarks/portable.py [numpy] [torch] [mlx] [--repeats N] [--threads N] [--invariant]
 """
 
 import argparse
@@ -36,6 +36,14 @@ CASES = [
     ("softmax", NARROW, 1, "float32"),
     ("softmax", VOCABULARY, 1, "float32"),
     ("softmax", SQUARE, 1, "float16"),
+]
+
+INVARIANT_CASES = [
+    *((op, SQUARE, axis, "float32") for op in ("sum", "var", "logsumexp", "softmax") for axis in (1, 0)),
+    ("sum", SQUARE, None, "float32"),
+    ("sum", NARROW, 1, "float32"),
+    ("sum", NARROW, 0, "float32"),
+    ("log_softmax", VOCABULARY, 1, "float32"),
 ]
 
 
@@ -150,19 +158,42 @@ def row(framework, op, shape, axis, dtype, repeats):
     return [case, *(f"{seconds * 1e3:.1f}" for seconds in times), f"{times[0] / times[1]:.2f}", *peaks, note]
 
 
+def invariance_cost(framework, op, shape, axis, dtype, repeats):
+    x = framework.array(np.random.default_rng(0).standard_normal(shape).astype(dtype))
+
+    def run(mode):
+        with ft.batch_invariant(mode):
+            framework.finish(getattr(ft, op)(x, axis))
+
+    default, invariant = best_times([partial(run, False), partial(run, True)], repeats)
+    return f"{invariant / default:.1f}"
+
+
+def print_invariance_costs(frameworks, repeats):
+    print("| call |", " | ".join(frameworks), "|\n|---|" + "--:|" * len(frameworks))
+    for op, shape, axis, dtype in INVARIANT_CASES:
+        costs = (invariance_cost(each, op, shape, axis, dtype, repeats) for each in frameworks.values())
+        print(f"| `{op}` {dtype} {list(shape)}, axis {axis} |", " | ".join(costs), "|", flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("frameworks", nargs="*", help="default: all that are installed")
     parser.add_argument("--repeats", type=int, default=7, help="the best of this many runs is reported")
     parser.add_argument("--threads", type=int, default=1, help="for torch")
+    parser.add_argument("--invariant", action="store_true", help="time batch invariance against our default")
     arguments = parser.parse_args()
     if unknown := set(arguments.frameworks) - set(FRAMEWORKS):
         parser.error(f"frameworks must be among {', '.join(FRAMEWORKS)}; got {', '.join(unknown)}")
     os.environ["FERRUM_BACKEND"] = "cpu"
-    for name in arguments.frameworks or filter(importlib.util.find_spec, FRAMEWORKS):
-        framework = FRAMEWORKS[name]()
-        if name == "torch":
-            framework.torch.set_num_threads(arguments.threads)
+    names = arguments.frameworks or filter(importlib.util.find_spec, FRAMEWORKS)
+    frameworks = {name: FRAMEWORKS[name]() for name in names}
+    if "torch" in frameworks:
+        frameworks["torch"].torch.set_num_threads(arguments.threads)
+    if arguments.invariant:
+        print_invariance_costs(frameworks, arguments.repeats)
+        return
+    for name, framework in frameworks.items():
         print(f"\n### {name}\n\n| call | ours, ms | own, ms | ratio | ours, MiB | own, MiB | note |")
         print("|---|--:|--:|--:|--:|--:|---|")
         for case in CASES:
