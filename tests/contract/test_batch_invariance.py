@@ -154,7 +154,7 @@ def has_gradients(target):
 
 def affordable(target):
     """An interpreter or an emulator gets the layouts that change a kernel's walk."""
-    return ("transposed", "two axes") if target.simulated and target.backend != "cpu" else LAYOUTS
+    return ("columns", "two axes", "offset") if target.simulated and target.backend != "cpu" else LAYOUTS
 
 
 @each_case()
@@ -165,7 +165,13 @@ def test_results(default_target, name):
 @each_case(*(name for name in CASES if name != "custom"))
 @each_target(has_gradients)
 def test_gradients(chosen, name):
-    assert_invariant(chosen, name, 7 * 43, run=backward, layouts=["transposed", "two axes"])
+    assert_invariant(
+        chosen,
+        name,
+        7 * 43,
+        run=backward,
+        layouts=["columns" if name in ANY_AXIS else "transposed", "two axes"],
+    )
 
 
 @each_case("var_mean", "logsumexp", "softmax", "log_softmax-options", "token_logprobs", "cross_entropy")
@@ -190,7 +196,8 @@ def test_rows_longer_than_a_tile(fast_target, name):
 
 def test_a_row_that_is_split_when_alone(default_target):
     """In the default mode, a GPU splits a lone row further than the rows of a batch."""
-    x = np.broadcast_to(host.random((1, 33_001)), (24, 33_001))
+    row = host.random(33_001)
+    x = np.broadcast_to(row - row.mean(), (24, len(row)))  # a sum near 0 is all rounding
     alone, batch = (forward(default_target, CASES["sum"], {"x": rows}, -1)[0] for rows in (x[:1], x))
     assert set(bits(default_target.read(batch))) == set(bits(default_target.read(alone)))
 
