@@ -29,7 +29,7 @@ def fold_elements(
 ) -> tl.tuple:
     """A `Monoid`'s fold: makes a state of each element, and combines those that a lane holds."""
     state = LIFT(x, tl.broadcast_to(index.to(tl.int64), x.shape))
-    if IGNORES_REPEATS and not (TILE.ragged or TILE.overhangs or TILE.ordered):  # clamped loads repeat the slice's own
+    if IGNORES_REPEATS and not (TILE.cuts_vectors or TILE.ordered):  # clamped loads repeat the slice's own
         if not TILE.columns:
             state = fold_axis(state, VECTOR_AXIS, COMBINE, False)
     elif TILE.columns:

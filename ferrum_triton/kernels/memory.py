@@ -45,7 +45,7 @@ def load(operand: Operand, site: Site, TILE: tl.constexpr, EVICT: tl.constexpr =
         return load_shifted(operand, _vector_offsets(site, operand.strides), site, TILE, EVICT)
     else:
         pointers = tile_pointers(operand.pointer, element_offsets(site, operand.strides, TILE))
-        return tl.load(pointers, site.valid if TILE.ragged or TILE.overhangs else None, eviction_policy=EVICT)
+        return tl.load(pointers, site.valid if TILE.cuts_vectors else None, eviction_policy=EVICT)
 
 
 @triton.jit
@@ -59,24 +59,13 @@ def store(
         tl.store(pointers, values, site.whole, eviction_policy=EVICT)
     else:
         pointers = tile_pointers(operand.pointer, element_offsets(site, operand.strides, TILE))
-        tl.store(pointers, values, site.valid if TILE.ragged else site.whole & site.valid, eviction_policy=EVICT)
+        tl.store(pointers, values, site.valid if TILE.ragged and not TILE.interior else site.whole & site.valid, eviction_policy=EVICT)
 
 
 @triton.jit
-def store_packed(
-    operand: Operand, tile: tl.tensor, site: Site, values: tl.tensor, shape: Shape, TILE: tl.constexpr
-) -> None:
-    """Closes the gaps between a tile's rows in shared memory, and writes them as aligned vectors."""
-    if (tile + 1) * TILE.outer <= shape.outer_count:
-        width, count = site.length.to(tl.uint32), site.length * TILE.outer
-        place = tl.max_contiguous(tl.arange(0, values.numel), TILE.lab % 16)
-        row = tl.umulhi(place.to(tl.uint32), tl.full((), 0xFFFFFFFF, tl.uint32) // width + 1)  # place // width
-        source = (place + row * (TILE.reduced * TILE.vector - width)) & (values.numel - 1)
-        flat = tl.reshape(narrow(values, operand.pointer.dtype.element_ty), (values.numel,))
-        start = tl.multiple_of(operand.pointer + tile * count, 16)
-        tl.store(start + place, tl.gather(flat, source.to(tl.int32), 0), place < count)
-    else:
-        store(operand, site, values, TILE)
+def touch(operand: Operand, site: Site) -> None:
+    address = (operand.pointer + _vector_offsets(site, operand.strides)).to(tl.int64)
+    tl.inline_asm_elementwise("prefetch.global.L2 [$1]; mov.u32 $0, 0;", "=r,l", [address], tl.int32, False, 1)
 
 
 @triton.jit

@@ -95,8 +95,9 @@ def _zero_and_count(zero: tl.tensor, zero_index: tl.tensor) -> tl.tuple:
 
 @triton.jit
 def count_valid(x: tl.tensor, valid: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
-    UNORDERED: tl.constexpr = TILE.in_any_order
-    return within_lanes(tl.broadcast_to(valid.to(x.dtype), x.shape), add, UNORDERED)
+    # The zero gives the count x's layout of threads. With one of its own, a loop would convert at each step.
+    zero = (x != x).to(tl.int32) >> 1
+    return within_lanes(valid.to(tl.int32) + zero, add, TILE).to(x.dtype)
 
 
 @triton.jit
@@ -209,7 +210,7 @@ def _fold_moments(x: tl.tensor, index: tl.tensor, valid: tl.tensor, TILE: tl.con
     below = tl.where(valid, x - pivot, 0)
     count, total = count_valid(x, valid, TILE), within_lanes(below, add, TILE)
     shift = total / tl.maximum(count, 1)
-    squares = maximum((dot_within_lanes(below, below, TILE) if TILE.lab & 32 else within_lanes(below * below, add, TILE)) - total * shift, 0.0)
+    squares = maximum(dot_within_lanes(below, below, TILE) - total * shift, 0.0)
     mean, error = _sum_and_error(pivot, shift)
     return count, mean, error, squares
 

@@ -8,7 +8,7 @@ import triton.language as tl
 from .launch_order import take_turn
 from .rowwise import write_ends
 from .memory import NORMALLY, store
-from .tiles import Operand, Shape, inner_tiles, locate, locate_slices, unravel
+from .tiles import Operand, Shape, tile_and_part, locate, locate_slices, unravel
 from .values import Value
 
 
@@ -35,13 +35,7 @@ def pointwise(
     """Each program writes one tile."""
     take_turn(OVERLAP)
     # Backwards, since what the previous kernel read last is the likeliest to be in L2 still.
-    piece = (tl.num_programs(0) - 1 - tl.program_id(0)).to(TILE.index)
-    if TILE.columns:
-        across = inner_tiles(shape, TILE)
-        outer, step, inner = unravel(piece, (shape.outer_count, steps, across))
-        tile = outer * across + inner
-    else:
-        tile, step = unravel(piece, (shape.outer_count, steps))
+    tile, step = tile_and_part(tl.num_programs(0) - 1 - tl.program_id(0), steps, shape, TILE)
     slices = locate_slices(tile, shape, TILE)
     site = locate(step, slices, out, shape, TILE)
     loaded = OP.load(inputs, site, TILE, NORMALLY)

@@ -9,8 +9,8 @@ from .collectives import combine_states
 from .ordering import fold_axis
 from .launch_order import take_turn
 from .numerics import narrow, widen
-from .memory import prefetch, load, store_per_slice
-from .tiles import REDUCED_AXIS, Operand, Shape, Slices, Strides, inner_tiles, lane_zeros, last_step, locate, locate_slices, unravel
+from .memory import touch, prefetch, load, store_per_slice
+from .tiles import REDUCED_AXIS, Operand, Shape, Slices, Strides, tile_and_part, is_interior, lane_zeros, last_step, locate, locate_slices, unravel
 
 
 class Source(NamedTuple):
@@ -60,24 +60,18 @@ def fold_steps(
     """The state of each slice over some steps. `steps` is optional: one step needs no loop."""
     if len(steps) == 0:
         state = _fold_step(first, slices, source, shape, OP, TILE)
-    elif TILE.lab & 16:
-        state = _identity(lane_zeros(TILE.index, TILE), OP)
-        step, last = first, last_step(first, steps[0], shape, TILE)
-        raw = load(source.x, locate(step, slices, source.x, shape, TILE), TILE)
-        while step <= last:
-            following = load(source.x, locate(tl.minimum(step + 1, last), slices, source.x, shape, TILE), TILE)
-            site = locate(step, slices, source.x, shape, TILE)
-            folded = OP.monoid.fold(OP.map(widen(raw, OP.accumulator)), OP.context(source, site, OP.accumulator, TILE), site.valid, TILE)
-            state = combine_states(state, folded, OP.monoid.combine)
-            raw = following
-            step += 1
     else:
+        INSIDE: tl.constexpr = TILE.inside
         state = _identity(lane_zeros(TILE.index, TILE), OP)
         step, last = first, last_step(first, steps[0], shape, TILE)
         while step <= last:  # Triton 3.6's interpreter cannot run `range` to a run-time bound
-            state = combine_states(
-                state, _fold_step(step, slices, source, shape, OP, TILE), OP.monoid.combine
-            )
+            if TILE.lab & 64:
+                touch(source.x, locate(tl.minimum(step + 1, last), slices, source.x, shape, TILE))
+            if TILE.peels and is_interior(step, shape, TILE):
+                folded = _fold_step(step, slices, source, shape, OP, INSIDE)
+            else:
+                folded = _fold_step(step, slices, source, shape, OP, TILE)
+            state = combine_states(state, folded, OP.monoid.combine)
             step += 1
     return fold_axis(state, REDUCED_AXIS, OP.monoid.combine, TILE.ordered)
 
@@ -103,6 +97,8 @@ def reduce_slices(
     take_turn(OVERLAP)
     tile = tl.program_id(0).to(TILE.index)
     prefetch(source.x, TILE)
+    if TILE.far:
+        touch(source.x, locate(0, locate_slices(tile + TILE.far, shape, TILE), source.x, shape, TILE))
     slices = locate_slices(tile, shape, TILE)
     values = OP.finish(fold_steps(tile * 0, steps, slices, source, shape, OP, TILE), counts)
     for i in tl.static_range(len(results)):
@@ -123,10 +119,8 @@ def reduce_parts(
 ) -> None:
     """Each program reduces one part of a tile of slices, and leaves its state for `merge_parts`."""
     take_turn(OVERLAP)
-    # Programs that run together read neighbouring memory: the fast axis varies fastest.
-    across = inner_tiles(shape, TILE) if TILE.columns else tl.full((), 1, TILE.index)
-    outer, part, inner = unravel(tl.program_id(0).to(TILE.index), (shape.outer_count, partials.parts, across))
-    slices = locate_slices(outer * across + inner, shape, TILE)
+    tile, part = tile_and_part(tl.program_id(0), partials.parts, shape, TILE)
+    slices = locate_slices(tile, shape, TILE)
     state = fold_steps(part * steps[0] if len(steps) > 0 else part, steps, slices, source, shape, OP, TILE)
     for i in tl.static_range(len(state)):
         field = Operand(_field(partials, i, state[i].dtype) + part * partials.results, result_strides, (), ())

@@ -7,14 +7,24 @@ CUDA promises no order between programs. So after `patience` polls a program com
 itself, with the same code and thus the same bits. It can never wait for ever.
 """
 
+from typing import NamedTuple
+
 import triton
 import triton.language as tl
 
 from .launch_order import take_turn
 from .numerics import join_floats, split_word
-from .rowwise import record_slots, write_ends
+from .rowwise import fold_step, record_slots, write_ends, write_step
 from .memory import FIRST, LAST, store
 from .tiles import REDUCED_AXIS, UNROLL_AXIS, Operand, Shape, axis_range, locate, locate_slices, unravel
+
+
+class Visit(NamedTuple):
+    """Each visit lays its vectors where they suit it: those of x to read, and those of the result to write."""
+
+    inputs: tl.tuple
+    anchor: Operand
+    shape: Shape
 
 
 @triton.jit
@@ -32,19 +42,18 @@ def _unpack(words: tl.tensor) -> tl.tuple:
 @triton.jit
 def _publish(
     piece: tl.tensor,
-    inputs: tl.tuple,
-    out: Operand,
+    visit: Visit,
     words: tl.tensor,
-    shape: Shape,
     parts: tl.tensor,
     OP: tl.constexpr,
     TILE: tl.constexpr,
     IN_PLACE: tl.constexpr,
 ) -> None:
+    inputs, anchor, shape = visit
     tile, part = unravel(piece, (shape.outer_count, parts))
     slices = locate_slices(tile, shape, TILE)
-    loaded = OP.load(inputs, locate(part, slices, out, shape, TILE), TILE, LAST)
-    word = _pack(OP.fold(inputs, (loaded,), OP.begin(inputs, slices, OP.accumulator, TILE), TILE, True))
+    row = OP.begin(inputs, slices, OP.accumulator, TILE)
+    word = _pack(fold_step(part, inputs, anchor, slices, row, shape, OP, TILE, True))
     pointers = record_slots(words, piece, TILE)
     if IN_PLACE:
         # A piece is overwritten only after its word was seen. So if this program came late and read
@@ -62,14 +71,14 @@ def _first_missing(seen: tl.tensor, peer: tl.tensor, parts: tl.tensor) -> tl.ten
 
 @triton.jit
 def rowwise_relay(
-    inputs: tl.tuple,
-    out: Operand,
+    reading: Visit,
+    writing: Visit,
     words: tl.tensor,
-    shape: Shape,
     parts: tl.tensor,
     lag: tl.tensor,
     patience: tl.tensor,
     OP: tl.constexpr,
+    READ_TILE: tl.constexpr,
     TILE: tl.constexpr,
     POLLS: tl.constexpr,
     PAIRED: tl.constexpr,
@@ -81,6 +90,7 @@ def rowwise_relay(
     Otherwise programs take turns, which needs fewer registers.
     """
     take_turn(OVERLAP)
+    inputs, out, shape = writing
     piece, turns = tl.program_id(0).to(TILE.index), tl.num_programs(0)
     if PAIRED:
         computes, writes = piece < turns - lag, piece >= lag
@@ -100,18 +110,21 @@ def rowwise_relay(
     waiting = polls == 0
     while waiting:
         if computes:
-            _publish(piece, inputs, out, words, shape, parts, OP, TILE, IN_PLACE)
+            _publish(piece, reading, words, parts, OP, READ_TILE, IN_PLACE)
         seen = tl.load(pointers, peer < awaited, 0, volatile=True)
         missing = _first_missing(seen, peer, awaited)
         piece, computes, waiting = tile * parts + missing, polls >= patience, missing < awaited
         polls += 1
 
     if writes:
-        if not PAIRED:
+        if not PAIRED and not TILE.peels:
             loaded = OP.load(inputs, site, TILE, FIRST)
         row = OP.begin(inputs, slices, OP.accumulator, TILE)
         state = _unpack(seen)
-        state = OP.settle(OP.merge_lanes((tl.where(peer < parts, state[0], OP.empty), state[1]), row, TILE))
-        store(out, site, OP.emit(inputs, loaded, state, row), TILE, FIRST)
+        state = OP.settle(OP.merge_lanes((tl.where(peer < parts, state[0], OP.empty), state[1]), row, READ_TILE))
+        if TILE.peels and not PAIRED:
+            write_step(part, inputs, out, slices, state, row, shape, OP, TILE)
+        else:
+            store(out, site, OP.emit(inputs, loaded, state, row), TILE, FIRST)
         if part == 0:
             write_ends(inputs, out, slices, state, row, shape, OP, TILE)

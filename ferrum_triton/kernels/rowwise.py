@@ -6,8 +6,8 @@ import triton
 import triton.language as tl
 
 from .launch_order import take_turn
-from .memory import prefetch, store_packed, FIRST, LAST, NORMALLY, store
-from .tiles import INNER_AXIS, OUTER_AXIS, REDUCED_AXIS, VECTOR_AXIS, Operand, Shape, Slices, axis_range, lane_zeros, last_step, locate, locate_ends, locate_slices, tile_pointers, unravel
+from .memory import prefetch, touch, FIRST, LAST, NORMALLY, store
+from .tiles import INNER_AXIS, OUTER_AXIS, REDUCED_AXIS, VECTOR_AXIS, Operand, Shape, Slices, axis_range, lane_zeros, last_step, locate, locate_ends, locate_slices, tile_pointers, tile_and_part, is_interior
 from .values import Value
 
 
@@ -53,6 +53,45 @@ def record_slots(workspace: tl.tensor, record: tl.tensor, TILE: tl.constexpr) ->
 
 
 @triton.jit
+def _fold_tile(
+    step: tl.tensor, inputs: tl.tuple, anchor: Operand, slices: Slices, row: tl.tuple, shape: Shape, OP: tl.constexpr, TILE: tl.constexpr, WHOLE: tl.constexpr
+) -> tl.tuple:
+    loaded = OP.load(inputs, locate(step, slices, anchor, shape, TILE), TILE, LAST)
+    return OP.fold(inputs, (loaded,), row, TILE, WHOLE)
+
+
+@triton.jit
+def fold_step(
+    step: tl.tensor, inputs: tl.tuple, anchor: Operand, slices: Slices, row: tl.tuple, shape: Shape, OP: tl.constexpr, TILE: tl.constexpr, WHOLE: tl.constexpr
+) -> tl.tuple:
+    INSIDE: tl.constexpr = TILE.inside
+    if TILE.peels and is_interior(step, shape, TILE):
+        state = _fold_tile(step, inputs, anchor, slices, row, shape, OP, INSIDE, WHOLE)
+    else:
+        state = _fold_tile(step, inputs, anchor, slices, row, shape, OP, TILE, WHOLE)
+    return state
+
+
+@triton.jit
+def _write_tile(
+    step: tl.tensor, inputs: tl.tuple, out: Operand, slices: Slices, state: tl.tuple, row: tl.tuple, shape: Shape, OP: tl.constexpr, TILE: tl.constexpr
+) -> None:
+    site = locate(step, slices, out, shape, TILE)
+    store(out, site, OP.emit(inputs, OP.load(inputs, site, TILE, FIRST), state, row), TILE, FIRST)
+
+
+@triton.jit
+def write_step(
+    step: tl.tensor, inputs: tl.tuple, out: Operand, slices: Slices, state: tl.tuple, row: tl.tuple, shape: Shape, OP: tl.constexpr, TILE: tl.constexpr
+) -> None:
+    INSIDE: tl.constexpr = TILE.inside
+    if TILE.peels and is_interior(step, shape, TILE):
+        _write_tile(step, inputs, out, slices, state, row, shape, OP, INSIDE)
+    else:
+        _write_tile(step, inputs, out, slices, state, row, shape, OP, TILE)
+
+
+@triton.jit
 def _fold_steps(
     first: tl.tensor,
     last: tl.tensor,
@@ -66,8 +105,7 @@ def _fold_steps(
 ) -> tl.tuple:
     state, step = _identity(OP, TILE), first
     while step <= last:
-        loaded = OP.load(inputs, locate(step, slices, out, shape, TILE), TILE, LAST)
-        state = OP.combine(state, OP.fold(inputs, (loaded,), row, TILE, False), row)
+        state = OP.combine(state, fold_step(step, inputs, out, slices, row, shape, OP, TILE, False), row)
         step += 1
     return OP.merge_lanes(state, row, TILE)
 
@@ -106,8 +144,7 @@ def _write_steps(
     # Backwards, since what was read last is the likeliest to be in L2 still.
     step = last
     while step >= first:
-        site = locate(step, slices, out, shape, TILE)
-        store(out, site, OP.emit(inputs, OP.load(inputs, site, TILE, FIRST), state, row), TILE, FIRST)
+        write_step(step, inputs, out, slices, state, row, shape, OP, TILE)
         step -= 1
     if first == 0:
         write_ends(inputs, out, slices, state, row, shape, OP, TILE)
@@ -132,6 +169,9 @@ def rowwise_resident(
     slabs: tl.tuple = ()
     for slab in tl.static_range(SLABS):
         slabs = slabs + (OP.load(inputs, locate(slab, slices, out, shape, TILE), TILE, NORMALLY),)
+    if TILE.far:
+        for slab in tl.static_range(SLABS):
+            touch(inputs.x, locate(slab, locate_slices(tile + TILE.far, shape, TILE), out, shape, TILE))
     if TILE.ragged:  # loaded now, so that the wait overlaps the others
         ENDS: tl.constexpr = TILE.ends
         ends_site = locate_ends(slices, out, shape, TILE)
@@ -141,11 +181,7 @@ def rowwise_resident(
         store(out, ends_site, OP.emit(inputs, ends, state, row), ENDS)
     for slab in tl.static_range(SLABS):
         site = locate(slab, slices, out, shape, TILE)
-        values = OP.emit(inputs, slabs[slab], state, row)
-        if TILE.packed:
-            store_packed(out, tile, site, values, shape, TILE)
-        else:
-            store(out, site, values, TILE)
+        store(out, site, OP.emit(inputs, slabs[slab], state, row), TILE)
 
 
 @triton.jit
@@ -162,6 +198,27 @@ def rowwise_stream(
 
 
 @triton.jit
+def _save(partials: tl.tensor, record: tl.tensor, state: tl.tuple, TILE: tl.constexpr) -> None:
+    tl.store(record_slots(partials, 2 * record, TILE), state[0])
+    tl.store(record_slots(partials, 2 * record + 1, TILE), state[1])
+
+
+@triton.jit
+def _merge(
+    partials: tl.tensor, tile: tl.tensor, parts: tl.tensor, row: tl.tuple, OP: tl.constexpr, TILE: tl.constexpr
+) -> tl.tuple:
+    """The settled state of a tile's slices, from those of their parts."""
+    state, merged = _identity(OP, TILE), 0
+    while merged < parts:
+        peer = merged + axis_range(TILE.reduced, REDUCED_AXIS)
+        first = tl.load(record_slots(partials, 2 * (tile * parts + peer), TILE), peer < parts, OP.empty)
+        second = tl.load(record_slots(partials, 2 * (tile * parts + peer) + 1, TILE), peer < parts, 0)
+        state = OP.combine(state, (first, second), row)
+        merged += TILE.reduced
+    return OP.settle(OP.merge_lanes(state, row, TILE))
+
+
+@triton.jit
 def rowwise_fold_parts(
     inputs: tl.tuple,
     out: Operand,
@@ -173,18 +230,33 @@ def rowwise_fold_parts(
     TILE: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    """The first of two launches: the state of each part, into `partials[tile, part, field, slot]`."""
+    """The first launch of a split: the state of each part, into `partials[tile, part, field, slot]`."""
     take_turn(OVERLAP)
-    piece = tl.program_id(0).to(TILE.index)
-    tile, part = unravel(piece, (shape.outer_count, parts))
+    tile, part = tile_and_part(tl.program_id(0), parts, shape, TILE)
     slices = locate_slices(tile, shape, TILE)
     row = OP.begin(inputs, slices, OP.accumulator, TILE)
     first = part * steps
     state = _fold_steps(
         first, last_step(first, steps, shape, TILE), inputs, out, slices, row, shape, OP, TILE
     )
-    tl.store(record_slots(partials, 2 * piece, TILE), state[0])
-    tl.store(record_slots(partials, 2 * piece + 1, TILE), state[1])
+    _save(partials, tile * parts + part, state, TILE)
+
+
+@triton.jit
+def rowwise_merge_parts(
+    inputs: tl.tuple,
+    partials: tl.tensor,
+    shape: Shape,
+    parts: tl.tensor,
+    OP: tl.constexpr,
+    TILE: tl.constexpr,
+    OVERLAP: tl.constexpr,
+) -> None:
+    """Where parts are many, this merges them once for all the writers, into the first part's record."""
+    take_turn(OVERLAP)
+    tile = tl.program_id(0).to(TILE.index)
+    row = OP.begin(inputs, locate_slices(tile, shape, TILE), OP.accumulator, TILE)
+    _save(partials, tile * parts, _merge(partials, tile, parts, row, OP, TILE), TILE)
 
 
 @triton.jit
@@ -194,26 +266,25 @@ def rowwise_write_parts(
     partials: tl.tensor,
     shape: Shape,
     parts: tl.tensor,
+    pieces: tl.tensor,
     steps: tl.tensor,
     OP: tl.constexpr,
     TILE: tl.constexpr,
+    MERGED: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    """The second launch: each program merges all the states of its slices, then writes its own part."""
+    """The last launch: each program writes one of a slice's `pieces`. Unless MERGED, it merges the parts first."""
     take_turn(OVERLAP)
     # The last pieces of the first launch are the ones still in L2.
-    piece = (tl.num_programs(0) - 1 - tl.program_id(0)).to(TILE.index)
-    tile, part = unravel(piece, (shape.outer_count, parts))
+    tile, piece = tile_and_part(tl.num_programs(0) - 1 - tl.program_id(0), pieces, shape, TILE)
     slices = locate_slices(tile, shape, TILE)
     row = OP.begin(inputs, slices, OP.accumulator, TILE)
-    state, merged = _identity(OP, TILE), 0
-    while merged < parts:
-        peer = merged + axis_range(TILE.reduced, REDUCED_AXIS)
-        first = tl.load(record_slots(partials, 2 * (tile * parts + peer), TILE), peer < parts, OP.empty)
-        second = tl.load(record_slots(partials, 2 * (tile * parts + peer) + 1, TILE), peer < parts, 0)
-        state = OP.combine(state, (first, second), row)
-        merged += TILE.reduced
-    state, start = OP.settle(OP.merge_lanes(state, row, TILE)), part * steps
+    if MERGED:
+        record = 2 * tile * parts
+        state = tl.load(record_slots(partials, record, TILE)), tl.load(record_slots(partials, record + 1, TILE))
+    else:
+        state = _merge(partials, tile, parts, row, OP, TILE)
+    start = piece * steps
     _write_steps(
         start, last_step(start, steps, shape, TILE), inputs, out, slices, state, row, shape, OP, TILE
     )

@@ -42,12 +42,13 @@ class Tile(Value):
     ragged: bool  # rows start or end inside a vector: each is read through the aligned vectors around it
     index_bits: int
     overhangs: bool = False  # rows start with a vector, wherever that lies in memory, and end inside one
-    packed: bool = False  # such rows are whole and adjacent, and are stored as one run of aligned vectors
     ordered: bool = False  # folds take one order, however threads are laid out
     group: int = 1  # without vectors, lanes still hold the elements that vectors of this length would give them
-    grain: int = 8
+    peels: bool = False  # steps away from the ends get code of their own, with no masks
+    interior: bool = False  # this is that code
     lab: int = 0
     ahead: tuple = ()
+    far: int = 0
 
     @property
     def index(self) -> tl.dtype:
@@ -72,13 +73,17 @@ class Tile(Value):
         return self.unroll * self.reduced
 
     @property
-    def of_whole_vectors(self) -> "Tile":
-        return replace(self, overhangs=False)
+    def cuts_vectors(self) -> bool:
+        """Whether only some elements of a vector may be valid."""
+        return (self.ragged or self.overhangs) and not self.interior
 
     @property
-    def in_any_order(self) -> "Tile":
-        """For folds that are exact."""
-        return replace(self, ordered=False)
+    def inside(self) -> "Tile":
+        return replace(self, interior=True)
+
+    @property
+    def of_whole_vectors(self) -> "Tile":
+        return replace(self, overhangs=False)
 
     @property
     def ends(self) -> "Tile":
@@ -163,6 +168,17 @@ def inner_tiles(shape: Shape, TILE: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
+def tile_and_part(piece: tl.tensor, parts: tl.tensor, shape: Shape, TILE: tl.constexpr) -> tl.tuple:
+    """Numbers the pieces in the order of memory, so that programs that run together share its lines."""
+    if TILE.columns:
+        across = inner_tiles(shape, TILE)
+        outer, part, inner = unravel(piece.to(TILE.index), (shape.outer_count, parts, across))
+        return outer * across + inner, part
+    else:
+        return unravel(piece.to(TILE.index), (shape.outer_count, parts))
+
+
+@triton.jit
 def last_step(first: tl.tensor, steps: tl.tensor, shape: Shape, TILE: tl.constexpr) -> tl.tensor:
     """The last of `steps` steps from `first`, or of the slice if that ends sooner."""
     return tl.minimum(first + steps - 1, (shape.slice_vectors - 1) // TILE.step)
@@ -197,26 +213,35 @@ def locate(step: tl.tensor, slices: Slices, anchor: Operand, shape: Shape, TILE:
     lane = lane * TILE.group + held % TILE.group
     length = shape.reduced[-1]
     index = step * TILE.step + lane.to(TILE.index)
-    valid = index < shape.slice_vectors
+    if TILE.interior:
+        valid = tl.full(index.shape, 1, tl.int1)
+    else:
+        valid, index = index < shape.slice_vectors, tl.minimum(index, shape.slice_vectors - 1)
     whole = slices.valid & valid
-    reduced = unravel(tl.minimum(index, shape.slice_vectors - 1), shape.reduced[:-1] + (shape.run_vectors,))
-    if not TILE.columns:
-        reduced = reduced[:-1] + (reduced[-1] * TILE.vector,)
-    if TILE.overhangs:
-        inside = tl.where(valid, length - reduced[-1], 0)
-        valid = axis_range(TILE.vector, VECTOR_AXIS) < inside
+    reduced = unravel(index, shape.reduced[:-1] + (shape.run_vectors,))
+    first = reduced[-1] if TILE.columns else reduced[-1] * TILE.vector
     if TILE.ragged:
-        offset = slice_offsets(slices, anchor.strides) + strided_offset(reduced, anchor.strides.reduced)
-        first = reduced[-1] - ((offset + anchor.lead[0]) & (TILE.vector - 1))
+        offset = slice_offsets(slices, anchor.strides) + strided_offset(reduced[:-1] + (first,), anchor.strides.reduced)
+        first -= (offset + anchor.lead[0]) & (TILE.vector - 1)
+    if TILE.cuts_vectors and TILE.ragged:
         touched = whole & (first < length)
         whole = whole & (first >= 0) & (first <= length - TILE.vector)
-        # A row that starts near a boundary needs one vector fewer than `run_vectors`.
-        reduced = reduced[:-1] + (tl.where(first < length, first, first - TILE.vector),)
         # One bit per element costs less than two comparisons each.
         skipped = tl.maximum(-first, 0).to(tl.int32)
         ending = tl.where(touched, tl.minimum(length - first, TILE.vector), skipped).to(tl.int32)
         valid = (((1 << ending) - (1 << skipped)) & (1 << axis_range(TILE.vector, VECTOR_AXIS))) != 0
-    return Site(slices, reduced, length, whole, valid)
+        # A row that starts near a boundary needs one vector fewer than `run_vectors`.
+        first = tl.where(first < length, first, first - TILE.vector)
+    elif TILE.cuts_vectors:
+        valid = axis_range(TILE.vector, VECTOR_AXIS) < tl.where(valid, length - first, 0)
+    return Site(slices, reduced[:-1] + (first,), length, whole, valid)
+
+
+@triton.jit
+def is_interior(step: tl.tensor, shape: Shape, TILE: tl.constexpr) -> tl.tensor:
+    """Whether every element of this step is valid, so that `TILE.inside` may take it."""
+    inside = (step + 1) * TILE.step + (2 * TILE.ragged + TILE.overhangs) <= shape.slice_vectors
+    return inside & (step > 0) if TILE.ragged else inside
 
 
 @triton.jit

@@ -31,7 +31,7 @@ class _Loads:
     @classmethod
     def of(cls, problem: Problem, limit: int = 16, allow_ragged: bool = True) -> "_Loads":
         vectors = fit_vectors(problem, limit)
-        if not (allow_ragged and vectors.ragged):
+        if not (allow_ragged and (vectors.ragged or problem.plan.fast_axis == 'reduced')):
             vectors = fit_vectors(problem, vectors.aligned)
         width = vectors.width
         return cls(problem, width, vectors.ragged, vectors.per_slice, cdiv(problem.plan.inner.size, width))
@@ -98,8 +98,6 @@ def _snug_unroll(per_lane: int, unroll: int) -> int:
 
 def _reduce_rows(problem: Problem) -> Config:
     loads = _Loads.of(problem)
-    if loads.ragged and problem.plan.fast.size < 2 * loads.vector:
-        loads = _Loads.of(problem, allow_ragged=False)  # the vectors would be mostly padding
     light = problem.call.op.monoid in _LIGHT and not loads.ragged
     along, unroll = loads.along, loads.unroll
 

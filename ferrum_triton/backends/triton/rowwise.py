@@ -1,5 +1,7 @@
 """Launches of the row-wise kernels, which softmax runs on."""
 
+from abc import ABC, abstractmethod
+from dataclasses import replace
 from typing import Any
 
 from ...config import Config
@@ -7,8 +9,8 @@ from ...dtypes import FLOAT32, INT64
 from ...errors import ConfigError
 from ...kernels import rowwise
 from ...kernels.packed import rowwise_packed
-from ...kernels.relay import rowwise_relay
-from ...kernels.softmax import softmax_op
+from ...kernels.relay import Visit, rowwise_relay
+from ...kernels.softmax import Logits, softmax_op
 from ...kernels.softmax_backward import SoftmaxGradient, softmax_backward_op
 from ...kernels.tiles import Operand
 from ...layout.strides import cdiv, next_power_of_2
@@ -16,7 +18,7 @@ from .. import Problem
 from .arguments import logits, operand
 from .launch import triton_dtype
 from .program import TritonProgram
-from .tiling import fit
+from .tiling import LAB, WARP, Pass, Tiling, fit
 
 # Polls before a program stops waiting and computes a peer's state.
 RELAY_PATIENCE = 200
@@ -27,6 +29,8 @@ RELAY_LAG_BYTES = 64 * 1024
 
 MAX_POLLS = 8  # words that one lane watches
 
+_MERGE_LANES = 512
+
 
 def relay_timing(parts: int, pieces: int, piece_bytes: int, cores: int) -> tuple[int, int]:
     """The lag and the patience. They decide speed alone: any values give the same bits."""
@@ -34,66 +38,101 @@ def relay_timing(parts: int, pieces: int, piece_bytes: int, cores: int) -> tuple
     return min(max(window, parts + window * 2 // 3), pieces), RELAY_PATIENCE
 
 
-class RowwiseProgram(TritonProgram):
-    """Subclasses supply the op and its inputs."""
-
-    def add_launches(self, config: Config, op: rowwise.RowOp, inputs: tuple[Any, ...]) -> None:
-        call, tiling, tile = self.call, self.tiling, self.tiling.tile
-        out = Operand(self.results[0], *tiling.layout("out", call.out))
-        whole = inputs, out, tiling.shape
+class RowwiseProgram(TritonProgram, ABC):
+    def __init__(self, problem: Problem, config: Config) -> None:
+        super().__init__(fit(problem, config))
+        op, tiling, tile = self.row_op(), self.tiling, self.tiling.tile
+        whole = self._visit(tiling)
         if tiling.packing:
-            arguments = inputs, out, self.plan.outer_count
+            arguments = whole.inputs, whole.anchor, self.plan.outer_count
             self.add_launch(rowwise_packed, arguments, (op, tiling.packing), tiling.tiles)
         elif config.variant == "resident":
-            self.add_launch(rowwise.rowwise_resident, whole, (op, tile, tiling.steps), tiling.tiles)
+            self.add_launch(rowwise.rowwise_resident, tuple(whole), (op, tile, tiling.steps), tiling.tiles)
         elif config.variant == "stream":
             tiling.check_steps(config)
-            self.add_launch(rowwise.rowwise_stream, whole, (op, tile), tiling.tiles)
+            self.add_launch(rowwise.rowwise_stream, tuple(whole), (op, tile), tiling.tiles)
         elif config.variant == "split":
-            parts, steps = tiling.cut(config.split)
-            pieces = tiling.tiles * parts
-            states = self.workspace(2 * pieces * tile.slices, call.accumulator)
-            for kernel in (rowwise.rowwise_fold_parts, rowwise.rowwise_write_parts):
-                self.add_launch(kernel, (inputs, out, states, tiling.shape, parts, steps), (op, tile), pieces)
+            self._add_split(config, op)
         else:
-            self._add_relay(config, op, inputs, out)
+            self._add_relay(config, op)
 
-    def _add_relay(self, config: Config, op: rowwise.RowOp, inputs: tuple[Any, ...], out: Operand) -> None:
-        if self.call.accumulator is not FLOAT32:
+    @abstractmethod
+    def row_op(self) -> rowwise.RowOp: ...
+
+    @abstractmethod
+    def inputs(self, tiling: Tiling) -> tuple[Any, ...]: ...
+
+    def _visit(self, tiling: Tiling) -> Visit:
+        out = Operand(self.results[0], *tiling.layout("out", self.call.out))
+        return Visit(self.inputs(tiling), out if tiling.anchor == "out" or tiling.packing else operand(tiling, "x"), tiling.shape)
+
+    def _add_split(self, config: Config, op: rowwise.RowOp) -> None:
+        tiling, tile = self.tiling, self.tiling.tile
+        inputs, out, shape = self._visit(tiling)
+        parts, steps = tiling.cut(config.split)
+        states = self.workspace(2 * tiling.tiles * parts * tile.slices, self.call.accumulator)
+        folding = inputs, out, states, shape, parts, steps
+        self.add_launch(rowwise.rowwise_fold_parts, folding, (op, tile), tiling.tiles * parts)
+        pieces, merged = parts, parts > tile.reduced or bool(LAB("W"))
+        if merged:  # or every writer would loop over the parts
+            lanes = _MERGE_LANES if tile.ordered else min(_MERGE_LANES, max(16 * _MERGE_LANES // tile.slices, 1))
+            merging = replace(tile, reduced=lanes), 
+            warps = min(cdiv(lanes * tile.outer * tile.inner, WARP), _MERGE_LANES // WARP)
+            self.add_launch(rowwise.rowwise_merge_parts, (inputs, states, shape, parts), (op, *merging), tiling.tiles, warps)
+            steps = LAB("W", 1)
+            pieces = cdiv(tiling.steps, steps)
+        writing = inputs, out, states, shape, parts, pieces, steps
+        self.add_launch(rowwise.rowwise_write_parts, writing, (op, tile, merged), tiling.tiles * pieces)
+
+    def _relay_tilings(self, config: Config) -> tuple[Tiling, Tiling]:
+        """To read and to write. They may differ where they cut the slices into pieces of one size."""
+        tiling = self.tiling
+        reading = fit(tiling.problem, config, Pass("x", tiling.tile.ordered))
+        writing = fit(tiling.problem, config, Pass("out", ordered=False))
+        blocks = {(t.tile.unroll, t.tile.reduced, t.tile.vector, t.warps) for t in (tiling, reading, writing)}
+        return (reading, writing) if len(blocks) == 1 and not tiling.tile.columns else (tiling, tiling)
+
+    def _add_relay(self, config: Config, op: rowwise.RowOp) -> None:
+        call, tiling, tile = self.call, self.tiling, self.tiling.tile
+        if call.accumulator is not FLOAT32:
             raise ConfigError(
                 "variant 'relay' packs a state into 64 bits, so it takes no float64; use 'split'"
             )
-        if self.tiling.steps > MAX_POLLS * self.tiling.tile.reduced:
+        reading, writing = self._relay_tilings(config)
+        parts = max(reading.steps, writing.steps)
+        if tiling.steps > MAX_POLLS * tile.reduced:
             raise ConfigError(
                 f"variant 'relay' polls up to {MAX_POLLS} parts per lane, and {config} cuts this slice into "
-                f"{self.tiling.steps}; use larger blocks or variant 'split'"
+                f"{tiling.steps}; use larger blocks or variant 'split'"
             )
-        call, tiling, tile = self.call, self.tiling, self.tiling.tile
-        parts, pieces = tiling.steps, tiling.tiles * tiling.steps
+        pieces = tiling.tiles * parts
         piece_bytes = tile.outer * tile.inner * tile.step * tile.vector * call.x.dtype.size
         if call.extras.grad is not None:  # three arrays move rather than two, so pieces pass more slowly
             piece_bytes = piece_bytes * 3 // 2
         lag, patience = relay_timing(parts, pieces, piece_bytes, tiling.problem.device.cores)
         words = self.workspace(pieces * tile.slices, INT64, zeroed=True)
         # Holding two tiles pays only where there is little arithmetic per byte.
-        paired = call.x.dtype.size == 4 and not tile.ragged and bool(tiling.layout("x", call.x)[1])
-        constants = op, tile, next_power_of_2(cdiv(parts, tile.reduced)), paired, call.in_place
-        arguments = inputs, out, words, tiling.shape, parts, lag, patience
+        paired = call.x.dtype.size == 4 and not writing.tile.ragged and bool(writing.layout("x", call.x)[1])
+        if LAB("I") == 2:
+            writing = replace(writing, tile=replace(writing.tile, peels=False))
+        polls = next_power_of_2(cdiv(parts, tile.reduced))
+        constants = op, reading.tile, writing.tile, polls, paired, call.in_place
+        arguments = self._visit(reading), self._visit(writing), words, parts, lag, patience
         self.add_launch(rowwise_relay, arguments, constants, (pieces + lag) * (1 if paired else 2))
 
 
 class SoftmaxProgram(RowwiseProgram):
-    def __init__(self, problem: Problem, config: Config) -> None:
-        super().__init__(fit(problem, config))
-        op = softmax_op(self.call.op.finish, triton_dtype(self.call.accumulator))
-        self.add_launches(config, op, logits(self.tiling))
+    def row_op(self) -> rowwise.RowOp:
+        return softmax_op(self.call.op.finish, triton_dtype(self.call.accumulator))
+
+    def inputs(self, tiling: Tiling) -> Logits:
+        return logits(tiling)
 
 
 class SoftmaxBackwardProgram(RowwiseProgram):
-    def __init__(self, problem: Problem, config: Config) -> None:
-        super().__init__(fit(problem, config))
-        call, tiling = self.call, self.tiling
-        op = softmax_backward_op(call.op.finish, triton_dtype(call.accumulator))
+    def row_op(self) -> rowwise.RowOp:
+        return softmax_backward_op(self.call.op.finish, triton_dtype(self.call.accumulator))
+
+    def inputs(self, tiling: Tiling) -> SoftmaxGradient:
         forward = logits(tiling, operand(tiling, "extras.logits"))
-        inputs = SoftmaxGradient(operand(tiling, "x"), operand(tiling, "extras.grad"), forward)
-        self.add_launches(config, op, inputs)
+        return SoftmaxGradient(operand(tiling, "x"), operand(tiling, "extras.grad"), forward)

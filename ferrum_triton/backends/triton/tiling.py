@@ -24,6 +24,8 @@ _TRANSPOSED_OUTER = 16
 
 WIDEST_PACKED = 64
 
+_FEWEST_RAGGED = 4  # vectors in a row; in a shorter one, the ends would cost more than shifts do
+
 # Past this a tile spills, and takes minutes to compile.
 MAX_ELEMENTS_PER_THREAD = 256
 
@@ -33,20 +35,23 @@ def widest_vector(call: Call) -> int:
     return VECTOR_BYTES // max(call.x.dtype.size, call.result_dtype.size if call.op.elementwise else 1)
 
 
-def _anchor(call: Call) -> tuple[str, int]:
-    """The role and lead of the operand whose alignment the vectors follow.
-
-    An op that writes every element follows its result. An input that does not line up with that is read by
-    single elements, which L1 makes cheap; writing them singly costs twice as much.
-    """
-    return ("out", _lead(call.out)) if call.op.elementwise else ("x", _lead(call.x))
-
-
 def is_ordered(call: Call) -> bool:
     """Whether the call is batch-invariant, and the order of its folds could change a bit."""
     op = call.op
     exact = not call.accumulator.is_float or op.monoid in ("max", "min", "argmax", "argmin")
     return call.invariant and op.family != "pointwise" and (op.definition is not None or not exact)
+
+
+class Pass(NamedTuple):
+    """How a kernel goes over the elements."""
+
+    anchor: str  # the operand whose alignment the vectors follow: "x" or "out"
+    ordered: bool
+
+    @classmethod
+    def of(cls, call: Call) -> "Pass":
+        """An op that writes every element follows its result, since only loads can be shifted."""
+        return cls("out" if call.op.elementwise else "x", is_ordered(call))
 
 
 class Vectors(NamedTuple):
@@ -64,25 +69,26 @@ def LAB(name, default=0):
     return int(os.environ.get("LAB_" + name, default))
 
 
-def fit_vectors(problem: Problem, limit: int) -> Vectors:
+def fit_vectors(problem: Problem, limit: int, walk: Pass | None = None) -> Vectors:
     call, plan = problem.call, problem.plan
-    role, lead = _anchor(call)
+    role, ordered = walk or Pass.of(call)
     limit, size, rows = min(limit, widest_vector(call)), plan.fast.size, plan.fast_axis == "reduced"
     width = limit if getattr(plan.fast, role) == 1 else 1
-    aligned = max_alignment(lead, size, *(getattr(dim, role) for dim in plan.slow), limit=width)
+    starts = _lead(getattr(call, role)), *(getattr(dim, role) for dim in plan.slow)
+    aligned = max_alignment(size, *starts, limit=width)
     runs = math.prod(dim.size for dim in plan.reduced[:-1])
 
     def singly(group: int = 1) -> Vectors:
         return Vectors(1, plan.reduced[-1].size, plan.reduced_count, 1, group=group)
 
-    if is_ordered(call):
+    if ordered:
         if not rows or width < limit or (runs > 1 and size % width):
             return singly(limit)
     elif not rows:
         # A lane that would overhang moves back, and writes some columns a second time.
         width = aligned if call.in_place and size % width else min(width, previous_power_of_2(size))
         return singly()._replace(width=width, aligned=aligned)
-    elif width > aligned and size >= width and not LAB("F") and (runs == 1 or not call.op.elementwise):
+    elif width > aligned and size >= _FEWEST_RAGGED * width and not LAB("F") and (runs == 1 or not call.op.elementwise):
         per_run = cdiv(size + width - aligned, width)
         return Vectors(width, per_run, per_run * runs, aligned, ragged=True)
     else:
@@ -97,6 +103,7 @@ class Tiling:
     tile: Tile
     warps: int
     shape: Shape
+    anchor: str = "x"
     packing: Packing | None = None
 
     @property
@@ -139,21 +146,21 @@ class Tiling:
             return strides, (), ()
         starts = [_lead(array), *(getattr(dim, role) for dim in dims)]
         if self.tile.ragged:
-            anchor, lead = _anchor(self.problem.call)
+            anchor, lead = self.anchor, _lead(getattr(self.problem.call, self.anchor))
             starts = map(operator.sub, starts, [lead, *(getattr(dim, anchor) for dim in dims)])
         lines_up = max_alignment(*starts, plan.inner.size if self.tile.columns else 0, limit=width) == width
-        return (strides, (_lead(array),), ()) if lines_up else (strides, (), () if LAB("N") else (_lead(array),))
+        return (strides, (_lead(array),), ()) if lines_up else (strides, (), (_lead(array),))
 
 
-def fit(problem: Problem, config: Config) -> Tiling:
-    plan = problem.plan
+def fit(problem: Problem, config: Config, walk: Pass | None = None) -> Tiling:
+    plan, walk = problem.plan, walk or Pass.of(problem.call)
     if config.warps > MAX_WARPS or config.warps & (config.warps - 1):
         raise ConfigError(
             f"warps must be a power of two up to {MAX_WARPS} on NVIDIA GPUs; got {config.warps}"
         )
     if config.variant == "packed":
         return _fit_packed(problem, config)
-    vector, per_run, slice_vectors, _, ragged, overhangs, group = fit_vectors(problem, config.vector)
+    vector, per_run, slice_vectors, _, ragged, overhangs, group = fit_vectors(problem, config.vector, walk)
     vectors = cdiv(slice_vectors, group)
     reduced = min(config.block_reduced, next_power_of_2(vectors))
     per_lane = cdiv(vectors, reduced)
@@ -172,8 +179,8 @@ def fit(problem: Problem, config: Config) -> Tiling:
     _check_held(cdiv(lanes, warps * WARP) * per_lane * vector * group, config)
     columns = plan.fast_axis == "kept"
     outer = config.block_kept // inner
-    packed = overhangs and config.variant == "resident" and per_lane == 1 and outer % 8 == 0 and _is_dense(problem) and bool(LAB("P", 4))
-    tile = Tile(unroll * group, outer, reduced, inner, vector, columns, ragged, plan.index_bits, overhangs, packed, is_ordered(problem.call), group, LAB("G", 8), LAB("P", 4) + LAB("L"))
+    peels = bool(LAB("I")) and (len(plan.reduced) == 1 or not (ragged or overhangs))
+    tile = Tile(unroll * group, outer, reduced, inner, vector, columns, ragged, plan.index_bits, overhangs, walk.ordered, group, peels, lab=LAB("L"), far=LAB("B"))
     if LAB("A"):
         import dataclasses
         total = math.prod(problem.call.x.shape) * problem.call.x.dtype.size
@@ -187,7 +194,7 @@ def fit(problem: Problem, config: Config) -> Tiling:
         run_vectors=per_run,
         slice_vectors=slice_vectors,
     )
-    return Tiling(problem, tile, warps, shape)
+    return Tiling(problem, tile, warps, shape, walk.anchor)
 
 
 def can_pack(problem: Problem) -> bool:
@@ -215,10 +222,10 @@ def _fit_packed(problem: Problem, config: Config) -> Tiling:
     width, outer, vector = plan.fast.size, max(config.block_kept, WARP), widest_vector(call)
     padded, warps = next_power_of_2(width), min(config.warps, outer // WARP)
     _check_held(padded * outer // (warps * WARP), config)
-    rows = Tile(padded, outer, 1, 1, 1, False, False, plan.index_bits, ordered=is_ordered(call))
+    rows = Tile(padded, outer, 1, 1, 1, False, False, plan.index_bits)
     flat = Tile(1, 1, padded * outer // vector, 1, vector, False, False, plan.index_bits, overhangs=True)
     shape = Shape((plan.outer_count,), plan.outer_count, 1, (width,), width, width)
-    return Tiling(problem, rows, warps, shape, Packing(width, rows, flat))
+    return Tiling(problem, rows, warps, shape, packing=Packing(width, rows, flat))
 
 
 def _check_held(held: int, config: Config) -> None:
@@ -227,13 +234,6 @@ def _check_held(held: int, config: Config) -> None:
             f"a thread would hold {held} elements with {config}, and the limit is {MAX_ELEMENTS_PER_THREAD}; "
             "use more warps, smaller blocks or another variant"
         )
-
-
-def _is_dense(problem: Problem) -> bool:
-    """Whether the result's rows follow one another from an aligned address."""
-    plan = problem.plan
-    one_run = len(plan.outer) == len(plan.reduced) == 1
-    return one_run and plan.outer[0].out == plan.fast.size and not _lead(problem.call.out)
 
 
 def resident_vectors(needed: int) -> int:
