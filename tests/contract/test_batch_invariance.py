@@ -233,6 +233,8 @@ def test_no_config_reaches_it(softmax_target):
 @pytest.mark.parametrize("fn", [ft.logsumexp, ft.norm, ft.var, ft.std])
 @each_target(lambda target: target.arrays.framework == "torch")
 def test_asking_for_a_gradient_leaves_the_result_alone(chosen, fn):
+    if fn is ft.std and chosen.backend == "triton" and chosen.simulated:
+        pytest.skip("torch's sqrt is correctly rounded on a GPU, as the kernel's is, but not on a CPU")
     x = chosen.array(host.random((ROWS, 301)))
     with chosen.active(), ft.batch_invariant():
         plain, tracked = fn(x, -1), fn(x.requires_grad_(), -1)

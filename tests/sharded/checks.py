@@ -254,11 +254,11 @@ def mistakes(line, grid):
         torch.autograd.grad(ft.var(x.requires_grad_()), x, create_graph=True)
 
 
-def batch_invariance():
+def batch_invariance(line, grid):
     """At a fixed split. The backward runs after the block has ended."""
 
     def first_row(function, rows):
-        x = spread(rows, meshes()[0], Shard(1)).requires_grad_()
+        x = spread(rows, line, Shard(1)).requires_grad_()
         with ft.batch_invariant():
             result = function(x).full_tensor()
         (gradient,) = torch.autograd.grad(result, x, result.detach())
