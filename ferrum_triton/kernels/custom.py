@@ -34,7 +34,9 @@ def fold_elements(
             state = fold_axis(state, VECTOR_AXIS, COMBINE, False)
     elif TILE.columns:
         state = _or_identity(state, valid, IDENTITY)
-    elif valid.shape[VECTOR_AXIS] == 1 and not TILE.ordered:  # a vector is valid as a whole, so one select serves it
+    elif (
+        valid.shape[VECTOR_AXIS] == 1 and not TILE.ordered
+    ):  # a vector is valid as a whole, so one select serves it
         state = _or_identity(fold_axis(state, VECTOR_AXIS, COMBINE, False), valid, IDENTITY)
     else:
         state = fold_axis(_or_identity(state, valid, IDENTITY), VECTOR_AXIS, COMBINE, TILE.ordered)

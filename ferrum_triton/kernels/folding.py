@@ -3,8 +3,8 @@
 import triton
 import triton.language as tl
 
-from .ordering import fold_axis
 from .numerics import add
+from .ordering import fold_axis
 from .tiles import REDUCED_AXIS, UNROLL_AXIS, VECTOR_AXIS
 
 

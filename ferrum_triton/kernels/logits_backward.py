@@ -5,10 +5,10 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
+from .memory import load, load_per_slice, slice_pointers
 from .numerics import INF, exp_of_product, widen
 from .pointwise import PointOp
 from .softmax import Logits, Scaling, scaling_of, slope, squash
-from .memory import load, load_per_slice, slice_pointers
 from .tiles import VECTOR_AXIS, Operand, Site, Slices, axis_range
 
 # Below this a probability is 0, in float64 too.

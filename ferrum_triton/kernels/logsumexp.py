@@ -8,7 +8,7 @@ logits accurate. Where `top` is not finite, `rest` means nothing.
 import triton
 import triton.language as tl
 
-from .collectives import block_reduce, block_reduce_max, block_reduce_sum, candidates
+from .collectives import block_reduce, block_reduce_max, candidates
 from .folding import across_lanes, within_lanes
 from .numerics import INF, add, add_pairs, at_least_32_bits, exp_of_product, is_finite, log1p, maximum
 from .tiles import REDUCED_AXIS, UNROLL_AXIS

@@ -3,9 +3,19 @@
 import triton
 import triton.language as tl
 
-from .numerics import narrow
+from .numerics import INTERPRETED, narrow
 from .shifting import load_shifted
-from .tiles import VECTOR_AXIS, Operand, Shape, Site, Slices, Strides, axis_range, slice_offsets, strided_offset, tile_pointers
+from .tiles import (
+    VECTOR_AXIS,
+    Operand,
+    Site,
+    Slices,
+    Strides,
+    axis_range,
+    slice_offsets,
+    strided_offset,
+    tile_pointers,
+)
 
 # When L2 should evict what is loaded or stored.
 NORMALLY = tl.constexpr("")
@@ -40,7 +50,9 @@ def load(operand: Operand, site: Site, TILE: tl.constexpr, EVICT: tl.constexpr =
     A ragged row's first and last vector reach outside it, but never into another aligned 16 bytes.
     """
     if TILE.vector > 1 and len(operand.lead) > 0:
-        return tl.load(vector_pointers(operand, _vector_offsets(site, operand.strides), TILE), eviction_policy=EVICT)
+        return tl.load(
+            vector_pointers(operand, _vector_offsets(site, operand.strides), TILE), eviction_policy=EVICT
+        )
     elif TILE.vector > 1 and len(operand.shift) > 0:
         return load_shifted(operand, _vector_offsets(site, operand.strides), site, TILE, EVICT)
     else:
@@ -59,22 +71,22 @@ def store(
         tl.store(pointers, values, site.whole, eviction_policy=EVICT)
     else:
         pointers = tile_pointers(operand.pointer, element_offsets(site, operand.strides, TILE))
-        tl.store(pointers, values, site.valid if TILE.ragged and not TILE.interior else site.whole & site.valid, eviction_policy=EVICT)
+        tl.store(
+            pointers,
+            values,
+            site.valid if TILE.ragged and not TILE.interior else site.whole & site.valid,
+            eviction_policy=EVICT,
+        )
 
 
 @triton.jit
-def touch(operand: Operand, site: Site) -> None:
-    address = (operand.pointer + _vector_offsets(site, operand.strides)).to(tl.int64)
-    tl.inline_asm_elementwise("prefetch.global.L2 [$1]; mov.u32 $0, 0;", "=r,l", [address], tl.int32, False, 1)
-
-
-@triton.jit
-def prefetch(operand: Operand, TILE: tl.constexpr) -> None:
-    if len(TILE.ahead) > 0:
-        offset = (tl.program_id(0).to(tl.int64) + TILE.ahead[1]) * TILE.ahead[0]
-        if offset + TILE.ahead[0] <= TILE.ahead[2]:
-            address = (operand.pointer.to(tl.int64) & ~15) + offset
-            tl.inline_asm_elementwise("{ .reg .pred p; .reg .u32 t; mov.u32 t, %tid.x; setp.eq.u32 p, t, 0; @p cp.async.bulk.prefetch.L2.global [$1], $2; mov.u32 $0, 0; }", "=r,l,r", [address, tl.full((), TILE.ahead[0], tl.int32)], tl.int32, False, 1)
+def prefetch(operand: Operand, site: Site) -> None:
+    """Asks L2 for the start of each vector. It takes no registers, and nothing waits for it."""
+    if not INTERPRETED:
+        addresses = (operand.pointer + _vector_offsets(site, operand.strides)).to(tl.int64)
+        tl.inline_asm_elementwise(
+            "prefetch.global.L2 [$1]; mov.u32 $0, 0;", "=r,l", [addresses], tl.int32, False, 1
+        )
 
 
 @triton.jit

@@ -7,7 +7,19 @@ import triton.language as tl
 
 from . import logsumexp
 from .folding import dot_within_lanes, within_lanes
-from .numerics import INF, add, add_pairs, divide, highest, is_finite, lowest, maximum, minimum, multiply, sqrt
+from .numerics import (
+    INF,
+    add,
+    add_pairs,
+    divide,
+    highest,
+    is_finite,
+    lowest,
+    maximum,
+    minimum,
+    multiply,
+    sqrt,
+)
 from .tiles import VECTOR_AXIS, Site, axis_range, strided_offset
 from .values import Value
 

@@ -45,7 +45,9 @@ def join_floats(high: tl.tensor, low: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def split_word(word: tl.tensor) -> tl.tuple:
-    return (word >> 32).to(tl.int32).to(tl.float32, bitcast=True), word.to(tl.int32).to(tl.float32, bitcast=True)
+    return (word >> 32).to(tl.int32).to(tl.float32, bitcast=True), word.to(tl.int32).to(
+        tl.float32, bitcast=True
+    )
 
 
 @triton.jit

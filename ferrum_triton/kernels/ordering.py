@@ -40,7 +40,7 @@ class _TwoStates:
     def __init__(self, generator: Any, combine: tl.constexpr) -> None:
         self._generator, self._combine = generator, combine
 
-    def call_JitFunction(self, function: triton.JITFunction, fields: list[tl.tensor], kwargs: object) -> Any:  # noqa: N802
+    def call_JitFunction(self, function: triton.JITFunction, fields: list[tl.tensor], kwargs: object) -> Any:
         half = len(fields) // 2
         states = tl.tuple(fields[:half]), tl.tuple(fields[half:])
         return self._generator.call_JitFunction(function, [*states, self._combine], kwargs)
@@ -59,13 +59,17 @@ def _reduce_pairs(
     paired = [*shape[:at], shape[at] // 2, 2, *shape[at + 1 :]]
     fields = [tl.reshape(field, paired, _semantic=_semantic) for field in state]
     if _commutes_exactly.fn(combine.value):
-        return tl.tuple(tl.reduce(tl.tuple(fields), at + 1, combine.value, _semantic=_semantic, _generator=_generator))
+        return tl.tuple(
+            tl.reduce(tl.tuple(fields), at + 1, combine.value, _semantic=_semantic, _generator=_generator)
+        )
     side = tl.arange(0, 2, _semantic=_semantic)
     for dim in range(len(paired)):
         side = side if dim == at + 1 else tl.expand_dims(side, dim, _semantic=_semantic)
     sided = tl.tuple([*fields, tl.broadcast_to(side, paired, _semantic=_semantic)])
     generator = _TwoStates(_generator, combine)
-    return tl.tuple(tl.reduce(sided, at + 1, _left_then_right, _semantic=_semantic, _generator=generator)[:-1])
+    return tl.tuple(
+        tl.reduce(sided, at + 1, _left_then_right, _semantic=_semantic, _generator=generator)[:-1]
+    )
 
 
 @triton.jit

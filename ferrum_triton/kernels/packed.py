@@ -13,7 +13,17 @@ from .launch_order import take_turn
 from .memory import NORMALLY, load, store, store_per_slice
 from .numerics import join_floats, split_word, widen
 from .reduce import Source
-from .tiles import OUTER_AXIS, REDUCED_AXIS, UNROLL_AXIS, VECTOR_AXIS, Operand, Site, Slices, Strides, Tile, axis_range
+from .tiles import (
+    OUTER_AXIS,
+    REDUCED_AXIS,
+    UNROLL_AXIS,
+    Operand,
+    Site,
+    Slices,
+    Strides,
+    Tile,
+    axis_range,
+)
 from .values import Value
 
 
@@ -46,7 +56,9 @@ def _locate_rows(rows: tl.tensor, PACKING: tl.constexpr) -> Site:
     row = tl.program_id(0).to(ROWS.index) * ROWS.outer + axis_range(ROWS.outer, OUTER_AXIS)
     column = axis_range(ROWS.unroll, UNROLL_AXIS)
     slices = Slices((tl.minimum(row, rows - 1),), tl.zeros((1, 1, 1, 1, 1), ROWS.index), row < rows)
-    return Site(slices, (column.to(ROWS.index),), rows * 0 + PACKING.width, slices.valid, column < PACKING.width)
+    return Site(
+        slices, (column.to(ROWS.index),), rows * 0 + PACKING.width, slices.valid, column < PACKING.width
+    )
 
 
 @triton.jit
@@ -114,7 +126,12 @@ def reduce_packed(
 
 @triton.jit
 def rowwise_packed(
-    inputs: tl.tuple, out: Operand, rows: tl.tensor, OP: tl.constexpr, PACKING: tl.constexpr, OVERLAP: tl.constexpr
+    inputs: tl.tuple,
+    out: Operand,
+    rows: tl.tensor,
+    OP: tl.constexpr,
+    PACKING: tl.constexpr,
+    OVERLAP: tl.constexpr,
 ) -> None:
     """The rows' states go back to the flat tile, which is then written as it was read."""
     take_turn(OVERLAP)

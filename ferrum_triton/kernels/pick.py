@@ -4,9 +4,9 @@ import triton
 import triton.language as tl
 
 from .launch_order import take_turn
+from .memory import load_per_slice, slice_pointers
 from .numerics import widen
 from .softmax import Logits, scaling_of, squash
-from .memory import load_per_slice, slice_pointers
 from .tiles import Operand, Shape, locate_slices
 
 

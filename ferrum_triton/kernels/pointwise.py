@@ -6,9 +6,9 @@ import triton
 import triton.language as tl
 
 from .launch_order import take_turn
-from .rowwise import write_ends
 from .memory import NORMALLY, store
-from .tiles import Operand, Shape, tile_and_part, locate, locate_slices, unravel
+from .rowwise import write_ends
+from .tiles import Operand, Shape, locate, locate_slices, tile_and_part
 from .values import Value
 
 

@@ -6,11 +6,23 @@ import triton
 import triton.language as tl
 
 from .collectives import combine_states
-from .ordering import fold_axis
 from .launch_order import take_turn
+from .memory import load, store_per_slice
 from .numerics import narrow, widen
-from .memory import touch, prefetch, load, store_per_slice
-from .tiles import REDUCED_AXIS, Operand, Shape, Slices, Strides, tile_and_part, is_interior, lane_zeros, last_step, locate, locate_slices, unravel
+from .ordering import fold_axis
+from .tiles import (
+    REDUCED_AXIS,
+    Operand,
+    Shape,
+    Slices,
+    Strides,
+    is_interior,
+    lane_zeros,
+    last_step,
+    locate,
+    locate_slices,
+    tile_and_part,
+)
 
 
 class Source(NamedTuple):
@@ -65,8 +77,6 @@ def fold_steps(
         state = _identity(lane_zeros(TILE.index, TILE), OP)
         step, last = first, last_step(first, steps[0], shape, TILE)
         while step <= last:  # Triton 3.6's interpreter cannot run `range` to a run-time bound
-            if TILE.lab & 64:
-                touch(source.x, locate(tl.minimum(step + 1, last), slices, source.x, shape, TILE))
             if TILE.peels and is_interior(step, shape, TILE):
                 folded = _fold_step(step, slices, source, shape, OP, INSIDE)
             else:
@@ -96,9 +106,6 @@ def reduce_slices(
     """Each program reduces a tile of whole slices."""
     take_turn(OVERLAP)
     tile = tl.program_id(0).to(TILE.index)
-    prefetch(source.x, TILE)
-    if TILE.far:
-        touch(source.x, locate(0, locate_slices(tile + TILE.far, shape, TILE), source.x, shape, TILE))
     slices = locate_slices(tile, shape, TILE)
     values = OP.finish(fold_steps(tile * 0, steps, slices, source, shape, OP, TILE), counts)
     for i in tl.static_range(len(results)):
@@ -146,12 +153,15 @@ def merge_parts(
     state, first = identity, 0
     while first < partials.parts:
         part = first + tl.arange(0, PARTS)[:, None].to(INDEX)
-        valid = (part < partials.parts) & (result < partials.results)
+        place = tl.minimum(part, partials.parts - 1) * partials.results + tl.minimum(
+            result, partials.results - 1
+        )
         loaded: tl.tuple = ()
         for i in tl.static_range(len(identity)):
-            pointers = _field(partials, i, identity[i].dtype) + (part * partials.results + result)
-            pointers = tl.max_contiguous(pointers, (1, 2))  # as in `tile_pointers`
-            loaded = loaded + (tl.load(pointers, valid, identity[i]),)
+            pointers = _field(partials, i, identity[i].dtype) + place
+            # As in `tile_pointers`. An ordered fold starts with neighbours, which must then share a warp.
+            pointers = tl.max_contiguous(pointers, (2, 1) if ORDERED else (1, 2))
+            loaded = loaded + (tl.where(part < partials.parts, tl.load(pointers), identity[i]),)
         state = combine_states(state, loaded, OP.monoid.combine)
         first += PARTS
     values = OP.finish(fold_axis(state, 0, OP.monoid.combine, ORDERED), counts)

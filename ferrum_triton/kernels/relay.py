@@ -13,9 +13,9 @@ import triton
 import triton.language as tl
 
 from .launch_order import take_turn
+from .memory import FIRST, store
 from .numerics import join_floats, split_word
 from .rowwise import fold_step, record_slots, write_ends, write_step
-from .memory import FIRST, LAST, store
 from .tiles import REDUCED_AXIS, UNROLL_AXIS, Operand, Shape, axis_range, locate, locate_slices, unravel
 
 
@@ -121,7 +121,9 @@ def rowwise_relay(
             loaded = OP.load(inputs, site, TILE, FIRST)
         row = OP.begin(inputs, slices, OP.accumulator, TILE)
         state = _unpack(seen)
-        state = OP.settle(OP.merge_lanes((tl.where(peer < parts, state[0], OP.empty), state[1]), row, READ_TILE))
+        state = OP.settle(
+            OP.merge_lanes((tl.where(peer < parts, state[0], OP.empty), state[1]), row, READ_TILE)
+        )
         if TILE.peels and not PAIRED:
             write_step(part, inputs, out, slices, state, row, shape, OP, TILE)
         else:

@@ -6,8 +6,25 @@ import triton
 import triton.language as tl
 
 from .launch_order import take_turn
-from .memory import prefetch, touch, FIRST, LAST, NORMALLY, store
-from .tiles import INNER_AXIS, OUTER_AXIS, REDUCED_AXIS, VECTOR_AXIS, Operand, Shape, Slices, axis_range, lane_zeros, last_step, locate, locate_ends, locate_slices, tile_pointers, tile_and_part, is_interior
+from .memory import FIRST, LAST, NORMALLY, prefetch, store
+from .tiles import (
+    INNER_AXIS,
+    OUTER_AXIS,
+    REDUCED_AXIS,
+    VECTOR_AXIS,
+    Operand,
+    Shape,
+    Slices,
+    axis_range,
+    is_interior,
+    lane_zeros,
+    last_step,
+    locate,
+    locate_ends,
+    locate_slices,
+    tile_and_part,
+    tile_pointers,
+)
 from .values import Value
 
 
@@ -54,7 +71,15 @@ def record_slots(workspace: tl.tensor, record: tl.tensor, TILE: tl.constexpr) ->
 
 @triton.jit
 def _fold_tile(
-    step: tl.tensor, inputs: tl.tuple, anchor: Operand, slices: Slices, row: tl.tuple, shape: Shape, OP: tl.constexpr, TILE: tl.constexpr, WHOLE: tl.constexpr
+    step: tl.tensor,
+    inputs: tl.tuple,
+    anchor: Operand,
+    slices: Slices,
+    row: tl.tuple,
+    shape: Shape,
+    OP: tl.constexpr,
+    TILE: tl.constexpr,
+    WHOLE: tl.constexpr,
 ) -> tl.tuple:
     loaded = OP.load(inputs, locate(step, slices, anchor, shape, TILE), TILE, LAST)
     return OP.fold(inputs, (loaded,), row, TILE, WHOLE)
@@ -62,7 +87,15 @@ def _fold_tile(
 
 @triton.jit
 def fold_step(
-    step: tl.tensor, inputs: tl.tuple, anchor: Operand, slices: Slices, row: tl.tuple, shape: Shape, OP: tl.constexpr, TILE: tl.constexpr, WHOLE: tl.constexpr
+    step: tl.tensor,
+    inputs: tl.tuple,
+    anchor: Operand,
+    slices: Slices,
+    row: tl.tuple,
+    shape: Shape,
+    OP: tl.constexpr,
+    TILE: tl.constexpr,
+    WHOLE: tl.constexpr,
 ) -> tl.tuple:
     INSIDE: tl.constexpr = TILE.inside
     if TILE.peels and is_interior(step, shape, TILE):
@@ -74,7 +107,15 @@ def fold_step(
 
 @triton.jit
 def _write_tile(
-    step: tl.tensor, inputs: tl.tuple, out: Operand, slices: Slices, state: tl.tuple, row: tl.tuple, shape: Shape, OP: tl.constexpr, TILE: tl.constexpr
+    step: tl.tensor,
+    inputs: tl.tuple,
+    out: Operand,
+    slices: Slices,
+    state: tl.tuple,
+    row: tl.tuple,
+    shape: Shape,
+    OP: tl.constexpr,
+    TILE: tl.constexpr,
 ) -> None:
     site = locate(step, slices, out, shape, TILE)
     store(out, site, OP.emit(inputs, OP.load(inputs, site, TILE, FIRST), state, row), TILE, FIRST)
@@ -82,7 +123,15 @@ def _write_tile(
 
 @triton.jit
 def write_step(
-    step: tl.tensor, inputs: tl.tuple, out: Operand, slices: Slices, state: tl.tuple, row: tl.tuple, shape: Shape, OP: tl.constexpr, TILE: tl.constexpr
+    step: tl.tensor,
+    inputs: tl.tuple,
+    out: Operand,
+    slices: Slices,
+    state: tl.tuple,
+    row: tl.tuple,
+    shape: Shape,
+    OP: tl.constexpr,
+    TILE: tl.constexpr,
 ) -> None:
     INSIDE: tl.constexpr = TILE.inside
     if TILE.peels and is_interior(step, shape, TILE):
@@ -155,23 +204,27 @@ def rowwise_resident(
     inputs: tl.tuple,
     out: Operand,
     shape: Shape,
+    ahead: tl.tuple,
     OP: tl.constexpr,
     TILE: tl.constexpr,
     SLABS: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    """A program holds whole slices in registers, as SLABS tiles, so the width need not be a power of two."""
+    """A program holds whole slices in registers, as SLABS tiles, so the width need not be a power of two.
+
+    With `ahead`, which is optional, it prefetches for the program that many tiles on.
+    """
     take_turn(OVERLAP)
     tile = tl.program_id(0).to(TILE.index)
-    prefetch(inputs.x, TILE)
     slices = locate_slices(tile, shape, TILE)
     row = OP.begin(inputs, slices, OP.accumulator, TILE)
     slabs: tl.tuple = ()
     for slab in tl.static_range(SLABS):
         slabs = slabs + (OP.load(inputs, locate(slab, slices, out, shape, TILE), TILE, NORMALLY),)
-    if TILE.far:
+    if len(ahead) > 0:
+        later = locate_slices(tile + ahead[0], shape, TILE)
         for slab in tl.static_range(SLABS):
-            touch(inputs.x, locate(slab, locate_slices(tile + TILE.far, shape, TILE), out, shape, TILE))
+            prefetch(inputs.x, locate(slab, later, out, shape, TILE))
     if TILE.ragged:  # loaded now, so that the wait overlaps the others
         ENDS: tl.constexpr = TILE.ends
         ends_site = locate_ends(slices, out, shape, TILE)
@@ -205,7 +258,12 @@ def _save(partials: tl.tensor, record: tl.tensor, state: tl.tuple, TILE: tl.cons
 
 @triton.jit
 def _merge(
-    partials: tl.tensor, tile: tl.tensor, parts: tl.tensor, row: tl.tuple, OP: tl.constexpr, TILE: tl.constexpr
+    partials: tl.tensor,
+    tile: tl.tensor,
+    parts: tl.tensor,
+    row: tl.tuple,
+    OP: tl.constexpr,
+    TILE: tl.constexpr,
 ) -> tl.tuple:
     """The settled state of a tile's slices, from those of their parts."""
     state, merged = _identity(OP, TILE), 0
@@ -281,7 +339,10 @@ def rowwise_write_parts(
     row = OP.begin(inputs, slices, OP.accumulator, TILE)
     if MERGED:
         record = 2 * tile * parts
-        state = tl.load(record_slots(partials, record, TILE)), tl.load(record_slots(partials, record + 1, TILE))
+        state = (
+            tl.load(record_slots(partials, record, TILE)),
+            tl.load(record_slots(partials, record + 1, TILE)),
+        )
     else:
         state = _merge(partials, tile, parts, row, OP, TILE)
     start = piece * steps

@@ -9,10 +9,10 @@ import triton
 import triton.language as tl
 
 from .folding import across_lanes, within_lanes
+from .memory import load
 from .numerics import add, exp_of_product, widen
 from .rowwise import RowOp
 from .softmax import Logits, Scaling, scaling_of, slope, squash
-from .memory import load
 from .tiles import Operand, Site, Slices
 
 

@@ -43,12 +43,11 @@ class Tile(Value):
     index_bits: int
     overhangs: bool = False  # rows start with a vector, wherever that lies in memory, and end inside one
     ordered: bool = False  # folds take one order, however threads are laid out
-    group: int = 1  # without vectors, lanes still hold the elements that vectors of this length would give them
+    group: int = (
+        1  # without vectors, lanes still hold the elements that vectors of this length would give them
+    )
     peels: bool = False  # steps away from the ends get code of their own, with no masks
     interior: bool = False  # this is that code
-    lab: int = 0
-    ahead: tuple = ()
-    far: int = 0
 
     @property
     def index(self) -> tl.dtype:
@@ -221,7 +220,9 @@ def locate(step: tl.tensor, slices: Slices, anchor: Operand, shape: Shape, TILE:
     reduced = unravel(index, shape.reduced[:-1] + (shape.run_vectors,))
     first = reduced[-1] if TILE.columns else reduced[-1] * TILE.vector
     if TILE.ragged:
-        offset = slice_offsets(slices, anchor.strides) + strided_offset(reduced[:-1] + (first,), anchor.strides.reduced)
+        offset = slice_offsets(slices, anchor.strides) + strided_offset(
+            reduced[:-1] + (first,), anchor.strides.reduced
+        )
         first -= (offset + anchor.lead[0]) & (TILE.vector - 1)
     if TILE.cuts_vectors and TILE.ragged:
         touched = whole & (first < length)

@@ -7,15 +7,15 @@ from ...dtypes import FLOAT32
 from ...layout.strides import cdiv, next_power_of_2, previous_power_of_2
 from .. import Problem
 from .rowwise import MAX_POLLS
-from .tiling import MAX_STEPS, WARP, fit, fit_vectors
+from .tiling import MAX_STEPS, WARP, can_pack, fit, fit_vectors, is_light
 
 _THREADS = 128
 _LINE_BYTES = 128  # lanes side by side should cover a cache line
 _LANE_BYTES = 64  # in flight per lane; more costs registers and gains nothing
 
-# Monoids that cost one instruction per element. The others also pay for each merge of two states, so they
-# want fewer lanes that each do more.
-_LIGHT = ("add", "counted_add", "multiply", "max", "min", "light_custom")
+_FEWEST_PACKED = (
+    16384  # elements per multiprocessor. Each width compiles a kernel, which a small input would not repay
+)
 
 
 @dataclass(frozen=True)
@@ -25,16 +25,20 @@ class _Loads:
     problem: Problem
     vector: int
     ragged: bool
+    uneven: bool  # the vectors are wider than the alignment, so they are ragged or shifted
     along: int  # vectors in a slice
     across: int  # vectors along the inner kept dim
 
     @classmethod
-    def of(cls, problem: Problem, limit: int = 16, allow_ragged: bool = True) -> "_Loads":
+    def of(cls, problem: Problem, limit: int = 16) -> "_Loads":
         vectors = fit_vectors(problem, limit)
-        if not (allow_ragged and (vectors.ragged or problem.plan.fast_axis == 'reduced')):
-            vectors = fit_vectors(problem, vectors.aligned)
-        width = vectors.width
-        return cls(problem, width, vectors.ragged, vectors.per_slice, cdiv(problem.plan.inner.size, width))
+        across = cdiv(problem.plan.inner.size, vectors.width)
+        uneven = vectors.width > vectors.aligned
+        return cls(problem, vectors.width, vectors.ragged, uneven, vectors.per_slice, across)
+
+    @classmethod
+    def aligned(cls, problem: Problem, limit: int = 16) -> "_Loads":
+        return cls.of(problem, fit_vectors(problem, limit).aligned)
 
     @property
     def bytes(self) -> int:
@@ -71,8 +75,8 @@ def heuristic(problem: Problem) -> Config:
     if problem.call.op.family == "pointwise":
         return _pointwise(problem)
     if problem.call.op.elementwise:
-        return _softmax_columns(problem) if columns else _softmax_rows(problem)
-    return _reduce_columns(problem) if columns else _reduce_rows(problem)
+        return _softmax_columns(problem) if columns else _packed(problem) or _softmax_rows(problem)
+    return _reduce_columns(problem) if columns else _packed(problem) or _reduce_rows(problem)
 
 
 def _clamp(value: int, low: int, high: int) -> int:
@@ -96,22 +100,44 @@ def _snug_unroll(per_lane: int, unroll: int) -> int:
     return half if half and cdiv(per_lane, unroll) * unroll > 1.15 * cdiv(per_lane, half) * half else unroll
 
 
-def _reduce_rows(problem: Problem) -> Config:
-    loads = _Loads.of(problem)
-    light = problem.call.op.monoid in _LIGHT and not loads.ragged
-    along, unroll = loads.along, loads.unroll
+def _packed(problem: Problem) -> Config | None:
+    """None where the other variants are as fast."""
+    call, plan = problem.call, problem.plan
+    width, padded = plan.reduced_count, next_power_of_2(plan.reduced_count)
+    if not can_pack(problem) or plan.kept_count * width < _FEWEST_PACKED * problem.device.cores:
+        return None
+    if padded * call.accumulator.size * (1 if call.extras.grad is None else 2) > 256:  # bytes in a thread
+        return None
+    uneven = _Loads.of(problem).uneven
+    if call.op.elementwise:
+        gains = uneven
+    elif is_light(call):
+        gains = uneven and width < 32
+    else:  # rows of 32 or 64 would fall in one bank of shared memory
+        gains = width % 32 > 0 and (uneven or width > 8)
+    return Config(variant="packed", block_kept=64 * max(32 // padded, 1), warps=2) if gains else None
 
-    if along <= WARP * unroll:
-        fewest = 8 if light and loads.vector > 1 else 2
+
+def _reduce_rows(problem: Problem) -> Config:
+    loads, cores, light = _Loads.of(problem), problem.device.cores, is_light(problem.call)
+    along, unroll = loads.along, loads.unroll
+    plain = light and not loads.ragged
+    widest = 256 if plain else _THREADS
+
+    if along <= 16 and loads.vector == 1:
+        lanes = 1
+    elif along <= (WARP if light else 4) * unroll:
+        fewest = 8 if plain and loads.vector > 1 and not loads.uneven else 2
         lanes = max(next_power_of_2(along) // unroll, min(fewest, previous_power_of_2(along)))
-        lanes = 1 if along <= 16 and loads.vector == 1 else lanes
-    else:
-        per_lane = unroll if light else 4 * unroll
-        lanes = _clamp(previous_power_of_2(along // per_lane), WARP, 256 if light else _THREADS)
+    elif light:
+        lanes = _clamp(previous_power_of_2(along // (unroll if plain else 2 * unroll)), WARP, widest)
+    else:  # each lane costs a merge, so it should have several steps to show for it
+        fewest = 4 if problem.call.x.dtype.size <= 2 else 8
+        lanes = _clamp(previous_power_of_2(along // (4 * unroll)), fewest, widest)
     # With few rows, wider blocks fill the device without a second launch.
-    idle = problem.plan.kept_count * lanes < problem.device.cores * 512
-    if idle and along > WARP * unroll:
-        lanes = _clamp(next_power_of_2(along // 4), lanes, 256 if light else _THREADS)
+    idle = problem.plan.kept_count * lanes < cores * 512
+    if idle and along > 4 * unroll:
+        lanes = _clamp(next_power_of_2(along // 4), lanes, widest)
 
     per_lane = cdiv(along, lanes)
     threads = max(lanes, _THREADS)
@@ -119,50 +145,73 @@ def _reduce_rows(problem: Problem) -> Config:
     config = loads.config(
         "stream", threads // lanes * rows_per_thread, lanes, _snug_unroll(per_lane, unroll), threads
     )
-    return _spread(problem, config, 1024 // threads) if light else _spread(problem, config, 64, least_steps=4)
+    if plain:
+        return _spread(problem, config, 1024 // threads)
+    # Few slices would have so many short parts that merging them showed, so they get one wave of long ones.
+    return _spread(problem, config, 7.5 if problem.plan.kept_count <= 2 * cores else 128, least_steps=4)
 
 
-def _inner_lanes(loads: _Loads) -> int:
-    """A cache line of lanes, or half of one where that divides the columns much better."""
-    lanes = min(loads.line, next_power_of_2(loads.across))
-    return _snug_unroll(loads.across, lanes) if lanes == loads.line else lanes
+def _inner_lanes(loads: _Loads, lines: int = 1) -> int:
+    """Lanes for so many cache lines, or half as many where that divides the columns much better."""
+    lanes = min(lines * loads.line, next_power_of_2(loads.across))
+    return _snug_unroll(loads.across, lanes) if lanes >= loads.line else lanes
+
+
+def _column_loads(problem: Problem) -> _Loads:
+    """A lane keeps a state for each element of its vector, and combines them all at each step."""
+    aligned = _Loads.aligned(problem, 16 if is_light(problem.call) else 4)
+    shifted = _Loads.of(problem, 8 // problem.call.x.dtype.size or 1)
+    return shifted if aligned.bytes < 4 and shifted.across >= 2 else aligned
 
 
 def _reduce_columns(problem: Problem) -> Config:
-    call, plan = problem.call, problem.plan
-    light = call.op.monoid in _LIGHT
-    # A lane keeps a state for each element of its vector, and combines them all at each step.
-    loads = _Loads.of(problem, 16 if light else 4)
-    unroll = 16 if call.op.monoid == "moments" or loads.bytes <= 4 else 8
-    inner = _inner_lanes(loads)
+    call, plan, cores = problem.call, problem.plan, problem.device.cores
+    loads, light = _column_loads(problem), is_light(call)
+    unroll = 16 if call.op.monoid in ("moments", "logsumexp") or loads.bytes <= 4 else 8
+    # A strip that starts anywhere shares its first and last line with its neighbours, so it should be wide.
+    inner = _inner_lanes(loads, 4 if loads.uneven else 1 if light else 2)
     available = next_power_of_2(loads.across) * next_power_of_2(plan.outer_count)
 
-    lanes = _clamp(previous_power_of_2(loads.along // 16), 1, _THREADS // inner)
+    most = max(_THREADS // inner, 1)
+    lanes = _clamp(previous_power_of_2(loads.along // 16), 1, most)
+    if not light or loads.along <= 256:  # no more lanes than fill the device, since each costs a merge
+        lanes = min(lanes, next_power_of_2(cdiv(512 * cores, loads.across * plan.outer_count)))
     lanes = min(max(lanes, _THREADS // available), next_power_of_2(loads.along))
     kept = _THREADS // lanes
-    if lanes > 1 and loads.across > inner and not plan.transposes:
-        kept = min(kept, max(inner, 64 // lanes))
+    if loads.across > inner and not plan.transposes:
+        kept = min(kept, max(inner, 64 // lanes)) if lanes > 1 else _snug_unroll(loads.across, kept)
     threads = kept * lanes
-    if loads.along < unroll:
+    if loads.along < unroll and light:
         kept *= min(unroll // next_power_of_2(loads.along), 4)
-    config = loads.config("stream", kept, lanes, unroll, threads)
+    config = loads.config("stream", kept, lanes, _snug_unroll(cdiv(loads.along, lanes), unroll), threads)
 
     tiling = fit(problem, config)
-    if 4 * problem.device.cores < tiling.tiles <= 8 * problem.device.cores and tiling.steps >= 16:
-        config = replace(config, block_reduced=2 * lanes, warps=2 * config.warps)
+    if 4 * cores < tiling.tiles <= 8 * cores and tiling.steps >= 16 and lanes > 1 and light:
+        wider = loads.across % (2 * kept) == 0 and 2 * tiling.steps <= MAX_STEPS
+        blocks = (
+            {"block_kept": 2 * kept, "block_reduced": lanes // 2}
+            if wider
+            else {"block_reduced": 2 * lanes, "warps": 2 * config.warps}
+        )
+        config = replace(config, **blocks)
     # Each part costs a state per column, so use only as many as keep the memory system busy.
-    return _spread(problem, config, 32 if loads.bytes <= 4 else 3 if light else 7.5, least_steps=4)
+    return _spread(
+        problem, config, 32 if loads.bytes <= 4 else 3 if light and not loads.uneven else 3.9, least_steps=4
+    )
 
 
 def _pointwise(problem: Problem) -> Config:
     """The tile of a split softmax. Nothing is folded, so every tile gets a program."""
     loads = _Loads.of(problem)
     if problem.plan.fast_axis == "kept":
+        loads = _Loads.aligned(problem)
         # A lane holds values for each of its columns, and spreads their cost over twice the rows.
-        lanes = min(_THREADS // _inner_lanes(loads), previous_power_of_2(cdiv(loads.along, 4 * loads.unroll)))
+        lanes = min(
+            _THREADS // _inner_lanes(loads, 2), previous_power_of_2(cdiv(loads.along, 4 * loads.unroll))
+        )
         return loads.config("stream", _THREADS // lanes, lanes, min(2 * loads.unroll, 16), _THREADS)
-    if loads.ragged and problem.plan.fast.size < 4 * loads.vector:
-        loads = _Loads.of(problem, allow_ragged=False)
+    if loads.uneven and not loads.ragged:
+        loads = _Loads.aligned(problem)
     # Four tiles or more to a row keep the padding small.
     fewest = min(loads.line, previous_power_of_2(loads.along))
     lanes = _clamp(previous_power_of_2(cdiv(loads.along, 4 * loads.unroll)), fewest, _THREADS)
@@ -171,9 +220,7 @@ def _pointwise(problem: Problem) -> Config:
 
 
 def _softmax_rows(problem: Problem) -> Config:
-    loads, width = _Loads.of(problem), problem.plan.fast.size
-    if loads.ragged and width < 30:  # wide vectors would be mostly padding and ends
-        loads = _Loads.of(problem, 4, allow_ragged=width > 16)
+    loads = _Loads.of(problem)
     return _resident_rows(loads) or _long_rows(loads)
 
 
@@ -183,7 +230,9 @@ def _resident_rows(loads: _Loads) -> Config | None:
     rows, cores = loads.problem.plan.kept_count, loads.problem.device.cores
     gradient = call.extras.grad is not None  # which holds two arrays
     per_lane = 4 if gradient else 6 if loads.vector > 1 else 8 if along > 32 else 4
-    fewest = min(4 if loads.ragged else 8, previous_power_of_2(along))
+    fewest = min(
+        4 if loads.ragged else 8, next_power_of_2(along) if loads.uneven else previous_power_of_2(along)
+    )
     lanes = max(next_power_of_2(cdiv(along, per_lane)), fewest)
     if loads.ragged and 6 <= along <= 8:
         lanes = 8  # a vector each, and the ends in half as many stores
@@ -198,7 +247,7 @@ def _resident_rows(loads: _Loads) -> Config | None:
     threads, rows_per_thread = lanes if lanes > WARP else _THREADS, 1
     if rows * lanes >= cores * 2048 and not loads.ragged:  # plenty of short rows: keep more loads in flight
         held = next_power_of_2(cdiv(along, lanes) * loads.vector)
-        rows_per_thread = max(min(16, 8 * loads.vector) // held, 1)
+        rows_per_thread = max(min(32 if loads.uneven else 16, 8 * loads.vector) // held, 1)
     return loads.config("resident", threads // lanes * rows_per_thread, lanes, 1, threads)
 
 
@@ -208,36 +257,77 @@ def _long_rows(loads: _Loads) -> Config:
     # What L2 holds between the passes. The first pass of log_softmax's gradient reads one array.
     arrays = 2 if call.op.finish == "softmax_backward" else 1
     row_bytes = problem.plan.reduced_count * call.x.dtype.size * arrays
-    if row_bytes <= 64 * 1024 and rows >= cores:
+    relays = rows * row_bytes > cores * 64 * 1024 and call.accumulator is FLOAT32
+    if row_bytes <= 64 * 1024 and rows >= cores and not (loads.ragged and relays):
         # Large programs keep few rows in flight, so that L2 serves the second pass.
         if call.op.finish == "log_softmax" and not loads.ragged:
             return loads.config("stream", 1, 512, loads.unroll, 512)
         lanes = 1024 if call.op.finish == "softmax" and not loads.ragged else 512
         return loads.config("stream", 1, lanes, loads.unroll // 2, lanes)
-    if rows * row_bytes > cores * 64 * 1024 and call.accumulator is FLOAT32:
-        # Rows that are read by single elements take many registers, so their programs are kept small.
-        fewest = (128 if call.x.dtype.size > 2 else 64) // (1 if loads.reads_vectors else 2)
-        for lanes, polls in ((fewest, 2), (2 * fewest, 2), (256, MAX_POLLS)):
-            if cdiv(loads.along, lanes * loads.unroll) <= lanes * polls:
-                return loads.config("relay", 1, lanes, loads.unroll, lanes)
+    if relays:
+        halves, lines_up = call.x.dtype.size == 2, loads.reads_vectors
+        fewest = 128 if lines_up and not halves else 64
+        blocks = [(fewest, loads.unroll, 2), (2 * fewest, loads.unroll, 2), (256, loads.unroll, MAX_POLLS)]
+        if halves and lines_up and loads.ragged:  # longer pieces spread the cost of finding their ends
+            if call.extras.grad is not None:
+                blocks.insert(0, (64, 2 * loads.unroll, 2))
+            elif loads.along > 4096:
+                blocks.insert(0, (WARP, 2 * loads.unroll, 2))
+        for lanes, unroll, polls in blocks:
+            if cdiv(loads.along, lanes * unroll) <= lanes * polls:
+                return loads.config("relay", 1, lanes, unroll, lanes)
     return _spread(problem, loads.config("stream", 1, _THREADS, loads.unroll, _THREADS), 8)
 
 
 def _softmax_columns(problem: Problem) -> Config:
-    loads = _Loads.of(problem)
-    along = loads.along
+    along = problem.plan.reduced_count
     if along <= 256 and problem.plan.kept_count * along <= problem.device.cores * 2048:
         # Latency is all that a small input costs, so it goes in many narrow tiles.
         lanes = min(next_power_of_2(cdiv(along, 4)), 16)
         return _Loads.of(problem, 1).config("resident", _THREADS // lanes, lanes, 1, _THREADS)
-    held = 80 if problem.call.extras.grad is None else 40  # float32 values of each array in a lane
+    return _resident_columns(problem) or _long_columns(problem)
+
+
+def _resident_columns(problem: Problem) -> Config | None:
+    """None where a strip of columns would take too many registers."""
+    call, along = problem.call, problem.plan.reduced_count
+    held = 80 if call.extras.grad is None else 40  # float32 values of each array in a lane
     # Narrower vectors leave a lane more rows, and so fewer states to merge across lanes.
-    for limit, threads in ((4, 128), (2, 128), (2, 256), (2, 512), (4, 512), (8, 512)):
-        narrow = _Loads.of(problem, limit)
-        inner = min(max(64 // narrow.bytes, 4), 16, next_power_of_2(narrow.across))
-        lanes = next_power_of_2(cdiv(along * narrow.vector * problem.call.accumulator.size, 4 * held))
+    shapes = [
+        (4, 128, 128),
+        (4, 128, 64),
+        (2, 128, 64),
+        (2, 256, 64),
+        (2, 512, 64),
+        (4, 512, 64),
+        (8, 512, 64),
+    ]
+    if call.extras.grad is not None:
+        shapes.insert(1, (4, 256, 128))
+    for limit, threads, strip_bytes in shapes:
+        loads = _Loads.aligned(problem, 2 * limit if along < 4 else limit)
+        if loads.bytes < 4:
+            loads = _Loads.of(problem, limit)
+        inner = min(max(strip_bytes // loads.bytes, 4), 16, next_power_of_2(loads.across))
+        lanes = next_power_of_2(cdiv(along * loads.vector * call.accumulator.size, 4 * held))
         lanes = max(lanes, next_power_of_2(cdiv(along, 24)))  # each row that a lane holds costs an address
         if lanes * inner <= threads:
-            return narrow.config("resident", threads // lanes, lanes, 1, threads)
-    inner = min(loads.line, next_power_of_2(loads.across))
-    return _spread(problem, loads.config("stream", inner, 512 // inner, loads.unroll, 512), 2)
+            return loads.config("resident", threads // lanes * (2 if along == 1 else 1), lanes, 1, threads)
+    return None
+
+
+def _long_columns(problem: Problem) -> Config:
+    call, plan, narrow = problem.call, problem.plan, _Loads.aligned(problem, 8 // problem.call.x.dtype.size)
+    strips_fill_device = narrow.across * plan.outer_count >= 256
+    if (
+        narrow.bytes >= 4
+        and strips_fill_device
+        and call.accumulator is FLOAT32
+        and plan.reduced_count <= 16384
+    ):
+        lanes = 16 if narrow.bytes == 8 else 8
+        return narrow.config("relay", _THREADS // lanes, lanes, 256 // lanes, _THREADS)
+    loads = _Loads.aligned(problem)
+    inner = min(max(loads.line, 16), next_power_of_2(loads.across))
+    config = loads.config("stream", inner, 256 // inner, loads.unroll, 256)
+    return _spread(problem, config, 4 if loads.vector > 1 else 8)

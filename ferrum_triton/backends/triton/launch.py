@@ -62,6 +62,9 @@ class Kernel:
         self.programs, self.warps = programs, warps
         self.name: str = function.__name__
         self._described, self._index = tuple(arguments), INT64 if index_bits == 64 else INT32
+        import os
+
+        self.cap = int(os.environ.get("LAB_R", 0)) * (self.name != "merge_parts")
         self._roomy, self._capability = roomy, capability
 
     @cached_property
@@ -78,7 +81,7 @@ class Kernel:
     @cached_property
     def key(self) -> Hashable:
         """Launches with equal keys share one compilation."""
-        return self.name, self._types, self.constants, self.warps, self._roomy, self._capability
+        return self.name, self._types, self.constants, self.warps, self._roomy, self._capability, self.cap
 
     def compile(self) -> CompiledKernel:
         """Needs no GPU. The result is also kept in Triton's disk cache."""
@@ -87,7 +90,9 @@ class Kernel:
         source = ASTSource(self.function, signature, dict(zip(names[count:], self.constants, strict=True)))
         # With fusion, one expression could round differently in two places, and programs would disagree.
         options = {"num_warps": self.warps, "enable_fp_fusion": False, "launch_pdl": self.overlaps}
-        if self._roomy:
+        if self.cap:
+            options["maxnreg"] = self.cap
+        elif self._roomy:
             options["maxnreg"] = min(_THREAD_REGISTERS, _PROGRAM_REGISTERS // (WARP * self.warps))
         with _lock:
             return triton.compile(source, GPUTarget("cuda", self._capability, WARP), options)

@@ -39,7 +39,10 @@ def _order(call: Call) -> Config:
         return in_parts
 
     if along <= WARP:
-        return config("resident", next_power_of_2(along) if call.reduced_count % vector else min(8, next_power_of_2(along)))
+        return config(
+            "resident",
+            next_power_of_2(along) if call.reduced_count % vector else min(8, next_power_of_2(along)),
+        )
     lanes = next_power_of_2(cdiv(along, 6 if call.extras.grad is None else 4))
     if lanes <= 256:
         return config("resident", lanes)

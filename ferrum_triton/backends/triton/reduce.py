@@ -67,7 +67,9 @@ class ReduceProgram(TritonProgram):
     def __init__(self, problem: Problem, config: Config) -> None:
         call, plan, op = problem.call, problem.plan, problem.call.op
         if config.variant not in ("stream", "split", "packed"):
-            raise ConfigError(f"variant for {op.name} must be 'stream', 'split' or 'packed'; got {config.variant!r}")
+            raise ConfigError(
+                f"variant for {op.name} must be 'stream', 'split' or 'packed'; got {config.variant!r}"
+            )
         super().__init__(fit(problem, config))
         tiling, tile = self.tiling, self.tiling.tile
         reduction = reduction_of(call)
@@ -98,9 +100,17 @@ class ReduceProgram(TritonProgram):
         first = self.source(), partials, out[0], *walk
         self.add_launch(reduce_parts, first, compiled_in, tiling.tiles * parts, roomy=tile.columns)
         block_parts, block_results, warps = _merge_blocks(parts, plan.kept_count)
-        constants = reduction, tl.int64 if tile.index_bits == 64 else tl.int32, block_parts, block_results, tile.ordered
+        constants = (
+            reduction,
+            tl.int64 if tile.index_bits == 64 else tl.int32,
+            block_parts,
+            block_results,
+            tile.ordered,
+        )
         programs = cdiv(plan.kept_count, block_results)
-        self.add_launch(merge_parts, (partials, self.results, counts(call)), constants, programs, warps)
+        self.add_launch(
+            merge_parts, (partials, self.results, counts(call)), constants, programs, warps, roomy=True
+        )
 
     def source(self) -> tuple[Any, ...]:
         index_strides = tuple(dim.out for dim in self.plan.reduced)
@@ -114,7 +124,7 @@ class StatsProgram(ReduceProgram):
 
 def _merge_blocks(parts: int, results: int) -> tuple[int, int, int]:
     """Parts and results in a tile, and warps. The merge is all latency, so it takes one step if it can."""
-    block_parts = next(size for size in (8, 32, 128, 512, 2048) if size >= parts or size == 2048)
+    block_parts = next(size for size in (8, 32, 128, 256, 512, 2048) if size >= parts or size == 2048)
     block_parts = max(block_parts, next_power_of_2(cdiv(parts, MAX_STEPS)))
     block_results = 1 if results == 1 else max(1024 // block_parts, 4)
     return block_parts, block_results, min(cdiv(block_parts * block_results, 8 * WARP), 16)

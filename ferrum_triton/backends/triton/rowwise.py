@@ -18,7 +18,7 @@ from .. import Problem
 from .arguments import logits, operand
 from .launch import triton_dtype
 from .program import TritonProgram
-from .tiling import LAB, WARP, Pass, Tiling, fit
+from .tiling import WARP, Pass, Tiling, fit
 
 # Polls before a program stops waiting and computes a peer's state.
 RELAY_PATIENCE = 200
@@ -31,11 +31,24 @@ MAX_POLLS = 8  # words that one lane watches
 
 _MERGE_LANES = 512
 
+_PREFETCH_BYTES = (
+    32 * 1024
+)  # per multiprocessor; from three times as far ahead, L2 drops lines before their use
+
 
 def relay_timing(parts: int, pieces: int, piece_bytes: int, cores: int) -> tuple[int, int]:
     """The lag and the patience. They decide speed alone: any values give the same bits."""
     window = RELAY_LAG_BYTES * cores // piece_bytes
     return min(max(window, parts + window * 2 // 3), pieces), RELAY_PATIENCE
+
+
+def _prefetch_distance(tiling: Tiling) -> tuple[int, ...]:
+    """In tiles, or `()`. A program that fills a multiprocessor leaves memory idle while it computes."""
+    problem = tiling.problem
+    if not tiling.tile.columns or tiling.warps < 16 or tiling.tiles <= problem.device.cores:
+        return ()
+    tile_bytes = tiling.tile.slices * problem.plan.reduced_count * problem.call.x.dtype.size
+    return (cdiv(_PREFETCH_BYTES * problem.device.cores, tile_bytes),)
 
 
 class RowwiseProgram(TritonProgram, ABC):
@@ -47,7 +60,8 @@ class RowwiseProgram(TritonProgram, ABC):
             arguments = whole.inputs, whole.anchor, self.plan.outer_count
             self.add_launch(rowwise_packed, arguments, (op, tiling.packing), tiling.tiles)
         elif config.variant == "resident":
-            self.add_launch(rowwise.rowwise_resident, tuple(whole), (op, tile, tiling.steps), tiling.tiles)
+            arguments = *whole, _prefetch_distance(tiling)
+            self.add_launch(rowwise.rowwise_resident, arguments, (op, tile, tiling.steps), tiling.tiles)
         elif config.variant == "stream":
             tiling.check_steps(config)
             self.add_launch(rowwise.rowwise_stream, tuple(whole), (op, tile), tiling.tiles)
@@ -64,7 +78,11 @@ class RowwiseProgram(TritonProgram, ABC):
 
     def _visit(self, tiling: Tiling) -> Visit:
         out = Operand(self.results[0], *tiling.layout("out", self.call.out))
-        return Visit(self.inputs(tiling), out if tiling.anchor == "out" or tiling.packing else operand(tiling, "x"), tiling.shape)
+        return Visit(
+            self.inputs(tiling),
+            out if tiling.anchor == "out" or tiling.packing else operand(tiling, "x"),
+            tiling.shape,
+        )
 
     def _add_split(self, config: Config, op: rowwise.RowOp) -> None:
         tiling, tile = self.tiling, self.tiling.tile
@@ -73,14 +91,21 @@ class RowwiseProgram(TritonProgram, ABC):
         states = self.workspace(2 * tiling.tiles * parts * tile.slices, self.call.accumulator)
         folding = inputs, out, states, shape, parts, steps
         self.add_launch(rowwise.rowwise_fold_parts, folding, (op, tile), tiling.tiles * parts)
-        pieces, merged = parts, parts > tile.reduced or bool(LAB("W"))
+        pieces, merged = parts, parts > tile.reduced
         if merged:  # or every writer would loop over the parts
-            lanes = _MERGE_LANES if tile.ordered else min(_MERGE_LANES, max(16 * _MERGE_LANES // tile.slices, 1))
-            merging = replace(tile, reduced=lanes), 
+            lanes = (
+                _MERGE_LANES if tile.ordered else min(_MERGE_LANES, max(16 * _MERGE_LANES // tile.slices, 1))
+            )
+            merging = (replace(tile, reduced=lanes),)
             warps = min(cdiv(lanes * tile.outer * tile.inner, WARP), _MERGE_LANES // WARP)
-            self.add_launch(rowwise.rowwise_merge_parts, (inputs, states, shape, parts), (op, *merging), tiling.tiles, warps)
-            steps = LAB("W", 1)
-            pieces = cdiv(tiling.steps, steps)
+            self.add_launch(
+                rowwise.rowwise_merge_parts,
+                (inputs, states, shape, parts),
+                (op, *merging),
+                tiling.tiles,
+                warps,
+            )
+            pieces, steps = tiling.steps, 1
         writing = inputs, out, states, shape, parts, pieces, steps
         self.add_launch(rowwise.rowwise_write_parts, writing, (op, tile, merged), tiling.tiles * pieces)
 
@@ -113,8 +138,6 @@ class RowwiseProgram(TritonProgram, ABC):
         words = self.workspace(pieces * tile.slices, INT64, zeroed=True)
         # Holding two tiles pays only where there is little arithmetic per byte.
         paired = call.x.dtype.size == 4 and not writing.tile.ragged and bool(writing.layout("x", call.x)[1])
-        if LAB("I") == 2:
-            writing = replace(writing, tile=replace(writing.tile, peels=False))
         polls = next_power_of_2(cdiv(parts, tile.reduced))
         constants = op, reading.tile, writing.tile, polls, paired, call.in_place
         arguments = self._visit(reading), self._visit(writing), words, parts, lag, patience

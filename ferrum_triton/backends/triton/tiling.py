@@ -2,7 +2,7 @@
 
 import math
 import operator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from ...call import ArrayInfo, Call
@@ -33,6 +33,11 @@ MAX_ELEMENTS_PER_THREAD = 256
 def widest_vector(call: Call) -> int:
     """Softmax's loads and stores share one layout, so the wider of their types sets the limit."""
     return VECTOR_BYTES // max(call.x.dtype.size, call.result_dtype.size if call.op.elementwise else 1)
+
+
+def is_light(call: Call) -> bool:
+    """Whether the monoid costs one instruction per element. The others also pay for each merge of two states."""
+    return call.op.monoid in ("add", "counted_add", "multiply", "max", "min", "light_custom")
 
 
 def is_ordered(call: Call) -> bool:
@@ -66,6 +71,7 @@ class Vectors(NamedTuple):
 
 def LAB(name, default=0):
     import os
+
     return int(os.environ.get("LAB_" + name, default))
 
 
@@ -88,7 +94,7 @@ def fit_vectors(problem: Problem, limit: int, walk: Pass | None = None) -> Vecto
         # A lane that would overhang moves back, and writes some columns a second time.
         width = aligned if call.in_place and size % width else min(width, previous_power_of_2(size))
         return singly()._replace(width=width, aligned=aligned)
-    elif width > aligned and size >= _FEWEST_RAGGED * width and not LAB("F") and (runs == 1 or not call.op.elementwise):
+    elif width > aligned and size >= _FEWEST_RAGGED * width and (runs == 1 or not call.op.elementwise):
         per_run = cdiv(size + width - aligned, width)
         return Vectors(width, per_run, per_run * runs, aligned, ragged=True)
     else:
@@ -171,7 +177,9 @@ def fit(problem: Problem, config: Config, walk: Pass | None = None) -> Tiling:
         per_lane = unroll = min(config.unroll, next_power_of_2(per_lane))
     inner = min(config.block_kept, next_power_of_2(cdiv(plan.inner.size, vector)))
     if plan.transposes:  # a tile must be long on both sides, or either its reads or its writes scatter
-        inner = min(inner, max(config.block_kept // min(_TRANSPOSED_OUTER, next_power_of_2(plan.outer_count)), 1))
+        inner = min(
+            inner, max(config.block_kept // min(_TRANSPOSED_OUTER, next_power_of_2(plan.outer_count)), 1)
+        )
 
     # Spare threads would repeat the loads of others, and could see other values when they poll.
     lanes = config.block_kept * reduced
@@ -179,13 +187,20 @@ def fit(problem: Problem, config: Config, walk: Pass | None = None) -> Tiling:
     _check_held(cdiv(lanes, warps * WARP) * per_lane * vector * group, config)
     columns = plan.fast_axis == "kept"
     outer = config.block_kept // inner
-    peels = bool(LAB("I")) and (len(plan.reduced) == 1 or not (ragged or overhangs))
-    tile = Tile(unroll * group, outer, reduced, inner, vector, columns, ragged, plan.index_bits, overhangs, walk.ordered, group, peels, lab=LAB("L"), far=LAB("B"))
-    if LAB("A"):
-        import dataclasses
-        total = math.prod(problem.call.x.shape) * problem.call.x.dtype.size
-        each = total // (cdiv(plan.outer_count, tile.outer) * cdiv(plan.inner.size, tile.inner * tile.kept_vector)) // 16 * 16
-        tile = dataclasses.replace(tile, ahead=(each, LAB("A") * 2**20 // each, total - 16))
+    tile = Tile(
+        unroll * group,
+        outer,
+        reduced,
+        inner,
+        vector,
+        columns,
+        ragged,
+        plan.index_bits,
+        overhangs,
+        walk.ordered,
+        group,
+    )
+    tile = replace(tile, peels=_is_worth_peeling(problem, tile, config.variant) ^ bool(LAB("I")))
     shape = Shape(
         outer=tuple(dim.size for dim in plan.outer),
         outer_count=plan.outer_count,
@@ -197,6 +212,16 @@ def fit(problem: Problem, config: Config, walk: Pass | None = None) -> Tiling:
     return Tiling(problem, tile, warps, shape, walk.anchor)
 
 
+def _is_worth_peeling(problem: Problem, tile: Tile, variant: str) -> bool:
+    """Peeling doubles a loop's code, so it is for kernels that are short of instructions."""
+    call = problem.call
+    if tile.cuts_vectors and len(problem.plan.reduced) > 1:  # every step may hold the end of a run
+        return False
+    if call.op.elementwise:
+        return variant == "relay" and tile.cuts_vectors and call.x.dtype.size == 2
+    return tile.cuts_vectors or not is_light(call)
+
+
 def can_pack(problem: Problem) -> bool:
     """Whether the rows are short, and lie back to back in every array that has an element for each of x's."""
     call, plan = problem.call, problem.plan
@@ -206,7 +231,9 @@ def can_pack(problem: Problem) -> bool:
         plan.fast_axis == "reduced"
         and len(plan.outer) == len(plan.reduced) == 1
         and plan.fast.size <= WIDEST_PACKED
-        and all((getattr(plan.outer[0], role), getattr(plan.fast, role)) == (plan.fast.size, 1) for role in roles)
+        and all(
+            (getattr(plan.outer[0], role), getattr(plan.fast, role)) == (plan.fast.size, 1) for role in roles
+        )
         and not (call.op.elementwise and (call.scale or _lead(call.out)))
         and call.op.family != "pointwise"
     )
