@@ -12,12 +12,11 @@ from typing import Any
 
 import triton
 import triton.language as tl
-from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, CompiledKernel
 
 from ...dtypes import INT32, INT64, DType
-from ...errors import BackendError
 from . import driver
+from .compiler import binary_of, compile_source
 from .interpreter import interpreting_quickly
 from .placeholders import Fixed, Leaf, Pointer, map_leaves
 from .tiling import WARP
@@ -85,17 +84,16 @@ class Kernel:
         names, count = self.function.arg_names, len(self._types)
         signature = dict(zip(names, self._types + ("constexpr",) * len(self.constants), strict=True))
         source = ASTSource(self.function, signature, dict(zip(names[count:], self.constants, strict=True)))
-        # With fusion, one expression could round differently in two places, and programs would disagree.
-        options = {"num_warps": self.warps, "enable_fp_fusion": False, "launch_pdl": self.overlaps}
+        options: dict[str, object] = {"num_warps": self.warps, "launch_pdl": self.overlaps}
         if self._roomy:
             options["maxnreg"] = min(_THREAD_REGISTERS, _PROGRAM_REGISTERS // (WARP * self.warps))
         with _lock:
-            return triton.compile(source, GPUTarget("cuda", self._capability, WARP), options)
+            return compile_source(source, self._capability, options)
 
     def binary(self) -> driver.Binary:
         with _lock:
             if self.key not in _binaries:
-                _binaries[self.key] = _binary_of(self.compile())
+                _binaries[self.key] = binary_of(self.compile())
             return _binaries[self.key]
 
     def handle(self, device: int) -> c_void_p:
@@ -108,16 +106,6 @@ class Kernel:
     def interpret(self, value_of: Callable[[Leaf], object]) -> None:
         with _lock, interpreting_quickly():
             self.function[(self.programs,)](*map_leaves(value_of, self.arguments), *self.constants)
-
-
-def _binary_of(compiled: CompiledKernel) -> driver.Binary:
-    facts = compiled.metadata
-    if facts.global_scratch_size or facts.profile_scratch_size or getattr(facts, "instrumentation_mode", ""):
-        raise BackendError(
-            f"Triton instrumented {facts.name}, and our launches pass it no scratch memory; "
-            "turn off Triton's instrumentation"
-        )
-    return driver.Binary(facts.name, compiled.kernel, facts.shared)
 
 
 def _type_name(leaf: Leaf) -> str:
