@@ -25,7 +25,7 @@ def pytest_addoption(parser):
     add("--pass", dest="passes", default="forward,backward", help="forward, backward or both")
     add("--workers", type=int, help="processes that compile (default: one per core); 0 runs all in this one")
     add("--compile-seconds", type=float, default=math.inf, help="skip what peers have not compiled by then")
-    add("--results", type=Path, help="a JSON file that is saved after each measurement")
+    add("--results", type=Path, help="a JSON file that is saved as measurements arrive")
 
 
 def _listed(config, option):

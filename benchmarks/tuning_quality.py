@@ -32,17 +32,21 @@ CASES = {
 }
 
 
-def search(rig: Rig, workload: Workload, path: Path, **options) -> tuple[Outcome, float]:
-    start = time.monotonic()
-    (outcome,) = Tuner(rig, path, **options).run([workload])
+def search(rig: Rig, workload: Workload, path: Path, **options) -> tuple[Outcome, float, list]:
+    """Also its seconds, and where they went."""
+    start, tuner = time.monotonic(), Tuner(rig, path, **options)
+    (outcome,) = tuner.run([workload])
     if outcome.entry is None:
         sys.exit(f"{workload.label}: {outcome.status} {outcome.note}")
-    return outcome, time.monotonic() - start
+    seconds, steps = time.monotonic() - start, tuner.stopwatch.to_json()
+    spent = ", ".join(f"{step['step']} {step['seconds']} ({step['count']})" for step in steps)
+    print(f"{workload.label}: {len(outcome.search.timings)} configs; seconds {spent}", file=sys.stderr)
+    return outcome, seconds, steps
 
 
 def compare(rig: Rig, workload: Workload, table: Path, **options) -> dict:
     """Times the three configs afresh and in turn, since the least of many noisy timings flatters a search."""
-    everything, _ = search(
+    everything, _, steps = search(
         rig, workload, table.with_name("all.json"), exhaustive=True, retune=True, **options
     )
     timings, heuristic = everything.search.timings, everything.search.heuristic
@@ -52,7 +56,7 @@ def compare(rig: Rig, workload: Workload, table: Path, **options) -> dict:
     configs = {
         "heuristic": heuristic,
         "tuned": entry.config if usable else heuristic,
-        "exhaustive": min(timings, key=timings.get),
+        "exhaustive": next(config for config in sorted(timings, key=timings.get) if not trial.fault(config)),
     }
     samples = {name: [] for name in configs}
     for _ in range(3):
@@ -63,6 +67,7 @@ def compare(rig: Rig, workload: Workload, table: Path, **options) -> dict:
         **{f"{name}_us": round(statistics.median(times), 2) for name, times in samples.items()},
         "candidates": len(timings),
         "search_completed": everything.search.finished,
+        "exhaustive_time": steps,
         "configs": {name: str(config) for name, config in configs.items()},
     }
 
@@ -86,11 +91,15 @@ def measure(rig: Rig, pool: CompilePool, options: argparse.Namespace, scratch: P
     for name in options.case or CASES:
         described, neighbour_shape = CASES[name]
         workload, table = parse_workload(described), scratch / f"{name}.json"
-        _, seconds = search(
-            rig, workload, table, budget=options.budget
-        )  # starts its own workers, as `tune` does
+        # It starts its own workers, as `tune` does.
+        outcome, seconds, steps = search(rig, workload, table, budget=options.budget)
+        tuning = {
+            "tune_seconds": round(seconds, 1),
+            "tune_configs": len(outcome.search.timings),
+            "tune_time": steps,
+        }
         neighbour = parse_workload({**described, "shape": neighbour_shape})
-        for item, extra in ((workload, {"tune_seconds": round(seconds, 1)}), (neighbour, {})):
+        for item, extra in ((workload, tuning), (neighbour, {})):
             lines.append(compare(rig, item, table, budget=options.exhaustive_budget, pool=pool) | extra)
             if options.output:
                 write_json(options.output, {"device": rig.device_name(), "workloads": lines})

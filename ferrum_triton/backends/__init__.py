@@ -26,11 +26,6 @@ class Program(Protocol):
         """The result, which is `operands.out` when that is given. The input is never empty."""
 
 
-class KernelProgram(Program, Protocol):
-    def compile(self) -> None:
-        """Fills the compiler's disk cache, if it has one. It launches nothing, and needs no GPU."""
-
-
 @dataclass(frozen=True)
 class Device:
     """What choosing a config needs to know about a GPU."""
@@ -62,7 +57,7 @@ class KernelBackend(Protocol):
     def candidates(self, problem: Problem) -> Iterator[Config]:
         """The tuner's whole search space, most promising first. All of them fit."""
 
-    def prepare(self, problem: Problem, config: Config) -> KernelProgram:
+    def prepare(self, problem: Problem, config: Config) -> Program:
         """Raises ConfigError when the config does not fit the problem."""
 
 

@@ -74,8 +74,14 @@ def _subject(rig_name: str, job: Job) -> Subject:
 
 def measure_floor(rig_name: str) -> Floor:
     floor = _rig(rig_name).floor()
-    _rig(rig_name).release()
+    release(rig_name)
     return floor
+
+
+def release(rig_name: str) -> None:
+    """Gives up the memory that `measure` keeps for the next job."""
+    _rig(rig_name).release()
+    _rig(rig_name).settle()
 
 
 def warm(rig_name: str, job: Job) -> Measurement:
@@ -99,7 +105,10 @@ def _guarded(rig_name: str, job: Job, depth: str) -> Measurement:
         result = Measurement(job, "error", one_line(error), device_lost=isinstance(error, CaptureError))
     try:
         rig.finish(())
-        rig.release()
+        if depth == "warm":  # every worker is at it, and nothing is being timed
+            rig.release()
+        else:
+            rig.trim()
     except RuntimeError as error:
         return replace(result, status="error", note=result.note or one_line(error), device_lost=True)
     return result
@@ -121,7 +130,6 @@ def _run(rig: Rig, job: Job, depth: str) -> Measurement:
         return Measurement(job, "ok", error=error)
     peak = rig.peak_bytes(subject, inputs)
     rotation = rig.rotation(workload, backward)
-    rig.settle()
     # The quieter of two passes, for every contender alike.
     times = min((rig.time(subject, rotation) for _ in range(2)), key=statistics.median)
     # Few enough calls that the launch queue never fills, and that slow kernels take little time.

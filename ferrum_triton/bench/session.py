@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from importlib import metadata
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -21,14 +22,18 @@ from .. import __version__
 from ..jsonfile import write_json
 from . import measure
 from .contenders import CONTENDERS, EAGER, OURS
+from .floor import moved_bytes
 from .measure import Job, Measurement
 from .rigs import Rig
-from .workers import Worker, WorkerError, one_line, usable_cores
+from .workers import Worker, WorkerError, close_all, one_line, usable_cores
 from .workload import Workload
 
 _JOB_SECONDS = 90
 _GRACE_SECONDS = 10  # for a peer that is compiling when the time for that runs out
 _BYTES_PER_WORKER = 4 * 2**30  # of device memory, for its context and a large input with its results
+_ROOM_FACTOR = 32  # the most memory that a job takes, with a peer's temporaries, per byte that it must move
+_LONGEST_RUN = 8
+_SAVE_SECONDS = 1
 _PEER_DISTRIBUTIONS = ("quack-kernels", "liger-kernel", "flag-gems")
 
 
@@ -74,16 +79,19 @@ class Session:
         self._scratch = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
         self._teams = _share_out(self._jobs, workers, self._scratch.name) if workers else {}
         self._owners: dict[Job, Worker] = {}
+        self._holders: dict[str, Worker] = {}  # of each contender, the worker that keeps device memory
         self._entries: list[dict[str, Any]] = []
+        self._saved_at = -math.inf
 
     def __enter__(self) -> "Session":
         return self
 
     def __exit__(self, *_: object) -> None:
-        workers = [worker for team in self._teams.values() for worker in team]
-        with ThreadPoolExecutor(len(workers) or 1) as threads:
-            list(threads.map(Worker.close, workers))
+        close_all(worker for team in self._teams.values() for worker in team)
         self._scratch.cleanup()
+        if not self._teams:
+            measure.release(self._rig.name)
+        self._save()
 
     def _refusal(self, job: Job) -> str | None:
         if not CONTENDERS[job.contender].installed:
@@ -100,10 +108,13 @@ class Session:
         A peer's jobs that have not been reached after `seconds` are skipped.
         """
         deadline = time.monotonic() + seconds
-        queues = {name: iter([job for job in self._jobs if job.contender == name]) for name in self._teams}
+        queues = {
+            name: iter(_in_runs([job for job in self._jobs if job.contender == name], len(team)))
+            for name, team in self._teams.items()
+        }
 
         def drain(name: str, worker: Worker) -> None:
-            for job in queues[name]:
+            for job in chain.from_iterable(queues[name]):
                 left = math.inf if name in (OURS, EAGER) else deadline - time.monotonic()
                 if left <= 0:
                     self._settled[job] = Measurement(job, "skipped", f"{name} ran out of its {seconds:g} s")
@@ -142,16 +153,39 @@ class Session:
         if job in self._settled:
             result = self._settled[job]
         elif job in self._owners:
+            self._make_room(job)
             result = self._call(self._owners[job], measure.measure, job)
         else:
             result = measure.measure(self._rig.name, job)
         self._entries.append(result.to_json(self.floor))
-        if self._path is not None:
-            write_json(self._path, self.results())
+        if time.monotonic() - self._saved_at >= _SAVE_SECONDS:
+            self._save()
         return result
+
+    def _make_room(self, job: Job) -> None:
+        """Getting memory from the driver takes longer than timing, so workers keep it while they can."""
+        owner = self._owners[job]
+        needs_all = _ROOM_FACTOR * moved_bytes(job.workload, job.backward) > self._rig.free_bytes()
+        for contender, holder in list(self._holders.items()):
+            if holder is not owner and (needs_all or contender == job.contender):
+                del self._holders[contender]
+                with contextlib.suppress(WorkerError):
+                    holder.call(measure.release, self._rig.name)
+        self._holders[job.contender] = owner
+
+    def _save(self) -> None:
+        if self._path is not None and self._entries:
+            write_json(self._path, self.results())
+            self._saved_at = time.monotonic()
 
     def results(self) -> dict[str, Any]:
         return {"schema": 1, "machine": self.machine, "measurements": self._entries}
+
+
+def _in_runs(jobs: list[Job], workers: int) -> list[list[Job]]:
+    """A worker takes neighbouring jobs, and so is timed several times in a row on the memory that it has."""
+    length = min(max(len(jobs) // (4 * workers), 1), _LONGEST_RUN)
+    return [jobs[start : start + length] for start in range(0, len(jobs), length)]
 
 
 def _share_out(jobs: Sequence[Job], workers: int, scratch: str) -> dict[str, list[Worker]]:

@@ -56,7 +56,8 @@ def tune(workloads: list[Workload], output: Path | None, as_json: bool, **option
     outcomes = tuner.outcomes()
     path = tuner.table.path if tuner.table and tuner.table.path.exists() else None
     if as_json:
-        print(to_text({"table": path and str(path), "workloads": [_line(outcome) for outcome in outcomes]}))
+        lines = [_line(outcome) for outcome in outcomes]
+        print(to_text({"table": path and str(path), "workloads": lines, "time": tuner.stopwatch.to_json()}))
     else:
         print(report.as_text(_table(outcomes)))
 

@@ -37,9 +37,9 @@ def _warm(rig: Rig, workloads: list[Workload]) -> list[dict[str, Any]]:
                     choice = choose(backend, problem, None)
                     line["kernels"] = list(choice.program.kernels)
                     compiling.append((workload, line, pool.submit(problem, choice.config)))
-        # One real call builds the rest: the host's launcher, and the backward kernels.
+        # One real call compiles the rest, such as the backward's kernels.
         for workload, line, compiled in compiling:
-            compiled.result()
+            compiled.fault()
             results = [
                 measure.warm(rig.name, Job(workload, OURS, backward))
                 for backward in {False, workload.backward}

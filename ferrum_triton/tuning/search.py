@@ -1,21 +1,23 @@
 """The search for one workload's config. It goes in waves that double, and can stop after any of them."""
 
+import heapq
 import math
 import statistics
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import astuple
+from collections.abc import Callable, Sequence
+from itertools import islice
 
 from ..backends import KernelBackend, Problem
 from ..bench.workload import Workload
 from ..config import Config
-from ..errors import ConfigError
 from ..lookup import choose
 from ..tables.scope import scope_of
 from ..tables.table import Entry
+from .compiling import fitting
 from .trial import Trial
 
 FIRST_WAVE = 8
-LARGEST_WAVE = 64  # one this large that finds nothing ends the search
+LARGEST_WAVE = 64
+_PATIENCE = 3 * LARGEST_WAVE  # so many configs in a row that are no better end the search
 
 # A winner beats the heuristic by both of these, and by the scatter of the timings.
 _LEAST_GAIN = 0.015
@@ -31,6 +33,7 @@ class Search:
         backend: KernelBackend,
         workload: Workload,
         problem: Problem,
+        ranked: list[Config],
         saved: Entry | None,
         exhaustive: bool,
     ) -> None:
@@ -41,12 +44,15 @@ class Search:
         self.timings: dict[Config, float] = {}
         self.rejected: dict[Config, str] = {}
         self.converged = False
-        self._exhaustive, self._wave_size = exhaustive, FIRST_WAVE
-        self._ranked = _fitting(backend, problem, backend.candidates(problem))
-        self._skipped = set(self._ranked[: saved.resume_at or 0]) if saved else set()
+        self.waves = self.issued = 0  # handed out, and the configs in them
+        self._exhaustive, self._fruitless, self._ranked = exhaustive, 0, ranked
+        self._skipped = set(ranked[: saved.resume_at or 0]) if saved else set()
         # What runs today, and what an earlier run had found, must be beaten too.
         incumbents = [choose(backend, problem, None).config, saved.config if saved else None]
-        self._opening = _fitting(backend, problem, [self.heuristic, *filter(None, incumbents)])
+        self._opening = fitting(backend, problem, [self.heuristic, *filter(None, incumbents)])
+        self._waiting = [
+            config for config in ranked if not (config in self._skipped or config in self._opening)
+        ]
 
     def _tried(self, config: Config) -> bool:
         return config in self.timings or config in self.rejected or config in self._skipped
@@ -64,23 +70,35 @@ class Search:
         """The configs that have to be timed before any other can be judged."""
         return [] if self.started else self._opening
 
+    @property
+    def has_more(self) -> bool:
+        return not self.waves or bool(self._waiting and not self.converged)
+
     def next_wave(self) -> list[Config]:
-        """The backend's next picks; and once there is a leader, as many again of its nearest neighbours."""
-        waiting = [
-            config for config in self._ranked if not self._tried(config) and config not in self.opening
-        ]
-        if not self.timings:
-            return self.opening + waiting[: self._wave_size]
-        half, leader = self._wave_size // 2, min(self.timings, key=self.timings.__getitem__)
-        return waiting[:half] + sorted(waiting[half:], key=lambda config: _distance(config, leader))[:half]
+        """The backend's next picks; and once there is a leader, as many again of its nearest neighbours.
+
+        It may be asked for while earlier waves are still to be judged.
+        """
+        size = min(FIRST_WAVE << self.waves, LARGEST_WAVE)
+        wave = self._waiting[:size]
+        if self.timings and not self._exhaustive:
+            half, leader = size // 2, min(self.timings, key=self.timings.__getitem__)
+            wave[half:] = heapq.nsmallest(
+                half, self._waiting[half:], lambda config: _distance(config, leader)
+            )
+        taken = set(wave)
+        self._waiting = [config for config in self._waiting if config not in taken]
+        wave = wave if self.waves else self._opening + wave
+        self.waves, self.issued = self.waves + 1, self.issued + len(wave)
+        return wave
 
     def judge(self, trial: Trial, wave: Sequence[Config], out_of_time: Callable[[], bool]) -> None:
-        """Checks and times a wave of compiled configs, and lets the fastest challenge the best so far."""
+        """Times a wave of compiled configs, and lets the fastest that are right challenge the best so far."""
         opening, before, judged = self.opening, self.best, []
         for config in wave:
             if config not in opening and out_of_time():
                 break
-            if fault := trial.fault(config):
+            if fault := trial.fault(config) if config == self.heuristic else trial.failure(config):
                 self.rejected[config] = fault
             else:
                 self.timings[config] = statistics.median(trial.time(config, _SCREEN_ROUNDS))
@@ -91,10 +109,18 @@ class Search:
         if opening:
             self.best_us = self.heuristic_us = self.timings[self.heuristic]
         bar = min(self.best_us, (1 - _LEAST_GAIN / 2) * self.heuristic_us)
-        if finalists := sorted((c for c in judged if self.timings[c] < bar), key=self.timings.__getitem__):
-            self._hold_final(trial, finalists[:_FINALISTS])
-        self.converged = len(judged) >= LARGEST_WAVE * 3 // 4 and self.best == before and not self._exhaustive
-        self._wave_size = min(2 * self._wave_size, LARGEST_WAVE)
+        faster = sorted((c for c in judged if self.timings[c] < bar), key=self.timings.__getitem__)
+        if finalists := list(islice((c for c in faster if self._is_right(trial, c)), _FINALISTS)):
+            self._hold_final(trial, finalists)
+        self._fruitless = self._fruitless + len(judged) if self.best == before else 0
+        self.converged = self._fruitless >= _PATIENCE and not self._exhaustive
+
+    def _is_right(self, trial: Trial, config: Config) -> bool:
+        """A check costs more than a timing, so only those that could win get one."""
+        if fault := trial.fault(config):
+            self.rejected[config] = fault
+            del self.timings[config]
+        return not fault
 
     def _hold_final(self, trial: Trial, finalists: list[Config]) -> None:
         """Fresh timings in turn, so that neither one lucky reading nor a drifting clock picks the winner."""
@@ -132,17 +158,6 @@ class Search:
         )
 
 
-def _fitting(backend: KernelBackend, problem: Problem, configs: Iterable[Config]) -> list[Config]:
-    fitting = []
-    for config in dict.fromkeys(configs):
-        try:
-            backend.prepare(problem, config)
-        except ConfigError:
-            continue
-        fitting.append(config)
-    return fitting
-
-
 def _scatter(times: list[float]) -> float:
     """Half of the interquartile range."""
     low, _, high = statistics.quantiles(times)
@@ -151,5 +166,5 @@ def _scatter(times: list[float]) -> float:
 
 def _distance(a: Config, b: Config) -> float:
     """In doublings of any choice. A change of variant counts as two."""
-    pairs = zip(astuple(a), astuple(b), strict=True)
+    pairs = zip(vars(a).values(), vars(b).values(), strict=True)
     return sum(abs(math.log2(x / y)) if type(x) is int else 2 * (x != y) for x, y in pairs)

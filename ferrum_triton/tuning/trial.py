@@ -14,6 +14,7 @@ from ..config import Config, use_config
 from ..dispatch import Prepared
 from ..jsonfile import InputError
 from .agreement import Agreement
+from .stopwatch import Stopwatch
 
 # Fewer than a benchmark takes, since capturing the calls costs more than replaying them.
 _MOST_COPIES = 200
@@ -55,35 +56,52 @@ def problem_of(rig: Rig, workload: Workload, backward: bool = False) -> Problem:
 class Trial:
     """A workload with `backward` is checked and timed with its forward, whose config stays as it is."""
 
-    def __init__(self, rig: Rig, workload: Workload) -> None:
-        self._rig, self._workload = rig, workload
+    def __init__(self, rig: Rig, workload: Workload, stopwatch: Stopwatch | None = None) -> None:
+        self.workload, self._rig, self._stopwatch = workload, rig, stopwatch or Stopwatch()
         self._subject = _subject(rig, workload, workload.backward)
-        self._rotation = rig.rotation(workload, workload.backward, most=_MOST_COPIES)
+        with self._stopwatch("making inputs"):
+            self._rotation = rig.rotation(workload, workload.backward, most=_MOST_COPIES)
         self._checked: tuple[Inputs, Reference | Agreement] | None = None
+
+    def failure(self, config: Config) -> str | None:
+        """Why the config does not run, if it does not. One that failed while timed could cost the device."""
+        with self._stopwatch("loading kernels"):
+            return self._attempt(config, self._rotation[0])[0]
 
     def fault(self, config: Config) -> str | None:
         """Why the config may not win: it fails to run, or gives a wrong result on a poisoned output."""
-        if self._checked is None or self._workload.in_place:
-            inputs = self._rig.inputs(self._workload, self._workload.backward)
-            self._checked = inputs, self._reference(inputs)
+        if self._checked is None or self.workload.in_place:
+            with self._stopwatch("computing references"):
+                inputs = self._rig.inputs(self.workload, self.workload.backward)
+                self._checked = inputs, self._reference(inputs)
         inputs, reference = self._checked
+        with self._stopwatch("checking"):
+            with self._rig.poisoning(self.workload):
+                failure, results = self._attempt(config, inputs)
+            if failure:
+                return failure
+            right, size = reference.check(results)
+        return None if right else f"wrong result: off by {size:.2g} against {reference.name}"
+
+    def _attempt(self, config: Config, inputs: Inputs) -> tuple[str | None, Any]:
         try:
-            with use_config(config), self._rig.poisoning(self._workload):
-                results: Any = self._subject(inputs)
+            with use_config(config):
+                results = self._subject(inputs)
                 self._rig.finish(results)
         except Exception as error:
             self._rig.finish(())  # raises in turn if the device itself is lost, which ends the search
-            return one_line(error)
-        right, size = reference.check(results)
-        return None if right else f"wrong result: off by {size:.2g} against {reference.name}"
+            return one_line(error), None
+        return None, results
 
     def _reference(self, inputs: Inputs) -> Reference | Agreement:
-        if self._workload.reduction is None:
-            return Reference(self._rig, self._workload, inputs)
-        problem = problem_of(self._rig, self._workload)
+        if self.workload.reduction is None:
+            return Reference(self._rig, self.workload, inputs)
+        problem = problem_of(self._rig, self.workload)
         with use_config(kernel_backend(self._rig.backend).heuristic(problem)):
             return Agreement(self._rig, self._subject(inputs))
 
     def time(self, config: Config, rounds: int) -> list[float]:
-        with use_config(config):
-            return self._rig.time(self._subject, self._rotation, rounds)
+        with use_config(config), self._stopwatch("timing"):
+            times = self._rig.time(self._subject, self._rotation, rounds)
+        self._stopwatch.add("timing: the rounds that count", sum(times) * len(self._rotation) / 1e6)
+        return times

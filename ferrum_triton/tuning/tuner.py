@@ -8,23 +8,25 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from .. import __version__
-from ..backends import kernel_backend
+from ..backends import Problem, kernel_backend
 from ..bench.floor import Floor, moved_bytes
 from ..bench.rigs import Rig
+from ..bench.workers import one_line
 from ..bench.workload import FUSED_BACKWARD, Workload
 from ..config import Config
 from ..jsonfile import InputError, check_writable
 from ..tables.scope import Scope, scope_of
 from ..tables.sources import user_table
 from ..tables.table import Entry, Table
-from .compiling import CompilePool, default_workers
+from .compiling import Compilation, CompilePool, default_workers
 from .search import Search
+from .stopwatch import Stopwatch
 from .store import reread, save_entry
 from .trial import Trial, problem_of
 
@@ -32,7 +34,29 @@ SECONDS_PER_WORKLOAD = 25
 
 _WIND_DOWN = 0.9  # the share of the budget after which waves are judged without their stragglers
 
-Wave = dict[Config, "Future[str | None]"]
+_MOST_AHEAD = 3  # waves of one search that are chosen before the first of them is timed
+_MOST_READY = 4  # waves that are compiled and wait to be timed
+
+
+@dataclass(eq=False)
+class _Wave:
+    search: Search
+    configs: dict[Config, Compilation]
+
+    def compiled(self) -> list[Config]:
+        return [config for config, compilation in self.configs.items() if compilation.done()]
+
+    def is_whole(self) -> bool:
+        return all(compilation.done() for compilation in self.configs.values())
+
+
+class _Listing(NamedTuple):
+    """A search that waits for its candidates."""
+
+    candidates: "Future[list[Config]]"
+    workload: Workload
+    problem: Problem
+    saved: Entry | None
 
 
 @dataclass(frozen=True)
@@ -55,6 +79,7 @@ class Tuner:
     overwrite: bool = True  # replace an entry that another tuner saved in the meantime
     advance: Callable[[float, float], object] = lambda total, done: None
     clock: Callable[[], float] = time.monotonic
+    stopwatch: Stopwatch = field(default_factory=Stopwatch)
 
     def run(self, workloads: Sequence[Workload]) -> list[Outcome]:
         """Saves after every wave. After an interrupt, `outcomes` still says how far each workload got."""
@@ -66,38 +91,52 @@ class Tuner:
         self._searches: list[Search] = []
         self._claimed: list[tuple[Scope, Workload]] = []
         self._unopened = sorted(workloads, key=lambda item: item.count * moved_bytes(item))
-        self._waves: dict[Search, Wave] = {}
+        self._listings: list[_Listing] = []
+        self._waves: list[_Wave] = []
+        self._trial: Trial | None = None
         self._floor = Floor(0, math.inf)  # only ranks workloads against each other
         self.table: Table | None = None
         backend = self.rig.backend
-        try:
-            with (
-                nullcontext(self.pool)
-                if self.pool
-                else CompilePool(backend, default_workers(backend)) as pool
-            ):
-                self._queue_waves(pool)
-                if len(workloads) > 1 and self._waves:
+        with ExitStack() as stack:
+            stack.callback(self._release)
+            stack.enter_context(self.stopwatch("in all"))
+            pool = self.pool or CompilePool(backend, default_workers(backend))
+            pool.stopwatch = self.stopwatch
+            if pool is not self.pool:
+                stack.enter_context(pool)
+            stack.callback(pool.drop_backlog)
+            self._queue_waves(pool)
+            if len(workloads) > 1 and (self._waves or self._listings):
+                with self.stopwatch("measuring the floor"):
                     self._floor = self.rig.floor()
-                while self._waves and self._spent() < 1:
-                    self._judge_a_wave()
-                    self._queue_waves(pool)
-                    self.advance(self._budget, self._spent() * self._budget)
-        finally:
-            self.rig.release()
+            while self._is_expecting() and self._spent() < 1:
+                if wave := self._ready_wave():
+                    self._judge(wave)
+                else:
+                    with self.stopwatch("waiting for workers"):
+                        wait(pool.backlog(), timeout=0.1, return_when=FIRST_COMPLETED)
+                self._queue_waves(pool)
+                self.advance(self._budget, self._spent() * self._budget)
         return self.outcomes()
+
+    def _release(self) -> None:
+        self._trial = None
+        self.rig.release()
+
+    def _is_expecting(self) -> bool:
+        return bool(self._waves or (self._listings and self._spent() < _WIND_DOWN))
 
     def _spent(self) -> float:
         return (self.clock() - self._start) / self._budget
 
-    def _open(self, workload: Workload) -> Search | None:
+    def _open(self, workload: Workload, pool: CompilePool) -> None:
         try:
             if why := self.rig.refusal(workload):
                 raise InputError(why)
             problem = problem_of(self.rig, workload, workload.backward)
         except InputError as error:
             self._settled[workload] = Outcome(workload, "skipped", str(error))
-            return None
+            return
         if self.table is None:
             path = self.path or user_table(problem.device)
             check_writable(path)
@@ -113,65 +152,80 @@ class Tuner:
             self._settled[workload] = Outcome(workload, "already tuned", entry=saved)
         else:
             self._claimed.append((scope, workload))
-            self._searches.append(
-                Search(kernel_backend(self.rig.backend), workload, problem, saved, self.exhaustive)
-            )
-            return self._searches[-1]
-        return None
+            self._listings.append(_Listing(pool.candidates(problem), workload, problem, saved))
 
-    def _next_search(self) -> Search | None:
-        while self._unopened:
-            if search := self._open(self._unopened.pop()):
-                return search
-        waiting = (search for search in self._searches if not search.finished and search not in self._waves)
-        return max(waiting, key=self._promise, default=None)
+    def _next_search(self, pool: CompilePool) -> Search | None:
+        """A workload that has had no wave, if any can have one yet, and else the most promising."""
+        while not (listing := next((each for each in self._listings if each.candidates.done()), None)):
+            if not self._unopened:
+                return max(filter(self._may_go_on, self._searches), key=self._promise, default=None)
+            if len(self._listings) > pool.size:
+                return None
+            self._open(self._unopened.pop(), pool)
+        self._listings = [each for each in self._listings if each is not listing]
+        candidates, workload, problem, saved = listing
+        if error := candidates.exception():
+            self._settled[workload] = Outcome(workload, "failed", f"no candidates: {one_line(error)}")
+            return self._next_search(pool)
+        backend = kernel_backend(self.rig.backend)
+        self._searches.append(Search(backend, workload, problem, candidates.result(), saved, self.exhaustive))
+        return self._searches[-1]
+
+    def _may_go_on(self, search: Search) -> bool:
+        ahead = sum(wave.search is search for wave in self._waves)
+        return search.has_more and (self.exhaustive or ahead < _MOST_AHEAD)
 
     def _promise(self, search: Search) -> float:
         """Microseconds left to save, per config tried. Pure reads can beat the floor a little."""
         floor = self._floor.microseconds(moved_bytes(search.workload, search.workload.backward))
-        room = max(search.best_us - floor, 0) + 0.01 * floor
-        return search.workload.count * room / (len(search.timings) + len(search.rejected) + 1)
-
-    def _compiling(self) -> "list[Future[str | None]]":
-        return [future for wave in self._waves.values() for future in wave.values() if not future.done()]
+        room = (max(search.best_us - floor, 0) if search.started else 0) + 0.01 * floor
+        return search.workload.count * room / (search.issued + 1)
 
     def _queue_waves(self, pool: CompilePool) -> None:
         """Keeps the pool busy, but not so far ahead that the budget ends on waves never timed."""
 
         def wants_more() -> bool:
-            compiled = sum(all(future.done() for future in wave.values()) for wave in self._waves.values())
-            return not self._waves or (len(self._compiling()) < 3 * pool.size and compiled < 4)
+            ready = sum(wave.is_whole() and not self._is_early(wave) for wave in self._waves)
+            return not self._waves or (len(pool.backlog()) < 3 * pool.size and ready < _MOST_READY)
 
-        while self._spent() < _WIND_DOWN and wants_more() and (search := self._next_search()):
-            self._waves[search] = {
-                config: pool.submit(search.problem, config) for config in search.next_wave()
-            }
+        with self.stopwatch("planning"):
+            while self._spent() < _WIND_DOWN and wants_more() and (search := self._next_search(pool)):
+                configs = {config: pool.submit(search.problem, config) for config in search.next_wave()}
+                self._waves.append(_Wave(search, configs))
 
-    def _judge_a_wave(self) -> None:
-        """Takes the oldest wave that is ready, or waits a moment for one."""
+    def _is_early(self, wave: _Wave) -> bool:
+        """Nothing can be judged before the heuristic, which is in a search's first wave."""
+        return not wave.search.started and wave.search.heuristic not in wave.configs
 
-        def is_ready(search: Search) -> bool:
-            done = {config for config, future in self._waves[search].items() if future.done()}
-            if self._spent() >= _WIND_DOWN:
-                return bool(done) and done.issuperset(search.opening)
-            return len(done) == len(self._waves[search])
+    def _ready_wave(self) -> _Wave | None:
+        """The oldest that is compiled. Later ones pass it, so a slow kernel holds up its own wave alone."""
 
-        search = next(filter(is_ready, self._waves), None)
-        if search is None:
-            wait(self._compiling(), timeout=0.1, return_when=FIRST_COMPLETED)
-            return
-        faults = {
-            config: future.result() for config, future in self._waves.pop(search).items() if future.done()
-        }
+        def is_ready(wave: _Wave) -> bool:
+            if self._spent() < _WIND_DOWN:
+                return wave.is_whole() and not self._is_early(wave)
+            compiled = set(wave.compiled())
+            return bool(compiled) and compiled.issuperset(wave.search.opening)
+
+        return next(filter(is_ready, self._waves), None)
+
+    def _judge(self, wave: _Wave) -> None:
+        search = wave.search
+        faults = {config: wave.configs[config].fault() for config in wave.compiled()}
         search.rejected |= {
             config: fault for config, fault in faults.items() if fault and config != search.heuristic
         }
-        wave = [config for config in faults if config not in search.rejected]
-        search.judge(Trial(self.rig, search.workload), wave, lambda: self._spent() >= 1)
-        self.rig.release()
+        if self._trial is None or self._trial.workload is not search.workload:
+            self._trial = None
+            with self.stopwatch("freeing memory"):
+                self.rig.trim()
+            self._trial = Trial(self.rig, search.workload, self.stopwatch)
+        configs = [config for config in faults if config not in search.rejected]
+        search.judge(self._trial, configs, lambda: self._spent() >= 1)
+        self._waves = [other for other in self._waves if other is not wave and not other.search.converged]
         if entry := search.entry():
             assert self.table is not None
-            save_entry(self.table, entry, self.overwrite)
+            with self.stopwatch("saving"):
+                save_entry(self.table, entry, self.overwrite)
 
     def outcomes(self) -> list[Outcome]:
         found = self._settled | {search.workload: _outcome(search) for search in self._searches}

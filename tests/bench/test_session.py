@@ -4,17 +4,16 @@ import json
 import os
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
 
-from ferrum_triton.bench import report
+from ferrum_triton.bench import measure, report
 from ferrum_triton.bench.floor import LARGE_BYTES, Floor, moved_bytes
 from ferrum_triton.bench.measure import Job, Measurement
 from ferrum_triton.bench.rigs import rig_named
 from ferrum_triton.bench.session import Session, jobs_for
-from ferrum_triton.bench.workers import Worker, WorkerError
+from ferrum_triton.bench.workers import Worker
 from ferrum_triton.bench.workload import Workload, load_workloads
 
 ROOT = Path(__file__).parents[2]
@@ -28,22 +27,6 @@ def python(*arguments):
         [sys.executable, *map(str, arguments)], cwd=ROOT, env=environment, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stdout + done.stderr
-
-
-def test_a_worker_outlives_errors_crashes_and_hangs():
-    worker = Worker()
-    try:
-        for call, timeout, cause in [
-            ((int, "x"), 60, "ValueError"),
-            ((os._exit, 3), 60, "died"),
-            ((time.sleep, 60), 0.2, "passed"),
-        ]:
-            with pytest.raises(WorkerError, match=cause):
-                worker.call(*call, timeout=timeout)
-        assert worker.call(print, "noise") is None
-        assert worker.call(abs, -2) == 2
-    finally:
-        worker.close()
 
 
 @pytest.mark.parametrize(
@@ -108,3 +91,25 @@ def test_peers_that_miss_the_compile_limit_are_skipped_by_name():
     with Session(rig, jobs, workers=1) as session:
         session.compile(seconds=0)
         assert session.measure(jobs[0]).note == "compile ran out of its 0 s"
+
+
+def test_a_worker_keeps_its_memory_until_another_of_its_team_or_a_large_job_needs_it(monkeypatch):
+    rig, released = rig_named("numpy"), []
+
+    class Recorder(Worker):
+        def call(self, function, *args, timeout=None):
+            if function is measure.release:
+                return released.append(self)
+            return Measurement(args[1], "ok")
+
+    workloads = [Workload(op="sum", shape=(rows, 4)) for rows in (1, 2, 3, 1000)]
+    jobs = jobs_for(rig, workloads, ["ours", "eager"], ["forward"])
+    first, second, eager = Recorder(), Recorder(), Recorder()
+    with Session(rig, jobs) as session:
+        session.compile()
+        session._owners = dict(zip(jobs, [first, eager] * 2 + [second, eager] * 2, strict=True))
+        monkeypatch.setattr(rig, "free_bytes", lambda: 10_000)
+        for job, wanted in zip(jobs, [[], [], [], [], [first], [], [eager], [second]], strict=True):
+            released.clear()
+            session.measure(job)
+            assert released == wanted

@@ -2,6 +2,7 @@
 
 import json
 import threading
+from concurrent.futures import Future
 from dataclasses import replace
 
 import pytest
@@ -17,7 +18,7 @@ from ferrum_triton.tables import sources
 from ferrum_triton.tables.scope import Scope
 from ferrum_triton.tables.table import Entry, read_table
 from ferrum_triton.tuning import first_use, store
-from ferrum_triton.tuning.compiling import CompilePool
+from ferrum_triton.tuning.compiling import Compilation, CompilePool
 from ferrum_triton.tuning.trial import problem_of
 from ferrum_triton.tuning.tuner import Tuner
 
@@ -109,7 +110,7 @@ def test_a_fast_config_that_writes_half_its_output_is_rejected(space, monkeypatc
     (outcome,) = tune(rig, replace(SUM, op=op))
     assert outcome.entry.config == SECOND
     assert "wrong result" in outcome.note
-    assert lazy not in rig.timed
+    assert rig.timed.count(lazy) == 1  # it reached no final
 
 
 def test_results_start_poisoned():
@@ -200,12 +201,55 @@ def test_two_tuners_on_one_file_keep_both_sets_of_entries(space, tmp_path):
     assert len(read_table(table.path).entries) == 41
 
 
-def test_the_pool_compiles_in_another_process_and_reports_failures():
-    problem = problem_of(rig_with({}), SUM)
-    with CompilePool("triton", workers=1) as pool:
-        good, bad = pool.submit(problem, FIRST), pool.submit(problem, replace(FIRST, warps=64))
-        assert good.result() is None
-        assert "warps" in bad.result()
+def test_a_search_with_workers_tries_each_candidate_once_and_says_where_its_time_went():
+    rig, tiny = rig_with({}), Workload(op="sum", shape=(2, 8))
+    ranked = list(kernel_backend("triton").candidates(problem_of(rig, tiny)))
+    with CompilePool("triton", workers=2) as pool:
+        tuner = Tuner(rig, pool=pool, budget=600)
+        (outcome,) = tuner.run([tiny])
+        assert "warps" in pool.submit(outcome.search.problem, replace(FIRST, warps=64)).fault()
+    assert (outcome.status, sorted(map(str, rig.timed))) == ("tuned", sorted(map(str, ranked)))
+    counts = {line["step"]: line["count"] for line in tuner.stopwatch.to_json()}
+    assert (counts["workers: listing"], counts["timing"], counts["checking"]) == (1, len(ranked), 1)
+
+
+def test_a_slow_compilation_holds_up_only_its_own_wave(space):
+    many = [replace(FIRST, split=100 + n) for n in range(56)]
+    space(many)
+    slow, straggler = many[10], Future()
+
+    class Pool(CompilePool):
+        def submit(self, problem, config):
+            self.size = 1  # so that the tuner works ahead
+            return Compilation([straggler] if config == slow else [])
+
+    def script(config):
+        if config == many[-1]:
+            straggler.set_result("too slow")
+        return 100.0
+
+    (outcome,) = tune(rig := scripted_rig(script), SUM, pool=Pool("triton", 0))
+    assert (outcome.status, outcome.search.rejected) == ("tuned", {slow: "too slow"})
+    assert rig.timed.index(many[-1]) < rig.timed.index(many[9])
+
+
+def test_a_fruitless_search_ends_unless_it_is_exhaustive(space, monkeypatch):
+    monkeypatch.setattr("ferrum_triton.tuning.search._PATIENCE", 5)
+    space(CANDIDATES)
+    for exhaustive in (False, True):
+        (outcome,) = tune(rig := rig_with({}), SUM, exhaustive=exhaustive, retune=True)
+        assert (outcome.status, LAST in rig.timed) == ("tuned", exhaustive)
+
+
+def test_a_config_that_fails_to_launch_is_never_timed(space, monkeypatch):
+    backend = kernel_backend("triton")
+    prepare = backend.prepare
+    monkeypatch.setattr(
+        backend, "prepare", lambda p, config: (lambda _: 1 / 0) if config == FIRST else prepare(p, config)
+    )
+    (outcome,) = tune(rig := rig_with({FIRST: 1.0}), SUM)
+    assert "ZeroDivisionError" in outcome.search.rejected[FIRST]
+    assert FIRST not in rig.timed
 
 
 def test_warmup_names_the_kernels(monkeypatch, capsys):

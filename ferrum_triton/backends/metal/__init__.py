@@ -34,9 +34,6 @@ class MetalProgram:
     def kernels(self) -> tuple[str, ...]:
         return tuple(kernel.name for kernel in self.pipeline.kernels)
 
-    def compile(self) -> None:
-        """MLX compiles a kernel when it is first evaluated, and has no way to do so sooner."""
-
     def __call__(self, operands: Operands) -> Array | tuple[Array, ...]:
         x, mask, scale, softcap, correction, out, extras, ignore_index = operands
         results = self.pipeline(

@@ -96,6 +96,14 @@ class Kernel:
                 _binaries[self.key] = binary_of(self.compile())
             return _binaries[self.key]
 
+    @property
+    def is_compiled(self) -> bool:
+        return self.key in _binaries
+
+    def adopt(self, binary: driver.Binary) -> None:
+        """Takes what `binary()` gave in another process."""
+        _binaries[self.key] = binary
+
     def handle(self, device: int) -> c_void_p:
         """Compiles the kernel and loads it on the current device, which must be `device`."""
         with _lock:

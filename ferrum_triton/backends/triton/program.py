@@ -67,11 +67,6 @@ class TritonProgram:
         )
         self.launches.append(kernel)
 
-    def compile(self) -> None:
-        """Fills Triton's disk cache. It launches nothing and needs no CUDA context."""
-        for kernel in () if INTERPRETED else self.launches:
-            kernel.binary()
-
     def __call__(self, operands: Operands) -> Any:
         return self._run(operands)
 

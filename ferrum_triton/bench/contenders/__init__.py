@@ -65,7 +65,7 @@ def _builders(function: str) -> dict[str, str]:
 CONTENDERS = {
     contender.name: contender
     for contender in (
-        Contender(OURS, dict.fromkeys((*_TORCH, *_MLX, "numpy"), "ours:build"), compile_seconds=1.5),
+        Contender(OURS, dict.fromkeys((*_TORCH, *_MLX, "numpy"), "ours:build"), compile_seconds=0.8),
         Contender(EAGER, _builders("eager") | {"numpy": "numpy_ops:eager"}),
         Contender("compile", _builders("compiled"), compile_seconds=2.5),
         Contender("quack", {"cuda": "peers:quack"}, _quack_takes, "quack", 2.0),

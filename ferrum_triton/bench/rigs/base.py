@@ -169,7 +169,7 @@ class Rig:
         raise NotImplementedError(f"{self.framework} has no gradients")
 
     def settle(self) -> None:
-        """Waits out whatever earlier work may have left running in the background."""
+        """Waits out whatever `release` may have left running in the background."""
 
     def finish(self, results: object) -> None:
         """Waits until the results exist."""
@@ -221,3 +221,7 @@ class Rig:
 
     def release(self) -> None:
         """Hands cached memory back to the device."""
+
+    def trim(self) -> None:
+        """Between timings: releases cached memory, unless it is plentiful and slow to get again."""
+        self.release()

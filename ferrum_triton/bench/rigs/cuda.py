@@ -107,3 +107,9 @@ class CudaRig(TorchRig):
     def release(self) -> None:
         self._graph = None
         torch.cuda.empty_cache()
+
+    def trim(self) -> None:
+        free, total = torch.cuda.mem_get_info()
+        if free < total // 2:
+            self.release()
+            self.settle()
