@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from ferrum_triton.bench import report, spelling
-from ferrum_triton.bench.contenders import CONTENDERS
+from ferrum_triton.bench.contenders import CONTENDERS, USUAL
 from ferrum_triton.bench.rigs import best_rig
 from ferrum_triton.bench.session import Session, jobs_for
 from ferrum_triton.bench.workload import load_workloads, with_unique_names
@@ -47,7 +47,7 @@ def _selected_jobs(config):
     passes = [spelling.choice("pass", name, ("forward", "backward")) for name in _listed(config, "passes")]
     if config.getoption("results"):
         check_writable(config.getoption("results"))
-    return jobs_for(best_rig(), workloads, contenders or list(CONTENDERS), passes)
+    return jobs_for(best_rig(), workloads, contenders or USUAL, passes)
 
 
 def pytest_generate_tests(metafunc):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Literal, NamedTuple
 
-from .contenders import CONTENDERS, OURS
+from .contenders import CONTENDERS, INVARIANT, OURS
 from .floor import Floor, moved_bytes, result_bytes
 from .reference import Reference
 from .rigs import Rig, Subject, rig_named
@@ -123,7 +123,9 @@ def _run(rig: Rig, job: Job, depth: str) -> Measurement:
         _warmed[job] = subject
         return Measurement(job, "ok")
 
-    right, error = Reference(rig, workload, inputs).check(subject(inputs), lenient=contender != OURS)
+    right, error = Reference(rig, workload, inputs).check(
+        subject(inputs), lenient=contender not in (OURS, INVARIANT)
+    )
     if not right:
         return Measurement(job, "wrong", f"off by {error:.2g} against float64", error)
     if depth == "verify":

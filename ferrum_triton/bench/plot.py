@@ -10,10 +10,10 @@ from .contenders import CONTENDERS, OURS
 from .report import Results, contenders_of, rows_of
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
-_COLORS = ("#d55e00", "#555555", "#0072b2", "#009e73", "#cc79a7", "#e69f00")
+_COLORS = ("#d55e00", "#555555", "#0072b2", "#009e73", "#cc79a7", "#e69f00", "#000000", "#56b4e9")
 _STYLES = {
     name: {"color": color, "marker": marker, "label": name, "zorder": 3 if name == OURS else 2}
-    for name, color, marker in zip(CONTENDERS, _COLORS, "os^Dvx", strict=True)
+    for name, color, marker in zip(CONTENDERS, _COLORS, "os^Dvx+<", strict=True)
 }
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..jsonfile import InputError, read_json
-from .contenders import CONTENDERS, EAGER, OURS
+from .contenders import CONTENDERS, EAGER, INVARIANT, OURS
 from .floor import LARGE_BYTES, input_bytes
 from .workload import Workload, parse_workload
 
@@ -40,7 +40,9 @@ class Row:
     @property
     def best_peer(self) -> str:
         """The empty string where no peer has a time."""
-        timed = {name: time for name in self.by if name != OURS and (time := self.time(name))}
+        timed = {
+            name: time for name in self.by if name not in (OURS, INVARIANT) and (time := self.time(name))
+        }
         return min(timed, key=timed.__getitem__, default="")
 
     def behind(self, share: float, microseconds: float) -> bool:
@@ -212,6 +214,15 @@ def findings(rows: Sequence[Row]) -> list[str]:
         ),
         listing("Workspace above 2% of the input and 4 MiB", [row.name for row in rows if wasteful(row)]),
     ]
+    costs = [
+        (time / ours, row.name) for row in rows if (time := row.time(INVARIANT)) and (ours := row.time(OURS))
+    ]
+    if costs:
+        mean, (worst, where) = statistics.geometric_mean(cost for cost, _ in costs), max(costs)
+        lines.append(
+            f"Batch invariance takes {mean:.3f} times as long, as a geometric mean of {len(costs)}, "
+            f"and at worst {worst:.2f} ({where})."
+        )
     hosts = {
         name: [host for row in rows if not row.backward and (host := row.by.get(name, {}).get("host_us"))]
         for name in contenders_of(rows)

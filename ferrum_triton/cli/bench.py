@@ -4,7 +4,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from ..bench import report, spelling
-from ..bench.contenders import CONTENDERS, OURS
+from ..bench.contenders import CONTENDERS, OURS, USUAL
 from ..bench.rigs import best_rig
 from ..bench.session import Session, jobs_for
 from ..bench.workload import Workload
@@ -31,8 +31,8 @@ def _totals_table(totals: dict[str, dict[str, float]]) -> report.Table:
 def bench(
     workloads: list[Workload], against: str | None, output: Path | None, plot: Path | None, as_json: bool
 ) -> int:
-    peers = [name for name in CONTENDERS if name != OURS]
-    chosen = against and [spelling.choice("peer", name, peers) for name in against.split(",")]
+    known, peers = ([name for name in names if name != OURS] for names in (CONTENDERS, USUAL))
+    chosen = against and [spelling.choice("peer", name, known) for name in against.split(",")]
     if plot:
         _check_plot(plot)
     if output:

@@ -9,7 +9,7 @@ from ...config import Config
 from ...errors import ConfigError
 from .. import Problem
 from .program import TritonProgram
-from .tiling import WARP, Tiling, fit
+from .tiling import WARP, Tiling, can_pack, fit
 
 _WARPS = (1, 2, 4, 8, 16, 32)
 _PROGRAMS_PER_CORE = (2, 4, 8, 16, 32, 64)
@@ -42,6 +42,10 @@ def candidates(
 
 def _around(problem: Problem, default: Config) -> Iterator[Config]:
     """Blocks within a factor of four of the default's, in every variant."""
+    if can_pack(problem):
+        for warps, rows in itertools.product((1, 2, 4), (1, 2, 4, 8)):
+            if rows * problem.plan.reduced_count <= 64:
+                yield Config(variant="packed", block_kept=rows * warps * WARP, warps=warps)
     columns = problem.plan.fast_axis == "kept"
     variants = ("resident", "stream", "relay") if problem.call.op.family == "rowwise" else ("stream",)
     vectors = {default.vector, 16, *((2, 4) if columns else (problem.plan.vector,))}

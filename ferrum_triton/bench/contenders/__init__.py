@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from ..rigs import Subject
 from ..workload import SOFTMAXES, Workload
 
-OURS, EAGER = "ours", "eager"
+OURS, INVARIANT, EAGER = "ours", "invariant", "eager"
 
 
 def _anything(workload: Workload, backward: bool) -> bool:
@@ -17,6 +17,15 @@ def _anything(workload: Workload, backward: bool) -> bool:
 
 def _plain_rows(workload: Workload) -> bool:
     return workload.axes == (len(workload.shape) - 1,) and not workload.fused and not workload.strides
+
+
+def _last_axis(workload: Workload, backward: bool) -> bool:
+    return workload.axes == (len(workload.shape) - 1,)
+
+
+def _inductor_invariant_takes(workload: Workload, backward: bool) -> bool:
+    has_mode = hasattr(importlib.import_module("torch._inductor.config"), "batch_invariant")
+    return has_mode and _last_axis(workload, backward)
 
 
 def _liger_takes(workload: Workload, backward: bool) -> bool:
@@ -44,6 +53,7 @@ class Contender:
     takes: Callable[[Workload, bool], bool] = _anything
     package: str | None = None
     compile_seconds: float = 0.0  # a rough cost per workload, by which workers are shared out
+    on_request: bool = False  # it runs only when named
 
     @property
     def installed(self) -> bool:
@@ -71,5 +81,17 @@ CONTENDERS = {
         Contender("quack", {"cuda": "peers:quack"}, _quack_takes, "quack", 2.0),
         Contender("liger", {"cuda": "peers:liger"}, _liger_takes, "liger_kernel", 1.0),
         Contender("flaggems", {"cuda": "peers:flaggems"}, _flaggems_takes, "flag_gems", 3.0),
+        Contender(
+            INVARIANT, dict.fromkeys((*_TORCH, *_MLX, "numpy"), "ours:invariant"), _last_axis, None, 0.8, True
+        ),
+        Contender(
+            "compile-invariant",
+            dict.fromkeys(_TORCH, "torch_ops:compiled_invariant"),
+            _inductor_invariant_takes,
+            None,
+            2.5,
+            True,
+        ),
     )
 }
+USUAL = [name for name, contender in CONTENDERS.items() if not contender.on_request]

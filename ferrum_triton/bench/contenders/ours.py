@@ -4,6 +4,7 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
+from ...invariance import batch_invariant
 from ..custom import value_range
 from ..rigs import Inputs, Subject
 from ..workload import CUSTOM_OP, LOGITS_OPS, WITH_TARGETS, Workload
@@ -42,3 +43,7 @@ def build(workload: Workload, call: Callable[..., Any] | None = None) -> Subject
         return run(inputs.x, *(() if inputs.targets is None else (inputs.targets,)), **keywords)
 
     return subject
+
+
+def invariant(workload: Workload) -> Subject:
+    return batch_invariant()(build(workload))

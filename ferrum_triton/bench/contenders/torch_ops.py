@@ -16,11 +16,16 @@ def eager(workload: Workload) -> Subject:
     return compose(torch, workload, _op(workload))
 
 
-def compiled(workload: Workload) -> Subject:
+def compiled(workload: Workload, **options: Any) -> Subject:
     function: Any = eager(workload)
     # Dynamo caches by code object. A copy each keeps workloads from sharing guards and the recompile limit.
     own = types.FunctionType(function.__code__.replace(), function.__globals__, closure=function.__closure__)
-    return torch.compile(own, fullgraph=True, dynamic=False)
+    return torch.compile(own, fullgraph=True, dynamic=False, options=options)
+
+
+def compiled_invariant(workload: Workload) -> Subject:
+    """As under TORCHINDUCTOR_BATCH_INVARIANT=1."""
+    return compiled(workload, batch_invariant=True)
 
 
 def _op(workload: Workload) -> Callable[[Array, Array], Any]:
