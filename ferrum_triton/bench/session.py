@@ -21,7 +21,7 @@ from typing import Any
 from .. import __version__
 from ..jsonfile import write_json
 from . import measure
-from .contenders import CONTENDERS, EAGER, OURS
+from .contenders import CONTENDERS, EAGER, INVARIANT, OURS
 from .floor import moved_bytes
 from .measure import Job, Measurement
 from .rigs import Rig
@@ -115,7 +115,7 @@ class Session:
 
         def drain(name: str, worker: Worker) -> None:
             for job in chain.from_iterable(queues[name]):
-                left = math.inf if name in (OURS, EAGER) else deadline - time.monotonic()
+                left = math.inf if name in (OURS, INVARIANT, EAGER) else deadline - time.monotonic()
                 if left <= 0:
                     self._settled[job] = Measurement(job, "skipped", f"{name} ran out of its {seconds:g} s")
                     continue

@@ -276,6 +276,12 @@ def _value(state: tl.tuple, counts: tl.tuple) -> tl.tuple:
 
 
 @triton.jit
+def without_negative_zero(state: tl.tuple, counts: tl.tuple) -> tl.tuple:
+    """For an extremum that must not depend on which of two tied zeros came first."""
+    return (state[0] + 0.0,)
+
+
+@triton.jit
 def _index(state: tl.tuple, counts: tl.tuple) -> tl.tuple:
     return (state[1],)
 

@@ -9,7 +9,7 @@ from ...call import Call, Operands
 from ...config import Config
 from ...dtypes import FLOAT32, FLOAT64, UINT8, DType
 from ...errors import ConfigError
-from ...kernels.monoids import FINISHES, MAPS, MONOIDS, Reduction
+from ...kernels.monoids import FINISHES, MAPS, MONOIDS, Reduction, without_negative_zero
 from ...kernels.packed import reduce_packed
 from ...kernels.reduce import Partials, Source, merge_parts, reduce_parts, reduce_slices
 from ...kernels.softmax import Logits
@@ -41,7 +41,8 @@ def reduction_of(call: Call) -> Reduction:
         return custom_reduction(op.definition, call.x.dtype, call.accumulator)
     if op.family == "stats":
         return stats_op(op.monoid, op.finish, dtype)
-    return Reduction(dtype, MAPS[op.map], MONOIDS[op.monoid], FINISHES[op.finish])
+    ties = call.invariant and op.result_rule == "same" and call.x.dtype.is_float
+    return Reduction(dtype, MAPS[op.map], MONOIDS[op.monoid], without_negative_zero if ties else FINISHES[op.finish])
 
 
 def field_size(problem: Problem) -> int:
