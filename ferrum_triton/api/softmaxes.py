@@ -12,7 +12,7 @@ def softmax(
     x: Array,
     axis: Axis = LAST,
     *,
-    scale: Array | float = 1.0,
+    scale: Array | float = 1,
     softcap: float | None = None,
     mask: Array | None = None,
     dtype: object = None,
@@ -38,7 +38,7 @@ def log_softmax(
     x: Array,
     axis: Axis = LAST,
     *,
-    scale: Array | float = 1.0,
+    scale: Array | float = 1,
     softcap: float | None = None,
     mask: Array | None = None,
     dtype: object = None,
@@ -51,6 +51,10 @@ def log_softmax(
 
 
 def _operands(x: Array, mask: Array | None, scale: Any, softcap: float | None, out: Array | None) -> Operands:
-    if type(scale) is not float or softcap is not None:
+    if (
+        type(scale) is int and scale == 1 and softcap is None
+    ):  # the default: torch.compile would trace a float
+        scale = 1.0
+    else:
         scale, softcap = normalize.scale(scale), normalize.softcap(softcap)
     return Operands(x, mask, scale, softcap, 0.0, out)

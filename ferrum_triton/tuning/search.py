@@ -3,7 +3,7 @@
 import heapq
 import math
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
 
 from ..backends import KernelBackend, Problem
@@ -23,7 +23,7 @@ _PATIENCE = 3 * LARGEST_WAVE  # so many configs in a row that are no better end 
 _LEAST_GAIN = 0.015
 _LEAST_GAIN_US = 0.05
 
-_FINALISTS = 2
+_FINALISTS, _LAST_FINALISTS, _LAST_REPEATS = 2, 6, 5
 _SCREEN_ROUNDS, _FINAL_ROUNDS, _FINAL_REPEATS = 3, 5, 3
 
 
@@ -109,11 +109,17 @@ class Search:
         if opening:
             self.best_us = self.heuristic_us = self.timings[self.heuristic]
         bar = min(self.best_us, (1 - _LEAST_GAIN / 2) * self.heuristic_us)
-        faster = sorted((c for c in judged if self.timings[c] < bar), key=self.timings.__getitem__)
-        if finalists := list(islice((c for c in faster if self._is_right(trial, c)), _FINALISTS)):
-            self._hold_final(trial, finalists)
+        if finalists := self._fastest(trial, (c for c in judged if self.timings[c] < bar), _FINALISTS):
+            self._hold_final(trial, finalists, _FINAL_REPEATS)
         self._fruitless = self._fruitless + len(judged) if self.best == before else 0
         self.converged = self._fruitless >= _PATIENCE and not self._exhaustive
+        if self.finished and not out_of_time():
+            # Earlier timings shared the host with the compilers, and one unlucky final could hide the best.
+            self._hold_final(trial, self._fastest(trial, self.timings, _LAST_FINALISTS), _LAST_REPEATS)
+
+    def _fastest(self, trial: Trial, configs: Iterable[Config], count: int) -> list[Config]:
+        ranked = sorted(configs, key=self.timings.__getitem__)
+        return list(islice((config for config in ranked if self._is_right(trial, config)), count))
 
     def _is_right(self, trial: Trial, config: Config) -> bool:
         """A check costs more than a timing, so only those that could win get one."""
@@ -122,19 +128,20 @@ class Search:
             del self.timings[config]
         return not fault
 
-    def _hold_final(self, trial: Trial, finalists: list[Config]) -> None:
+    def _hold_final(self, trial: Trial, finalists: list[Config], repeats: int) -> None:
         """Fresh timings in turn, so that neither one lucky reading nor a drifting clock picks the winner."""
         samples: dict[Config, list[float]] = {
             config: [] for config in (self.heuristic, self.best, *finalists)
         }
-        for _ in range(_FINAL_REPEATS):
+        for _ in range(repeats):
             for config, times in samples.items():
                 times += trial.time(config, _FINAL_ROUNDS)
         self.timings |= {config: statistics.median(times) for config, times in samples.items()}
         self.heuristic_us = self.timings[self.heuristic]
 
         def beats_the_noise(config: Config) -> bool:
-            scatter = _scatter(samples[config]) + _scatter(samples[self.heuristic])
+            # A median of several repeats is surer than any one of them.
+            scatter = (_scatter(samples[config]) + _scatter(samples[self.heuristic])) / math.sqrt(repeats)
             least = max(_LEAST_GAIN * self.heuristic_us, _LEAST_GAIN_US, scatter)
             return self.heuristic_us - self.timings[config] > least
 

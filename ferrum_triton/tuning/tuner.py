@@ -20,6 +20,7 @@ from ..bench.rigs import Rig
 from ..bench.workers import one_line
 from ..bench.workload import FUSED_BACKWARD, Workload
 from ..config import Config
+from ..invariance import batch_invariant
 from ..jsonfile import InputError, check_writable
 from ..tables.scope import Scope, scope_of
 from ..tables.sources import user_table
@@ -98,6 +99,7 @@ class Tuner:
         self.table: Table | None = None
         backend = self.rig.backend
         with ExitStack() as stack:
+            stack.enter_context(batch_invariant(False))  # in that mode every config would run as the same one
             stack.callback(self._release)
             stack.enter_context(self.stopwatch("in all"))
             pool = self.pool or CompilePool(backend, default_workers(backend))

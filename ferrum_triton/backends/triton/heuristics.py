@@ -6,13 +6,14 @@ from ...config import Config
 from ...dtypes import FLOAT32
 from ...layout.strides import cdiv, next_power_of_2, previous_power_of_2
 from .. import Problem
-from .rowwise import MAX_POLLS
 from .tiling import MAX_STEPS, WARP, can_pack, fit, fit_vectors, is_light
 
 _THREADS = 128
 _LINE_BYTES = 128  # lanes side by side should cover a cache line
 _LANE_BYTES = 64  # in flight per lane; more costs registers and gains nothing
 
+_SECTOR_BYTES = 32
+_SMALL_STATES = ("logsumexp", "argmax", "argmin")
 _FEWEST_PACKED = (
     16384  # elements per multiprocessor. Each width compiles a kernel, which a small input would not repay
 )
@@ -87,6 +88,10 @@ def _spread(problem: Problem, config: Config, programs_per_core: float, least_st
     """Splits slices until the grid has that many programs, as long as each keeps `least_steps`."""
     tiling, cores = fit(problem, config), problem.device.cores
     wanted = round(programs_per_core * cores / tiling.tiles)
+    if (
+        tiling.steps > wanted * MAX_STEPS
+    ):  # accuracy asks for a second wave, and many end more evenly than two
+        wanted *= 3
     # A device with idle cores is worth filling, however little each program then does.
     split = min(wanted, max(tiling.steps // least_steps, min(tiling.steps, 4 * cores // tiling.tiles)))
     if (split > 1 and tiling.steps > 2) or tiling.steps > MAX_STEPS:
@@ -147,8 +152,13 @@ def _reduce_rows(problem: Problem) -> Config:
     )
     if plain:
         return _spread(problem, config, 1024 // threads)
-    # Few slices would have so many short parts that merging them showed, so they get one wave of long ones.
-    return _spread(problem, config, 7.5 if problem.plan.kept_count <= 2 * cores else 128, least_steps=4)
+    if (
+        not light and problem.plan.kept_count <= 2 * cores
+    ):  # short parts would be so many that merging them showed
+        return _spread(problem, config, 7.5, least_steps=4)
+    return _spread(
+        problem, config, 128, least_steps=4 if light or problem.call.op.monoid in _SMALL_STATES else 8
+    )
 
 
 def _inner_lanes(loads: _Loads, lines: int = 1) -> int:
@@ -175,7 +185,7 @@ def _reduce_columns(problem: Problem) -> Config:
     most = max(_THREADS // inner, 1)
     lanes = _clamp(previous_power_of_2(loads.along // 16), 1, most)
     if not light or loads.along <= 256:  # no more lanes than fill the device, since each costs a merge
-        lanes = min(lanes, next_power_of_2(cdiv(512 * cores, loads.across * plan.outer_count)))
+        lanes = min(lanes, next_power_of_2(cdiv(1024 * cores, loads.across * plan.outer_count)))
     lanes = min(max(lanes, _THREADS // available), next_power_of_2(loads.along))
     kept = _THREADS // lanes
     if loads.across > inner and not plan.transposes:
@@ -237,7 +247,9 @@ def _resident_rows(loads: _Loads) -> Config | None:
     if loads.ragged and 6 <= along <= 8:
         lanes = 8  # a vector each, and the ends in half as many stores
 
-    if lanes > (256 if gradient and loads.vector == 8 else 512):
+    # Two programs must fit a multiprocessor, or nothing is in flight while one computes.
+    crowded = gradient or (loads.ragged and cdiv(along, lanes) > 4)
+    if lanes > (256 if crowded and loads.vector == 8 else 512):
         # float32 rows leave L2 sooner than half ones, so they are worth a multiprocessor's registers.
         if gradient or call.x.dtype.size != 4 or rows < cores or along > 8192:
             return None
@@ -267,12 +279,13 @@ def _long_rows(loads: _Loads) -> Config:
     if relays:
         halves, lines_up = call.x.dtype.size == 2, loads.reads_vectors
         fewest = 128 if lines_up and not halves else 64
-        blocks = [(fewest, loads.unroll, 2), (2 * fewest, loads.unroll, 2), (256, loads.unroll, MAX_POLLS)]
-        if halves and lines_up and loads.ragged:  # longer pieces spread the cost of finding their ends
-            if call.extras.grad is not None:
-                blocks.insert(0, (64, 2 * loads.unroll, 2))
-            elif loads.along > 4096:
-                blocks.insert(0, (WARP, 2 * loads.unroll, 2))
+        blocks = [
+            (fewest, loads.unroll, 2),
+            (2 * fewest, loads.unroll, 2),
+            (256, loads.unroll, 3),
+        ]  # longer leaves L2
+        if halves and loads.ragged and call.extras.grad is not None:
+            blocks.insert(0, (64, 2 * loads.unroll, 2))
         for lanes, unroll, polls in blocks:
             if cdiv(loads.along, lanes * unroll) <= lanes * polls:
                 return loads.config("relay", 1, lanes, unroll, lanes)
@@ -311,23 +324,29 @@ def _resident_columns(problem: Problem) -> Config | None:
         inner = min(max(strip_bytes // loads.bytes, 4), 16, next_power_of_2(loads.across))
         lanes = next_power_of_2(cdiv(along * loads.vector * call.accumulator.size, 4 * held))
         lanes = max(lanes, next_power_of_2(cdiv(along, 24)))  # each row that a lane holds costs an address
-        if lanes * inner <= threads:
+        too_narrow = call.x.dtype.size == 4 and inner * loads.bytes < _LINE_BYTES and inner < loads.across
+        if lanes * inner <= threads and not (too_narrow and _shares_sectors(problem)):
             return loads.config("resident", threads // lanes * (2 if along == 1 else 1), lanes, 1, threads)
     return None
 
 
+def _shares_sectors(problem: Problem) -> bool:
+    """Whether neighbouring strips of columns write to the same sectors, which makes narrow strips slow."""
+    size = problem.call.result_dtype.size
+    return any(dim.out * size % _SECTOR_BYTES for dim in problem.plan.slow)
+
+
 def _long_columns(problem: Problem) -> Config:
-    call, plan, narrow = problem.call, problem.plan, _Loads.aligned(problem, 8 // problem.call.x.dtype.size)
-    strips_fill_device = narrow.across * plan.outer_count >= 256
-    if (
-        narrow.bytes >= 4
-        and strips_fill_device
-        and call.accumulator is FLOAT32
-        and plan.reduced_count <= 16384
-    ):
-        lanes = 16 if narrow.bytes == 8 else 8
-        return narrow.config("relay", _THREADS // lanes, lanes, 256 // lanes, _THREADS)
+    call, plan, narrow = problem.call, problem.plan, _Loads.aligned(problem, 4)
+    shares = _shares_sectors(problem)
+    if call.accumulator is FLOAT32 and narrow.across * plan.outer_count >= 256:
+        if narrow.vector == 4 and not shares and plan.reduced_count <= 16384:
+            return narrow.config("relay", 8, 16, 16, _THREADS)
+        if call.x.dtype.size == 4 and narrow.vector > 1 and plan.reduced_count <= 4096:
+            return _Loads.aligned(problem, 2).config("relay", WARP, 4, 32, _THREADS)
     loads = _Loads.aligned(problem)
-    inner = min(max(loads.line, 16), next_power_of_2(loads.across))
+    inner = min(
+        _THREADS if shares and loads.across > 256 else max(loads.line, 16), next_power_of_2(loads.across)
+    )
     config = loads.config("stream", inner, 256 // inner, loads.unroll, 256)
-    return _spread(problem, config, 4 if loads.vector > 1 else 8)
+    return _spread(problem, config, 4 if loads.bytes > 4 else 8)

@@ -47,7 +47,7 @@ def _order(call: Call) -> Config:
     if lanes <= 256:
         return config("resident", lanes)
     if call.accumulator is FLOAT32:
-        for lanes, polls in ((64, 2), (128, 2), (256, MAX_POLLS)):
+        for lanes, polls in ((64, 4), (128, 4), (256, MAX_POLLS)):
             if cdiv(along, lanes * _UNROLL) <= lanes * polls:
                 return config("relay", lanes)
     return replace(in_parts, split=min(in_parts.split, 1024))

@@ -42,7 +42,9 @@ def reduction_of(call: Call) -> Reduction:
     if op.family == "stats":
         return stats_op(op.monoid, op.finish, dtype)
     ties = call.invariant and op.result_rule == "same" and call.x.dtype.is_float
-    return Reduction(dtype, MAPS[op.map], MONOIDS[op.monoid], without_negative_zero if ties else FINISHES[op.finish])
+    return Reduction(
+        dtype, MAPS[op.map], MONOIDS[op.monoid], without_negative_zero if ties else FINISHES[op.finish]
+    )
 
 
 def field_size(problem: Problem) -> int:
