@@ -1,4 +1,4 @@
-"""Loads and stores of tiles. Each operand moves in the widest way that its own strides and alignment allow."""
+"""Loads and stores of tiles. Each operand moves in the widest way that its strides and alignment allow."""
 
 import triton
 import triton.language as tl
@@ -29,14 +29,13 @@ def _vector_offsets(site: Site, strides: Strides) -> tl.tensor:
 
 
 @triton.jit
-def element_offsets(site: Site, strides: Strides, TILE: tl.constexpr) -> tl.tensor:
-    return _vector_offsets(site, strides) + axis_range(TILE.vector, VECTOR_AXIS) * (
-        strides.inner if TILE.columns else strides.reduced[-1]
-    )
+def _element_offsets(site: Site, strides: Strides, TILE: tl.constexpr) -> tl.tensor:
+    stride = strides.inner if TILE.columns else strides.reduced[-1]
+    return _vector_offsets(site, strides) + axis_range(TILE.vector, VECTOR_AXIS) * stride
 
 
 @triton.jit
-def vector_pointers(operand: Operand, offset: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
+def _vector_pointers(operand: Operand, offset: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
     """Triton vectorises only what it can prove aligned. The shifts change nothing, and are that proof."""
     base = tl.multiple_of(operand.pointer - operand.lead[0], 16)
     offset = (offset + operand.lead[0]) >> TILE.vector_shift << TILE.vector_shift
@@ -50,13 +49,17 @@ def load(operand: Operand, site: Site, TILE: tl.constexpr, EVICT: tl.constexpr =
     A ragged row's first and last vector reach outside it, but never into another aligned 16 bytes.
     """
     if TILE.vector > 1 and len(operand.lead) > 0:
-        return tl.load(
-            vector_pointers(operand, _vector_offsets(site, operand.strides), TILE), eviction_policy=EVICT
-        )
+        pointers = _vector_pointers(operand, _vector_offsets(site, operand.strides), TILE)
+        return tl.load(pointers, eviction_policy=EVICT)
     elif TILE.vector > 1 and len(operand.shift) > 0:
         return load_shifted(operand, _vector_offsets(site, operand.strides), site, TILE, EVICT)
+    elif TILE.vector > 1 and len(operand.repeats) > 0:
+        values = tl.load(tile_pointers(operand.pointer, _vector_offsets(site, operand.strides)))
+        for _ in tl.static_range(TILE.vector_shift):  # a broadcast would spread the copies over threads
+            values = tl.interleave(values, values)
+        return values
     else:
-        pointers = tile_pointers(operand.pointer, element_offsets(site, operand.strides, TILE))
+        pointers = tile_pointers(operand.pointer, _element_offsets(site, operand.strides, TILE))
         return tl.load(pointers, site.valid if TILE.cuts_vectors else None, eviction_policy=EVICT)
 
 
@@ -67,16 +70,12 @@ def store(
     """Writes the valid elements, but for those of `locate_ends` when the operand is written by vectors."""
     values = narrow(values, operand.pointer.dtype.element_ty)
     if TILE.vector > 1 and len(operand.lead) > 0 and not TILE.overhangs:
-        pointers = vector_pointers(operand, _vector_offsets(site, operand.strides), TILE)
+        pointers = _vector_pointers(operand, _vector_offsets(site, operand.strides), TILE)
         tl.store(pointers, values, site.whole, eviction_policy=EVICT)
     else:
-        pointers = tile_pointers(operand.pointer, element_offsets(site, operand.strides, TILE))
-        tl.store(
-            pointers,
-            values,
-            site.valid if TILE.ragged and not TILE.interior else site.whole & site.valid,
-            eviction_policy=EVICT,
-        )
+        pointers = tile_pointers(operand.pointer, _element_offsets(site, operand.strides, TILE))
+        valid = site.valid if TILE.ragged and not TILE.interior else site.whole & site.valid
+        tl.store(pointers, values, valid, eviction_policy=EVICT)
 
 
 @triton.jit
@@ -98,7 +97,7 @@ def _per_slice_offsets(slices: Slices, strides: Strides, TILE: tl.constexpr) -> 
 def slice_pointers(operand: Operand, slices: Slices, TILE: tl.constexpr) -> tl.tensor:
     """Pointers into an operand that has one value per slice."""
     if len(operand.lead) > 0:
-        return vector_pointers(operand, slice_offsets(slices, operand.strides), TILE)
+        return _vector_pointers(operand, slice_offsets(slices, operand.strides), TILE)
     else:
         return tile_pointers(operand.pointer, _per_slice_offsets(slices, operand.strides, TILE))
 

@@ -119,22 +119,29 @@ def log1p(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def _reciprocal(x: tl.tensor) -> tl.tensor:
+    """Of a float32 that is 1 or more, in one instruction. A division would also rescale."""
+    if INTERPRETED:
+        return 1 / x
+    else:
+        return tl.inline_asm_elementwise("rcp.approx.ftz.f32 $0, $1;", "=f,f", [x], tl.float32, True, 1)
+
+
+@triton.jit
 def tanh(x: tl.tensor) -> tl.tensor:
     """Accurate to a few ulps, since softcap multiplies the error by 30 or more before an exponential."""
     size = tl.abs(x)
     grown = exp_of_product(size, 2.0)
-    far = 1 - 2 / (grown + 1)
     if x.dtype == tl.float32:
-        # Taylor's series to x^13, which is exact in float32 below 0.5.
+        far = tl.fma(_reciprocal(grown + 1), -2.0, 1.0).to(tl.uint32, bitcast=True)
+        far = (far | (x.to(tl.uint32, bitcast=True) & 0x80000000)).to(tl.float32, bitcast=True)
+        # A minimax fit below 0.5, with a relative error of 1.5e-8.
         square = x * x
-        series = tl.fma(square, 21844 / 6081075, -1382 / 155925)
-        series = tl.fma(square, series, 62 / 2835)
-        series = tl.fma(square, series, -17 / 315)
-        series = tl.fma(square, series, 2 / 15)
-        series = tl.fma(square, series, -1 / 3)
-        near = tl.fma(size * square, series, size)
+        series = tl.fma(square, 0.0172413183, -0.053045422)
+        series = tl.fma(square, series, 0.133258781)
+        series = tl.fma(square, series, -0.333331439)
+        return tl.where(size < 0.5, tl.fma(x * square, series, x), far)
     else:
         expm1 = tl.where(grown == 1, 2 * size, (grown - 1) * (2 * size / tl.log(grown)))
-        near = expm1 / (expm1 + 2)
-    result = tl.where(size < 0.5, near, far)
-    return tl.where(x < 0, -result, result)
+        result = tl.where(size < 0.5, expm1 / (expm1 + 2), 1 - 2 / (grown + 1))
+        return tl.where(x < 0, -result, result)

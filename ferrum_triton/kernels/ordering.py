@@ -1,8 +1,8 @@
 """Folds in a stated order, for batch invariance.
 
 `tl.reduce` combines in an order that follows the layout of threads, which the compiler picks anew for each
-alignment. An ordered fold combines neighbours, then neighbouring pairs, and so on. Each level is a `tl.reduce`
-of two states, which leaves the compiler nothing to choose but which of them comes first.
+alignment. An ordered fold combines neighbours, then neighbouring pairs, and so on. Each level is a
+`tl.reduce` of two states, which leaves the compiler nothing to choose but which of them comes first.
 """
 
 from typing import Any
@@ -35,7 +35,7 @@ def _left_then_right(a: tl.tuple, b: tl.tuple, COMBINE: tl.constexpr) -> tl.tupl
 
 
 class _TwoStates:
-    """Stands in for the code generator, to hand a `tl.reduce` callback two tuples rather than their fields."""
+    """Stands in for the code generator, to hand a callback two tuples rather than their fields."""
 
     def __init__(self, generator: Any, combine: tl.constexpr) -> None:
         self._generator, self._combine = generator, combine

@@ -1,7 +1,7 @@
 """Kernels for short rows that lie back to back, and start anywhere within a vector.
 
-A program reads its rows as one flat run of aligned vectors, and deals them out through shared memory, a whole row
-to a thread. The width is compiled in, so the padding up to a power of two costs next to nothing.
+A program reads its rows as one flat run of aligned vectors, and deals them out through shared memory, a whole
+row to a thread. The width is compiled in, so the padding up to a power of two costs next to nothing.
 """
 
 from dataclasses import dataclass
@@ -13,6 +13,7 @@ from .launch_order import take_turn
 from .memory import NORMALLY, load, store, store_per_slice
 from .numerics import join_floats, split_word, widen
 from .reduce import Source
+from .row_op import Visit
 from .tiles import (
     OUTER_AXIS,
     REDUCED_AXIS,
@@ -126,9 +127,7 @@ def reduce_packed(
 
 @triton.jit
 def rowwise_packed(
-    inputs: tl.tuple,
-    out: Operand,
-    rows: tl.tensor,
+    visit: Visit,
     OP: tl.constexpr,
     PACKING: tl.constexpr,
     OVERLAP: tl.constexpr,
@@ -137,6 +136,7 @@ def rowwise_packed(
     take_turn(OVERLAP)
     ROWS: tl.constexpr = PACKING.rows
     FLAT: tl.constexpr = PACKING.flat
+    inputs, out, rows = visit.inputs, visit.anchor, visit.shape.outer_count
     flat, site = _locate_flat(rows, PACKING), _locate_rows(rows, PACKING)
     row = OP.begin(inputs, site.slices, OP.accumulator, ROWS)
     loaded = OP.load(inputs, flat, FLAT, NORMALLY)
@@ -149,4 +149,4 @@ def rowwise_packed(
         store(out, flat, OP.emit(inputs, loaded, _spread_pair(state, PACKING), row), WHOLE)
     else:  # the last rows may end inside a vector
         by_rows = Strides((site.length,), out.strides.inner, out.strides.reduced)
-        store(Operand(out.pointer, by_rows, (), ()), site, OP.emit(inputs, dealt, state, row), ROWS)
+        store(Operand(out.pointer, by_rows, (), (), ()), site, OP.emit(inputs, dealt, state, row), ROWS)

@@ -7,7 +7,7 @@ import triton.language as tl
 
 from .launch_order import take_turn
 from .memory import NORMALLY, store
-from .rowwise import write_ends
+from .row_op import Rows, Visit, write_ends
 from .tiles import Operand, Shape, locate, locate_slices, tile_and_part
 from .values import Value
 
@@ -42,4 +42,4 @@ def pointwise(
     row = OP.begin(inputs, slices, OP.accumulator, TILE)
     store(out, site, OP.emit(inputs, loaded, (), row), TILE)
     if step == 0:
-        write_ends(inputs, out, slices, (), row, shape, OP, TILE)
+        write_ends((), Rows(slices, row), Visit(inputs, out, shape), OP, TILE)

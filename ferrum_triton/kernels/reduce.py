@@ -60,29 +60,32 @@ def _identity(zero_index: tl.tensor, OP: tl.constexpr) -> tl.tuple:
 
 
 @triton.jit
-def fold_steps(
+def _fold_part(
     first: tl.tensor,
-    steps: tl.tuple,
+    stride: tl.tuple,
     slices: Slices,
     source: Source,
     shape: Shape,
     OP: tl.constexpr,
     TILE: tl.constexpr,
 ) -> tl.tuple:
-    """The state of each slice over some steps. `steps` is optional: one step needs no loop."""
-    if len(steps) == 0:
+    """The state of each slice over one step in every `stride`, which is optional: one step needs no loop.
+
+    Parts take turns, rather than a stretch each, so that programs that run together read side by side.
+    """
+    if len(stride) == 0:
         state = _fold_step(first, slices, source, shape, OP, TILE)
     else:
         INSIDE: tl.constexpr = TILE.inside
         state = _identity(lane_zeros(TILE.index, TILE), OP)
-        step, last = first, last_step(first, steps[0], shape, TILE)
+        step, last = first, last_step(shape, TILE)
         while step <= last:  # Triton 3.6's interpreter cannot run `range` to a run-time bound
             if TILE.peels and is_interior(step, shape, TILE):
                 folded = _fold_step(step, slices, source, shape, OP, INSIDE)
             else:
                 folded = _fold_step(step, slices, source, shape, OP, TILE)
             state = combine_states(state, folded, OP.monoid.combine)
-            step += 1
+            step += stride[0]
     return fold_axis(state, REDUCED_AXIS, OP.monoid.combine, TILE.ordered)
 
 
@@ -97,7 +100,7 @@ def reduce_slices(
     results: tl.tuple,
     counts: tl.tuple,
     shape: Shape,
-    steps: tl.tuple,
+    stride: tl.tuple,
     OP: tl.constexpr,
     TILE: tl.constexpr,
     TRANSPOSE: tl.constexpr,
@@ -107,7 +110,7 @@ def reduce_slices(
     take_turn(OVERLAP)
     tile = tl.program_id(0).to(TILE.index)
     slices = locate_slices(tile, shape, TILE)
-    values = OP.finish(fold_steps(tile * 0, steps, slices, source, shape, OP, TILE), counts)
+    values = OP.finish(_fold_part(tile * 0, stride, slices, source, shape, OP, TILE), counts)
     for i in tl.static_range(len(results)):
         store_per_slice(results[i], slices, values[i], TILE, TRANSPOSE)
 
@@ -118,7 +121,7 @@ def reduce_parts(
     partials: Partials,
     result_strides: Strides,
     shape: Shape,
-    steps: tl.tuple,
+    stride: tl.tuple,
     OP: tl.constexpr,
     TILE: tl.constexpr,
     TRANSPOSE: tl.constexpr,
@@ -128,9 +131,11 @@ def reduce_parts(
     take_turn(OVERLAP)
     tile, part = tile_and_part(tl.program_id(0), partials.parts, shape, TILE)
     slices = locate_slices(tile, shape, TILE)
-    state = fold_steps(part * steps[0] if len(steps) > 0 else part, steps, slices, source, shape, OP, TILE)
+    state = _fold_part(part, stride, slices, source, shape, OP, TILE)
     for i in tl.static_range(len(state)):
-        field = Operand(_field(partials, i, state[i].dtype) + part * partials.results, result_strides, (), ())
+        field = Operand(
+            _field(partials, i, state[i].dtype) + part * partials.results, result_strides, (), (), ()
+        )
         store_per_slice(field, slices, state[i], TILE, TRANSPOSE)
 
 

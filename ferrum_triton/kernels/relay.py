@@ -7,24 +7,14 @@ CUDA promises no order between programs. So after `patience` polls a program com
 itself, with the same code and thus the same bits. It can never wait for ever.
 """
 
-from typing import NamedTuple
-
 import triton
 import triton.language as tl
 
 from .launch_order import take_turn
 from .memory import FIRST, store
 from .numerics import join_floats, split_word
-from .rowwise import fold_step, record_slots, write_ends, write_step
-from .tiles import REDUCED_AXIS, UNROLL_AXIS, Operand, Shape, axis_range, locate, locate_slices, unravel
-
-
-class Visit(NamedTuple):
-    """Each visit lays its vectors where they suit it: those of x to read, and those of the result to write."""
-
-    inputs: tl.tuple
-    anchor: Operand
-    shape: Shape
+from .row_op import Rows, Visit, begin, fold_step, record_slots, write_ends, write_step
+from .tiles import REDUCED_AXIS, UNROLL_AXIS, axis_range, locate, locate_slices, unravel
 
 
 @triton.jit
@@ -49,11 +39,8 @@ def _publish(
     TILE: tl.constexpr,
     IN_PLACE: tl.constexpr,
 ) -> None:
-    inputs, anchor, shape = visit
-    tile, part = unravel(piece, (shape.outer_count, parts))
-    slices = locate_slices(tile, shape, TILE)
-    row = OP.begin(inputs, slices, OP.accumulator, TILE)
-    word = _pack(fold_step(part, inputs, anchor, slices, row, shape, OP, TILE, True))
+    tile, part = unravel(piece, (visit.shape.outer_count, parts))
+    word = _pack(fold_step(part, begin(tile, visit, OP, TILE), visit, OP, TILE, True))
     pointers = record_slots(words, piece, TILE)
     if IN_PLACE:
         # A piece is overwritten only after its word was seen. So if this program came late and read
@@ -87,7 +74,7 @@ def rowwise_relay(
 ) -> None:
     """With PAIRED, a program makes one visit of each kind and has both loads in flight at once.
 
-    Otherwise programs take turns, which needs fewer registers.
+    Otherwise programs take turns, which needs fewer registers. Each visit has vectors of its own.
     """
     take_turn(OVERLAP)
     inputs, out, shape = writing
@@ -125,8 +112,8 @@ def rowwise_relay(
             OP.merge_lanes((tl.where(peer < parts, state[0], OP.empty), state[1]), row, READ_TILE)
         )
         if TILE.peels and not PAIRED:
-            write_step(part, inputs, out, slices, state, row, shape, OP, TILE)
+            write_step(part, state, Rows(slices, row), writing, OP, TILE)
         else:
             store(out, site, OP.emit(inputs, loaded, state, row), TILE, FIRST)
         if part == 0:
-            write_ends(inputs, out, slices, state, row, shape, OP, TILE)
+            write_ends(state, Rows(slices, row), writing, OP, TILE)

@@ -8,7 +8,7 @@ import triton.language as tl
 from . import logsumexp
 from .memory import load, load_per_slice
 from .numerics import INF, exp_of_product, is_finite, tanh, widen
-from .rowwise import RowOp
+from .row_op import RowOp
 from .tiles import Operand, Site, Slices
 
 

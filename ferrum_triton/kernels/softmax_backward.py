@@ -11,7 +11,7 @@ import triton.language as tl
 from .folding import across_lanes, within_lanes
 from .memory import load
 from .numerics import add, exp_of_product, widen
-from .rowwise import RowOp
+from .row_op import RowOp
 from .softmax import Logits, Scaling, scaling_of, slope, squash
 from .tiles import Operand, Site, Slices
 

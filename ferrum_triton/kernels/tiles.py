@@ -112,6 +112,7 @@ class Operand(NamedTuple):
     strides: Strides
     lead: tl.tuple  # optional: elements since a vector boundary, if its vectors line up with the tile's
     shift: tl.tuple = ()  # optional: the same, if they do not, but it is contiguous along them
+    repeats: tl.tuple = ()  # optional: a 0, if it is broadcast along them
 
 
 class Slices(NamedTuple):
@@ -178,9 +179,8 @@ def tile_and_part(piece: tl.tensor, parts: tl.tensor, shape: Shape, TILE: tl.con
 
 
 @triton.jit
-def last_step(first: tl.tensor, steps: tl.tensor, shape: Shape, TILE: tl.constexpr) -> tl.tensor:
-    """The last of `steps` steps from `first`, or of the slice if that ends sooner."""
-    return tl.minimum(first + steps - 1, (shape.slice_vectors - 1) // TILE.step)
+def last_step(shape: Shape, TILE: tl.constexpr) -> tl.tensor:
+    return (shape.slice_vectors - 1) // TILE.step
 
 
 @triton.jit

@@ -115,7 +115,9 @@ class Search:
         self.converged = self._fruitless >= _PATIENCE and not self._exhaustive
         if self.finished and not out_of_time():
             # Earlier timings shared the host with the compilers, and one unlucky final could hide the best.
-            self._hold_final(trial, self._fastest(trial, self.timings, _LAST_FINALISTS), _LAST_REPEATS)
+            rivals = [config for config, time in self.timings.items() if time < self.heuristic_us]
+            if finalists := self._fastest(trial, rivals, _LAST_FINALISTS):
+                self._hold_final(trial, finalists, _LAST_REPEATS)
 
     def _fastest(self, trial: Trial, configs: Iterable[Config], count: int) -> list[Config]:
         ranked = sorted(configs, key=self.timings.__getitem__)
@@ -140,8 +142,7 @@ class Search:
         self.heuristic_us = self.timings[self.heuristic]
 
         def beats_the_noise(config: Config) -> bool:
-            # A median of several repeats is surer than any one of them.
-            scatter = (_scatter(samples[config]) + _scatter(samples[self.heuristic])) / math.sqrt(repeats)
+            scatter = _scatter(samples[config]) + _scatter(samples[self.heuristic])
             least = max(_LEAST_GAIN * self.heuristic_us, _LEAST_GAIN_US, scatter)
             return self.heuristic_us - self.timings[config] > least
 

@@ -17,7 +17,7 @@ def forced(variant, vector=16):
     """Gives any call a config of this variant that takes a few steps or parts, with some padding."""
 
     def config_for(unforced):
-        from ferrum_triton.backends.triton.tiling import fit_vectors
+        from ferrum_triton.backends.triton.vectors import fit_vectors
 
         backend, plan = kernel_backend("triton"), unforced.plan
         problem = Problem(unforced.call, plan, backend.device(unforced.call))

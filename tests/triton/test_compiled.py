@@ -14,7 +14,7 @@ from .problems import GPUS
 KERNELS = {
     *("reduce_slices", "reduce_parts", "merge_parts"),
     *("rowwise_resident", "rowwise_stream", "rowwise_fold_parts", "rowwise_write_parts", "rowwise_relay"),
-    "pointwise",
+    *("reduce_packed", "rowwise_packed", "rowwise_merge_parts", "pointwise"),
 }
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from dataclasses import replace
 
 import pytest
 import torch
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 
 import ferrum_triton as ft
 from ferrum_triton.backends import kernel_backend
+from ferrum_triton.plan import make_plan
 
 from .primitive_cases import PRIMITIVES, Case
 from .problems import GPUS, primitive_problem, problem_of, program_of, shaped
@@ -49,6 +51,13 @@ def problems(draw):
 def test_the_heuristic_always_fits_within_a_small_workspace(problem):
     x = problem.call.x
     assert program_of(problem).workspace_bytes <= max(4 * 2**20, 0.02 * math.prod(x.shape) * x.dtype.size)
+
+
+@settings(max_examples=400)
+@given(problems())
+def test_batch_invariance_always_has_a_config(problem):
+    call = replace(problem.call, invariant=True)
+    assert program_of(replace(problem, call=call, plan=make_plan(call))).launches
 
 
 @settings(max_examples=400)
@@ -94,7 +103,9 @@ def test_few_long_slices_fill_the_device(shape, axis):
 @pytest.mark.parametrize(
     ("fn", "x", "config", "cause"),
     [
-        (ft.sum, shaped(4, 64), ft.Config(variant="resident"), "must be 'stream' or 'split'"),
+        (ft.sum, shaped(4, 64), ft.Config(variant="resident"), "must be 'stream', 'split' or 'packed'"),
+        (ft.sum, shaped(4, 65), ft.Config(variant="packed"), "rows of up to 64"),
+        (ft.softmax, shaped(4, 9)[:, :7], ft.Config(variant="packed"), "back to back"),
         (ft.sum, shaped(4, 64), ft.Config(warps=3), "power of two"),
         (ft.sum, shaped(4, 64), ft.Config(warps=64), "up to 32"),
         (ft.sum, shaped(2**24), ft.Config(), "at most 64 steps"),

@@ -13,13 +13,13 @@ from .. import Device, Problem, interpreting
 from . import interpreter
 from .candidates import candidates
 from .heuristics import heuristic
-from .ordered import ordered_config
+from .heuristics.ordered import ordered_config
 from .pick import PICK_CONFIG, PickProgram
 from .pointwise import AffineProgram, LogitsBackwardProgram
 from .program import TritonProgram
 from .reduce import ReduceProgram, StatsProgram
 from .rowwise import SoftmaxBackwardProgram, SoftmaxProgram
-from .tiling import is_ordered
+from .vectors import is_ordered
 
 # By an op's finish, or else by its family.
 _PROGRAMS: dict[str, Callable[[Problem, Config], TritonProgram]] = {

@@ -61,9 +61,6 @@ class Kernel:
         self.programs, self.warps = programs, warps
         self.name: str = function.__name__
         self._described, self._index = tuple(arguments), INT64 if index_bits == 64 else INT32
-        import os
-
-        self.cap = int(os.environ.get("LAB_R", 0)) * (self.name != "merge_parts")
         self._roomy, self._capability = roomy, capability
 
     @cached_property
@@ -80,7 +77,7 @@ class Kernel:
     @cached_property
     def key(self) -> Hashable:
         """Launches with equal keys share one compilation."""
-        return self.name, self._types, self.constants, self.warps, self._roomy, self._capability, self.cap
+        return self.name, self._types, self.constants, self.warps, self._roomy, self._capability
 
     def compile(self) -> CompiledKernel:
         """Needs no GPU. The result is also kept in Triton's disk cache."""
@@ -88,9 +85,7 @@ class Kernel:
         signature = dict(zip(names, self._types + ("constexpr",) * len(self.constants), strict=True))
         source = ASTSource(self.function, signature, dict(zip(names[count:], self.constants, strict=True)))
         options: dict[str, object] = {"num_warps": self.warps, "launch_pdl": self.overlaps}
-        if self.cap:
-            options["maxnreg"] = self.cap
-        elif self._roomy:
+        if self._roomy:
             options["maxnreg"] = min(_THREAD_REGISTERS, _PROGRAM_REGISTERS // (WARP * self.warps))
         with _lock:
             return compile_source(source, self._capability, options)

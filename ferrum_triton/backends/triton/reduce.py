@@ -85,7 +85,7 @@ class ReduceProgram(TritonProgram):
             return
 
         parts, steps = tiling.cut(config.split) if config.variant == "split" else (1, tiling.steps)
-        walk = tiling.shape, (steps,) if steps > 1 else ()
+        walk = tiling.shape, (parts,) if steps > 1 else ()
         if config.variant == "stream":
             tiling.check_steps(config)
             whole = self.source(), outputs, counts(call), *walk

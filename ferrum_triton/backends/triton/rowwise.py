@@ -9,7 +9,8 @@ from ...dtypes import FLOAT32, INT64
 from ...errors import ConfigError
 from ...kernels import rowwise
 from ...kernels.packed import rowwise_packed
-from ...kernels.relay import Visit, rowwise_relay
+from ...kernels.relay import rowwise_relay
+from ...kernels.row_op import RowOp, Visit
 from ...kernels.softmax import Logits, softmax_op
 from ...kernels.softmax_backward import SoftmaxGradient, softmax_backward_op
 from ...kernels.tiles import Operand
@@ -18,7 +19,8 @@ from .. import Problem
 from .arguments import logits, operand
 from .launch import triton_dtype
 from .program import TritonProgram
-from .tiling import WARP, Pass, Tiling, fit
+from .tiling import WARP, Tiling, fit
+from .vectors import Pass
 
 # Polls before a program stops waiting and computes a peer's state.
 RELAY_PATIENCE = 200
@@ -30,6 +32,7 @@ RELAY_LAG_BYTES = 64 * 1024
 MAX_POLLS = 8  # words that one lane watches
 
 _MERGE_LANES = 512
+_LONG_PART = 16  # steps
 
 _PREFETCH_BYTES = (
     32 * 1024
@@ -57,21 +60,20 @@ class RowwiseProgram(TritonProgram, ABC):
         op, tiling, tile = self.row_op(), self.tiling, self.tiling.tile
         whole = self._visit(tiling)
         if tiling.packing:
-            arguments = whole.inputs, whole.anchor, self.plan.outer_count
-            self.add_launch(rowwise_packed, arguments, (op, tiling.packing), tiling.tiles)
+            self.add_launch(rowwise_packed, (whole,), (op, tiling.packing), tiling.tiles)
         elif config.variant == "resident":
-            arguments = *whole, _prefetch_distance(tiling)
+            arguments = whole, _prefetch_distance(tiling)
             self.add_launch(rowwise.rowwise_resident, arguments, (op, tile, tiling.steps), tiling.tiles)
         elif config.variant == "stream":
             tiling.check_steps(config)
-            self.add_launch(rowwise.rowwise_stream, tuple(whole), (op, tile), tiling.tiles)
+            self.add_launch(rowwise.rowwise_stream, (whole,), (op, tile), tiling.tiles)
         elif config.variant == "split":
             self._add_split(config, op)
         else:
             self._add_relay(config, op)
 
     @abstractmethod
-    def row_op(self) -> rowwise.RowOp: ...
+    def row_op(self) -> RowOp: ...
 
     @abstractmethod
     def inputs(self, tiling: Tiling) -> tuple[Any, ...]: ...
@@ -84,30 +86,22 @@ class RowwiseProgram(TritonProgram, ABC):
             tiling.shape,
         )
 
-    def _add_split(self, config: Config, op: rowwise.RowOp) -> None:
+    def _add_split(self, config: Config, op: RowOp) -> None:
         tiling, tile = self.tiling, self.tiling.tile
-        inputs, out, shape = self._visit(tiling)
         parts, steps = tiling.cut(config.split)
         states = self.workspace(2 * tiling.tiles * parts * tile.slices, self.call.accumulator)
-        folding = inputs, out, states, shape, parts, steps
-        self.add_launch(rowwise.rowwise_fold_parts, folding, (op, tile), tiling.tiles * parts)
-        pieces, merged = parts, parts > tile.reduced
-        if merged:  # or every writer would loop over the parts
-            lanes = (
-                _MERGE_LANES if tile.ordered else min(_MERGE_LANES, max(16 * _MERGE_LANES // tile.slices, 1))
-            )
-            merging = (replace(tile, reduced=lanes),)
-            warps = min(cdiv(lanes * tile.outer * tile.inner, WARP), _MERGE_LANES // WARP)
-            self.add_launch(
-                rowwise.rowwise_merge_parts,
-                (inputs, states, shape, parts),
-                (op, *merging),
-                tiling.tiles,
-                warps,
-            )
-            pieces, steps = tiling.steps, 1
-        writing = inputs, out, states, shape, parts, pieces, steps
-        self.add_launch(rowwise.rowwise_write_parts, writing, (op, tile, merged), tiling.tiles * pieces)
+        shared = self._visit(tiling), states, parts
+        self.add_launch(rowwise.rowwise_fold_parts, shared, (op, tile), tiling.tiles * parts)
+        if parts <= tile.reduced and steps < _LONG_PART:  # a third launch would cost more than it saves
+            self.add_launch(rowwise.rowwise_write_parts, (*shared, ()), (op, tile), tiling.tiles * parts)
+            return
+        lanes = _MERGE_LANES if tile.ordered else min(_MERGE_LANES, cdiv(16 * _MERGE_LANES, tile.slices))
+        warps = cdiv(min(lanes * tile.outer * tile.inner, _MERGE_LANES), WARP)
+        merging = op, replace(tile, reduced=lanes)
+        self.add_launch(rowwise.rowwise_merge_parts, shared, merging, tiling.tiles, warps)
+        self.add_launch(
+            rowwise.rowwise_write_parts, (*shared, (tiling.steps,)), (op, tile), tiling.tiles * tiling.steps
+        )
 
     def _relay_tilings(self, config: Config) -> tuple[Tiling, Tiling]:
         """To read and to write. They may differ where they cut the slices into pieces of one size."""
@@ -117,7 +111,7 @@ class RowwiseProgram(TritonProgram, ABC):
         blocks = {(t.tile.unroll, t.tile.reduced, t.tile.vector, t.warps) for t in (tiling, reading, writing)}
         return (reading, writing) if len(blocks) == 1 and not tiling.tile.columns else (tiling, tiling)
 
-    def _add_relay(self, config: Config, op: rowwise.RowOp) -> None:
+    def _add_relay(self, config: Config, op: RowOp) -> None:
         call, tiling, tile = self.call, self.tiling, self.tiling.tile
         if call.accumulator is not FLOAT32:
             raise ConfigError(
@@ -145,7 +139,7 @@ class RowwiseProgram(TritonProgram, ABC):
 
 
 class SoftmaxProgram(RowwiseProgram):
-    def row_op(self) -> rowwise.RowOp:
+    def row_op(self) -> RowOp:
         return softmax_op(self.call.op.finish, triton_dtype(self.call.accumulator))
 
     def inputs(self, tiling: Tiling) -> Logits:
@@ -153,7 +147,7 @@ class SoftmaxProgram(RowwiseProgram):
 
 
 class SoftmaxBackwardProgram(RowwiseProgram):
-    def row_op(self) -> rowwise.RowOp:
+    def row_op(self) -> RowOp:
         return softmax_backward_op(self.call.op.finish, triton_dtype(self.call.accumulator))
 
     def inputs(self, tiling: Tiling) -> SoftmaxGradient:

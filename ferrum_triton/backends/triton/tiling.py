@@ -1,18 +1,18 @@
 """Fits a config's blocks to a plan, and lays the operands out for the kernels."""
 
-import math
 import operator
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from ...call import ArrayInfo, Call
 from ...config import Config
 from ...errors import ConfigError
 from ...kernels.packed import Packing
 from ...kernels.tiles import Shape, Strides, Tile
-from ...layout.alignment import VECTOR_BYTES, max_alignment
-from ...layout.strides import cdiv, next_power_of_2, previous_power_of_2
+from ...layout.alignment import max_alignment
+from ...layout.strides import cdiv, next_power_of_2
 from .. import Problem
+from .vectors import Pass, fit_vectors, lead_of, widest_vector
 
 WARP = 32
 MAX_WARPS = 32
@@ -22,85 +22,10 @@ MAX_STEPS = 64
 
 _TRANSPOSED_OUTER = 16
 
-WIDEST_PACKED = 64
-
-_FEWEST_RAGGED = 4  # vectors in a row; in a shorter one, the ends would cost more than shifts do
+_WIDEST_PACKED = 64
 
 # Past this a tile spills, and takes minutes to compile.
 MAX_ELEMENTS_PER_THREAD = 256
-
-
-def widest_vector(call: Call) -> int:
-    """Softmax's loads and stores share one layout, so the wider of their types sets the limit."""
-    return VECTOR_BYTES // max(call.x.dtype.size, call.result_dtype.size if call.op.elementwise else 1)
-
-
-def is_light(call: Call) -> bool:
-    """Whether the monoid costs one instruction per element. The others also pay for each merge of two states."""
-    return call.op.monoid in ("add", "counted_add", "multiply", "max", "min", "light_custom")
-
-
-def is_ordered(call: Call) -> bool:
-    """Whether the call is batch-invariant, and the order of its folds could change a bit."""
-    op = call.op
-    exact = not call.accumulator.is_float or op.monoid in ("max", "min", "argmax", "argmin")
-    return call.invariant and op.family != "pointwise" and (op.definition is not None or not exact)
-
-
-class Pass(NamedTuple):
-    """How a kernel goes over the elements."""
-
-    anchor: str  # the operand whose alignment the vectors follow: "x" or "out"
-    ordered: bool
-
-    @classmethod
-    def of(cls, call: Call) -> "Pass":
-        """An op that writes every element follows its result, since only loads can be shifted."""
-        return cls("out" if call.op.elementwise else "x", is_ordered(call))
-
-
-class Vectors(NamedTuple):
-    width: int  # in elements
-    per_run: int  # how many cover the last reduced dim, wherever it starts; for columns, its size
-    per_slice: int
-    aligned: int  # the widest that would need neither shifts nor ends
-    ragged: bool = False
-    overhangs: bool = False
-    group: int = 1
-
-
-def LAB(name, default=0):
-    import os
-
-    return int(os.environ.get("LAB_" + name, default))
-
-
-def fit_vectors(problem: Problem, limit: int, walk: Pass | None = None) -> Vectors:
-    call, plan = problem.call, problem.plan
-    role, ordered = walk or Pass.of(call)
-    limit, size, rows = min(limit, widest_vector(call)), plan.fast.size, plan.fast_axis == "reduced"
-    width = limit if getattr(plan.fast, role) == 1 else 1
-    starts = _lead(getattr(call, role)), *(getattr(dim, role) for dim in plan.slow)
-    aligned = max_alignment(size, *starts, limit=width)
-    runs = math.prod(dim.size for dim in plan.reduced[:-1])
-
-    def singly(group: int = 1) -> Vectors:
-        return Vectors(1, plan.reduced[-1].size, plan.reduced_count, 1, group=group)
-
-    if ordered:
-        if not rows or width < limit or (runs > 1 and size % width):
-            return singly(limit)
-    elif not rows:
-        # A lane that would overhang moves back, and writes some columns a second time.
-        width = aligned if call.in_place and size % width else min(width, previous_power_of_2(size))
-        return singly()._replace(width=width, aligned=aligned)
-    elif width > aligned and size >= _FEWEST_RAGGED * width and (runs == 1 or not call.op.elementwise):
-        per_run = cdiv(size + width - aligned, width)
-        return Vectors(width, per_run, per_run * runs, aligned, ragged=True)
-    else:
-        width = min(width, next_power_of_2(size))
-    per_run = cdiv(size, width)
-    return Vectors(width, per_run, per_run * runs, aligned, overhangs=size % width > 0)
 
 
 @dataclass(frozen=True)
@@ -139,9 +64,7 @@ class Tiling:
         """An `Operand`'s fields after its pointer. `role` is a field of `Dim`; a new array has no info."""
         plan, vector = self.problem.plan, self.tile.vector
         if self.packing and not per_slice:
-            lead = (_lead(array),)
-            lines_up = lead[0] % self.packing.flat.vector == 0
-            return Strides((0,), 0, (1,)), lead if lines_up else (), () if lines_up else lead
+            return _contiguous(Strides((0,), 0, (1,)), array, lead_of(array) % self.packing.flat.vector == 0)
         strides = Strides(
             tuple(getattr(dim, role) for dim in plan.outer),
             getattr(plan.inner, role),
@@ -149,13 +72,18 @@ class Tiling:
         )
         width, dims = (self.tile.kept_vector, plan.outer) if per_slice else (vector, plan.slow)
         if width == 1 or getattr(plan.fast, role) != 1:
-            return strides, (), ()
-        starts = [_lead(array), *(getattr(dim, role) for dim in dims)]
+            return strides, (), (), (0,) if width > 1 and getattr(plan.fast, role) == 0 else ()
+        starts = [lead_of(array), *(getattr(dim, role) for dim in dims)]
         if self.tile.ragged:
-            anchor, lead = self.anchor, _lead(getattr(self.problem.call, self.anchor))
-            starts = map(operator.sub, starts, [lead, *(getattr(dim, anchor) for dim in dims)])
+            anchor, lead = self.anchor, lead_of(getattr(self.problem.call, self.anchor))
+            starts = list(map(operator.sub, starts, [lead, *(getattr(dim, anchor) for dim in dims)]))
         lines_up = max_alignment(*starts, plan.inner.size if self.tile.columns else 0, limit=width) == width
-        return (strides, (_lead(array),), ()) if lines_up else (strides, (), (_lead(array),))
+        return _contiguous(strides, array, lines_up)
+
+
+def _contiguous(strides: Strides, array: ArrayInfo | None, lines_up: bool) -> tuple[Any, ...]:
+    lead = (lead_of(array),)
+    return (strides, lead, ()) if lines_up else (strides, (), lead)
 
 
 def fit(problem: Problem, config: Config, walk: Pass | None = None) -> Tiling:
@@ -177,30 +105,17 @@ def fit(problem: Problem, config: Config, walk: Pass | None = None) -> Tiling:
         per_lane = unroll = min(config.unroll, next_power_of_2(per_lane))
     inner = min(config.block_kept, next_power_of_2(cdiv(plan.inner.size, vector)))
     if plan.transposes:  # a tile must be long on both sides, or either its reads or its writes scatter
-        inner = min(
-            inner, max(config.block_kept // min(_TRANSPOSED_OUTER, next_power_of_2(plan.outer_count)), 1)
-        )
+        across = min(_TRANSPOSED_OUTER, next_power_of_2(plan.outer_count))
+        inner = min(inner, max(config.block_kept // across, 1))
 
     # Spare threads would repeat the loads of others, and could see other values when they poll.
     lanes = config.block_kept * reduced
     warps = min(config.warps, cdiv(lanes, WARP))
     _check_held(cdiv(lanes, warps * WARP) * per_lane * vector * group, config)
     columns = plan.fast_axis == "kept"
-    outer = config.block_kept // inner
-    tile = Tile(
-        unroll * group,
-        outer,
-        reduced,
-        inner,
-        vector,
-        columns,
-        ragged,
-        plan.index_bits,
-        overhangs,
-        walk.ordered,
-        group,
-    )
-    tile = replace(tile, peels=_is_worth_peeling(problem, tile, config.variant) ^ bool(LAB("I")))
+    blocks = unroll * group, config.block_kept // inner, reduced, inner, vector
+    tile = Tile(*blocks, columns, ragged, plan.index_bits, overhangs, walk.ordered, group)
+    tile = replace(tile, peels=_is_worth_peeling(problem, tile, config.variant))
     shape = Shape(
         outer=tuple(dim.size for dim in plan.outer),
         outer_count=plan.outer_count,
@@ -212,13 +127,18 @@ def fit(problem: Problem, config: Config, walk: Pass | None = None) -> Tiling:
     return Tiling(problem, tile, warps, shape, walk.anchor)
 
 
+def is_light(call: Call) -> bool:
+    """Whether the monoid costs one instruction per element. The others also pay to merge two states."""
+    return call.op.monoid in ("add", "counted_add", "multiply", "max", "min", "light_custom")
+
+
 def _is_worth_peeling(problem: Problem, tile: Tile, variant: str) -> bool:
     """Peeling doubles a loop's code, so it is for kernels that are short of instructions."""
     call = problem.call
     if tile.cuts_vectors and len(problem.plan.reduced) > 1:  # every step may hold the end of a run
         return False
     if call.op.elementwise:
-        return variant == "relay" and tile.cuts_vectors and call.x.dtype.size == 2
+        return variant == "relay" and (tile.cuts_vectors or call.capped) and call.x.dtype.size == 2
     return tile.cuts_vectors or not is_light(call)
 
 
@@ -230,11 +150,11 @@ def can_pack(problem: Problem) -> bool:
     return (
         plan.fast_axis == "reduced"
         and len(plan.outer) == len(plan.reduced) == 1
-        and plan.fast.size <= WIDEST_PACKED
+        and plan.fast.size <= _WIDEST_PACKED
         and all(
             (getattr(plan.outer[0], role), getattr(plan.fast, role)) == (plan.fast.size, 1) for role in roles
         )
-        and not (call.op.elementwise and (call.scale or _lead(call.out)))
+        and not (call.op.elementwise and (call.scale or lead_of(call.out)))
         and call.op.family != "pointwise"
     )
 
@@ -243,8 +163,8 @@ def _fit_packed(problem: Problem, config: Config) -> Tiling:
     call, plan = problem.call, problem.plan
     if not can_pack(problem):
         raise ConfigError(
-            f"variant 'packed' takes rows of up to {WIDEST_PACKED} elements that lie back to back in every array, "
-            f"with an aligned result and no scale per row; got {plan}"
+            f"variant 'packed' takes rows of up to {_WIDEST_PACKED} elements that lie back to back in every "
+            f"array, with an aligned result and no scale per row; got {plan}"
         )
     width, outer, vector = plan.fast.size, max(config.block_kept, WARP), widest_vector(call)
     padded, warps = next_power_of_2(width), min(config.warps, outer // WARP)
@@ -267,7 +187,3 @@ def resident_vectors(needed: int) -> int:
     """Rounds up to three significant bits: few kernels to compile, and under a quarter of them padding."""
     grain = 1 << max(needed.bit_length() - 3, 0)
     return cdiv(needed, grain) * grain
-
-
-def _lead(array: ArrayInfo | None) -> int:
-    return 0 if array is None else array.misalignment // array.dtype.size

@@ -7,16 +7,18 @@ Changing any figure in `_order` changes the bits that users get.
 
 from dataclasses import replace
 
-from ...call import Call
-from ...config import Config
-from ...dtypes import FLOAT32
-from ...layout.strides import cdiv, next_power_of_2, previous_power_of_2
-from .. import Problem
-from . import interpreter
-from .rowwise import MAX_POLLS
-from .tiling import MAX_WARPS, WARP, widest_vector
+from ....call import Call
+from ....config import Config
+from ....dtypes import FLOAT32
+from ....layout.strides import cdiv, next_power_of_2, previous_power_of_2
+from ... import Problem
+from .. import interpreter
+from ..rowwise import MAX_POLLS
+from ..tiling import MAX_WARPS, WARP
+from ..vectors import widest_vector
+from .loads import THREADS
 
-_THREADS = 128
+_LANES = 128
 _UNROLL = 4
 _STEPS_IN_A_PART = 4
 _MOST_ELEMENTS = 16384  # in a tile of several slices
@@ -29,20 +31,18 @@ def _order(call: Call) -> Config:
     def config(variant: str, lanes: int, split: int = 1) -> Config:
         return Config(variant=variant, block_reduced=lanes, unroll=_UNROLL, vector=vector, split=split)
 
-    steps = cdiv(along, _THREADS * _UNROLL)
-    in_parts = config("split", _THREADS, cdiv(steps, _STEPS_IN_A_PART))
+    steps = cdiv(along, _LANES * _UNROLL)
+    in_parts = config("split", _LANES, cdiv(steps, _STEPS_IN_A_PART))
     if not call.op.elementwise:
         if along <= WARP * _UNROLL:
             return config("stream", max(next_power_of_2(along) // _UNROLL, min(2, along)))
         if steps <= _STEPS_IN_A_PART:
-            return config("stream", WARP if steps <= 2 else _THREADS)
+            return config("stream", WARP if steps <= 2 else _LANES)
         return in_parts
 
     if along <= WARP:
-        return config(
-            "resident",
-            next_power_of_2(along) if call.reduced_count % vector else min(8, next_power_of_2(along)),
-        )
+        lanes = next_power_of_2(along)  # with a vector each, rows that end inside one are written in order
+        return config("resident", lanes if call.reduced_count % vector else min(lanes, 8))
     lanes = next_power_of_2(cdiv(along, 6 if call.extras.grad is None else 4))
     if lanes <= 256:
         return config("resident", lanes)
@@ -58,7 +58,7 @@ def ordered_config(problem: Problem) -> Config:
     lanes = config.block_reduced
     per_lane = cdiv(problem.call.reduced_count, lanes * config.vector)
     held = config.vector * (per_lane if config.variant == "resident" else min(per_lane, config.unroll))
-    kept = max(_THREADS // lanes, 1) if lanes <= WARP else 1
+    kept = max(THREADS // lanes, 1) if lanes <= WARP else 1
     threads = kept * lanes
     if plan.fast_axis == "kept" or (problem.device == interpreter.DEVICE and plan.kept_count > kept):
         kept = max(kept, min(previous_power_of_2(_MOST_ELEMENTS // (lanes * held)), WARP))

@@ -1,0 +1,94 @@
+"""The measures and steps that all the heuristics share."""
+
+from dataclasses import dataclass, replace
+
+from ....config import Config
+from ....layout.strides import cdiv, next_power_of_2
+from ... import Problem
+from ..tiling import MAX_STEPS, WARP, fit
+from ..vectors import fit_vectors
+
+THREADS = 128
+LINE_BYTES = 128  # lanes side by side should cover a cache line
+_LANE_BYTES = 64  # in flight per lane; more costs registers and gains nothing
+
+
+@dataclass(frozen=True)
+class Loads:
+    """A problem, counted in the vectors that it will be read by."""
+
+    problem: Problem
+    vector: int
+    ragged: bool
+    uneven: bool  # the vectors are wider than the alignment, so they are ragged or shifted
+    along: int  # vectors in a slice
+    across: int  # vectors along the inner kept dim
+
+    @classmethod
+    def of(cls, problem: Problem, limit: int = 16) -> "Loads":
+        vectors = fit_vectors(problem, limit)
+        across = cdiv(problem.plan.inner.size, vectors.width)
+        uneven = vectors.width > vectors.aligned
+        return cls(problem, vectors.width, vectors.ragged, uneven, vectors.per_slice, across)
+
+    @classmethod
+    def aligned(cls, problem: Problem, limit: int = 16) -> "Loads":
+        return cls.of(problem, fit_vectors(problem, limit).aligned)
+
+    @property
+    def bytes(self) -> int:
+        return self.vector * self.problem.call.x.dtype.size
+
+    @property
+    def unroll(self) -> int:
+        return min(_LANE_BYTES // self.bytes, 16)
+
+    @property
+    def line(self) -> int:
+        """The lanes that cover a cache line."""
+        return min(LINE_BYTES // self.bytes, WARP)
+
+    @property
+    def reads_vectors(self) -> bool:
+        """Whether x lines up with the result."""
+        return bool(fit(self.problem, Config(vector=self.vector)).layout("x", self.problem.call.x)[1])
+
+    def config(self, variant: str, kept: int, reduced: int, unroll: int, threads: int) -> Config:
+        warps = max(threads // WARP, 1)
+        return Config(
+            variant=variant,
+            block_kept=kept,
+            block_reduced=reduced,
+            unroll=unroll,
+            vector=self.vector,
+            warps=warps,
+        )
+
+
+def clamp(value: int, low: int, high: int) -> int:
+    return max(low, min(value, high))
+
+
+def snug(count: int, block: int) -> int:
+    """Halves the block when that spares much padding, which costs as many instructions as data does."""
+    half = block // 2
+    return half if half and cdiv(count, block) * block > 1.15 * cdiv(count, half) * half else block
+
+
+def inner_lanes(loads: Loads, lines: int = 1) -> int:
+    """Lanes for so many cache lines, or half as many where that divides the columns much better."""
+    lanes = min(lines * loads.line, next_power_of_2(loads.across))
+    return snug(loads.across, lanes) if lanes >= loads.line else lanes
+
+
+def spread(problem: Problem, config: Config, programs_per_core: float, least_steps: int = 1) -> Config:
+    """Splits slices until the grid has that many programs, as long as each keeps `least_steps`."""
+    tiling, cores = fit(problem, config), problem.device.cores
+    wanted = round(programs_per_core * cores / tiling.tiles)
+    if tiling.steps > wanted * MAX_STEPS:
+        wanted *= 3  # accuracy asks for a second wave, and several end more evenly than two
+    # A device with idle cores is worth filling, however little each program then does.
+    split = min(wanted, max(tiling.steps // least_steps, min(tiling.steps, 4 * cores // tiling.tiles)))
+    if (split > 1 and tiling.steps > 2) or tiling.steps > MAX_STEPS:
+        return replace(config, variant="split", split=max(split, 1))
+    return config

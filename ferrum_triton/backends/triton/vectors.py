@@ -1,0 +1,78 @@
+"""Which vectors cover an input: how wide they are, and where they start."""
+
+import math
+from typing import NamedTuple
+
+from ...call import ArrayInfo, Call
+from ...layout.alignment import VECTOR_BYTES, max_alignment
+from ...layout.strides import cdiv, next_power_of_2, previous_power_of_2
+from .. import Problem
+
+_FEWEST_RAGGED = 4  # vectors in a row; in a shorter one, the ends would cost more than shifts do
+
+
+def lead_of(array: ArrayInfo | None) -> int:
+    """The elements since a 16-byte boundary. A new array has no info, and starts on one."""
+    return 0 if array is None else array.misalignment // array.dtype.size
+
+
+def widest_vector(call: Call) -> int:
+    """Softmax's loads and stores share one layout, so the wider of their types sets the limit."""
+    return VECTOR_BYTES // max(call.x.dtype.size, call.result_dtype.size if call.op.elementwise else 1)
+
+
+def is_ordered(call: Call) -> bool:
+    """Whether the call is batch-invariant, and the order of its folds could change a bit."""
+    op = call.op
+    exact = not call.accumulator.is_float or op.monoid in ("max", "min", "argmax", "argmin")
+    return call.invariant and op.family != "pointwise" and (op.definition is not None or not exact)
+
+
+class Pass(NamedTuple):
+    """How a kernel goes over the elements."""
+
+    anchor: str  # the operand whose alignment the vectors follow: "x" or "out"
+    ordered: bool
+
+    @classmethod
+    def of(cls, call: Call) -> "Pass":
+        """An op that writes every element follows its result, since only loads can be shifted."""
+        return cls("out" if call.op.elementwise else "x", is_ordered(call))
+
+
+class Vectors(NamedTuple):
+    width: int  # in elements
+    per_run: int  # how many cover the last reduced dim, wherever it starts; for columns, its size
+    per_slice: int
+    aligned: int  # the widest that would need neither shifts nor ends
+    ragged: bool = False  # this and the rest are as in `Tile`
+    overhangs: bool = False
+    group: int = 1
+
+
+def fit_vectors(problem: Problem, limit: int, walk: Pass | None = None) -> Vectors:
+    call, plan = problem.call, problem.plan
+    role, ordered = walk or Pass.of(call)
+    limit, size, rows = min(limit, widest_vector(call)), plan.fast.size, plan.fast_axis == "reduced"
+    width = limit if getattr(plan.fast, role) == 1 else 1
+    starts = lead_of(getattr(call, role)), *(getattr(dim, role) for dim in plan.slow)
+    aligned = max_alignment(size, *starts, limit=width)
+    runs = math.prod(dim.size for dim in plan.reduced[:-1])
+
+    def singly(group: int = 1) -> Vectors:
+        return Vectors(1, plan.reduced[-1].size, plan.reduced_count, 1, group=group)
+
+    if ordered:  # vectors start where the row does, and have one width whatever the layout
+        if not rows or width < limit or (runs > 1 and size % width):
+            return singly(limit)
+    elif not rows:
+        # A lane that would overhang moves back, and writes some columns a second time.
+        width = aligned if call.in_place and size % width else min(width, previous_power_of_2(size))
+        return singly()._replace(width=width, aligned=aligned)
+    elif width > aligned and size >= _FEWEST_RAGGED * width and (runs == 1 or not call.op.elementwise):
+        per_run = cdiv(size + width - aligned, width)
+        return Vectors(width, per_run, per_run * runs, aligned, ragged=True)
+    else:
+        width = min(width, next_power_of_2(size))
+    per_run = cdiv(size, width)
+    return Vectors(width, per_run, per_run * runs, aligned, overhangs=size % width > 0)

@@ -1,0 +1,169 @@
+"""The ops of the row-wise kernels, such as softmax, and the steps that those kernels are made of."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import triton
+import triton.language as tl
+
+from .memory import FIRST, LAST, NORMALLY, store
+from .tiles import (
+    INNER_AXIS,
+    OUTER_AXIS,
+    VECTOR_AXIS,
+    Operand,
+    Shape,
+    Slices,
+    axis_range,
+    is_interior,
+    lane_zeros,
+    last_step,
+    locate,
+    locate_ends,
+    locate_slices,
+    tile_pointers,
+)
+from .values import Value
+
+
+@dataclass(frozen=True, repr=False)
+class RowOp(Value):
+    """An op that folds each slice and then writes all of it. Its `inputs` are a named tuple of its own.
+
+    Its state is a pair of accumulators, the second never negative, and `(empty, 0)` is the identity.
+
+    Attributes:
+        begin: `(inputs, slices, DTYPE, TILE) -> row`, whatever is constant along a slice.
+        load: `(inputs, site, TILE, EVICT) -> loaded`. It computes nothing, so it does not stall.
+        fold: `(inputs, (loaded, ...), row, TILE, WHOLE) -> state`, per lane or, with WHOLE, per slice.
+        combine: `(state, state, row) -> state`.
+        merge_lanes: `(state, row, TILE) -> state`, from per lane to per slice.
+        settle: `state -> pair`, all the work on a slice's state that its elements share.
+        emit: `(inputs, loaded, settled, row) -> values` to store.
+    """
+
+    accumulator: tl.dtype
+    empty: float
+    begin: triton.JITFunction
+    load: triton.JITFunction
+    fold: triton.JITFunction
+    combine: triton.JITFunction
+    merge_lanes: triton.JITFunction
+    settle: triton.JITFunction
+    emit: triton.JITFunction
+
+
+class Visit(NamedTuple):
+    """What a kernel needs to go over the elements. Vectors start where they are aligned in the anchor."""
+
+    inputs: tl.tuple
+    anchor: Operand  # the result, in a visit that writes
+    shape: Shape
+
+
+class Rows(NamedTuple):
+    """The slices of a tile, and what the op's `begin` gave for them."""
+
+    slices: Slices
+    constants: tl.tuple
+
+
+@triton.jit
+def begin(tile: tl.tensor, visit: Visit, OP: tl.constexpr, TILE: tl.constexpr) -> Rows:
+    slices = locate_slices(tile, visit.shape, TILE)
+    return Rows(slices, OP.begin(visit.inputs, slices, OP.accumulator, TILE))
+
+
+@triton.jit
+def identity(OP: tl.constexpr, TILE: tl.constexpr) -> tl.tuple:
+    zero = lane_zeros(OP.accumulator, TILE)
+    return zero + OP.empty, zero
+
+
+@triton.jit
+def record_slots(workspace: tl.tensor, record: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
+    """Pointers into a record of a workspace. A record has a value for each slice of a tile."""
+    slot = axis_range(TILE.outer, OUTER_AXIS) * TILE.inner + axis_range(TILE.inner, INNER_AXIS)
+    slot = slot * TILE.kept_vector + axis_range(TILE.kept_vector, VECTOR_AXIS)
+    return tile_pointers(workspace, record * TILE.slices + slot)
+
+
+@triton.jit
+def _fold_tile(
+    step: tl.tensor, rows: Rows, visit: Visit, OP: tl.constexpr, TILE: tl.constexpr, WHOLE: tl.constexpr
+) -> tl.tuple:
+    loaded = OP.load(visit.inputs, locate(step, rows.slices, visit.anchor, visit.shape, TILE), TILE, LAST)
+    return OP.fold(visit.inputs, (loaded,), rows.constants, TILE, WHOLE)
+
+
+@triton.jit
+def fold_step(
+    step: tl.tensor, rows: Rows, visit: Visit, OP: tl.constexpr, TILE: tl.constexpr, WHOLE: tl.constexpr
+) -> tl.tuple:
+    INSIDE: tl.constexpr = TILE.inside
+    if TILE.peels and is_interior(step, visit.shape, TILE):
+        state = _fold_tile(step, rows, visit, OP, INSIDE, WHOLE)
+    else:
+        state = _fold_tile(step, rows, visit, OP, TILE, WHOLE)
+    return state
+
+
+@triton.jit
+def fold_part(
+    part: tl.tensor, parts: tl.tensor, rows: Rows, visit: Visit, OP: tl.constexpr, TILE: tl.constexpr
+) -> tl.tuple:
+    """The state of each slice over one step in every `parts`."""
+    state, step = identity(OP, TILE), part
+    while step <= last_step(visit.shape, TILE):
+        state = OP.combine(state, fold_step(step, rows, visit, OP, TILE, False), rows.constants)
+        step += parts
+    return OP.merge_lanes(state, rows.constants, TILE)
+
+
+@triton.jit
+def _write_tile(
+    step: tl.tensor, settled: tl.tuple, rows: Rows, visit: Visit, OP: tl.constexpr, TILE: tl.constexpr
+) -> None:
+    site = locate(step, rows.slices, visit.anchor, visit.shape, TILE)
+    loaded = OP.load(visit.inputs, site, TILE, FIRST)
+    store(visit.anchor, site, OP.emit(visit.inputs, loaded, settled, rows.constants), TILE, FIRST)
+
+
+@triton.jit
+def write_step(
+    step: tl.tensor, settled: tl.tuple, rows: Rows, visit: Visit, OP: tl.constexpr, TILE: tl.constexpr
+) -> None:
+    INSIDE: tl.constexpr = TILE.inside
+    if TILE.peels and is_interior(step, visit.shape, TILE):
+        _write_tile(step, settled, rows, visit, OP, INSIDE)
+    else:
+        _write_tile(step, settled, rows, visit, OP, TILE)
+
+
+@triton.jit
+def write_ends(settled: tl.tuple, rows: Rows, visit: Visit, OP: tl.constexpr, TILE: tl.constexpr) -> None:
+    """Writes what vector stores leave of ragged rows."""
+    if TILE.ragged:
+        ENDS: tl.constexpr = TILE.ends
+        site = locate_ends(rows.slices, visit.anchor, visit.shape, TILE)
+        loaded = OP.load(visit.inputs, site, ENDS, NORMALLY)
+        store(visit.anchor, site, OP.emit(visit.inputs, loaded, settled, rows.constants), ENDS)
+
+
+@triton.jit
+def write_part(
+    part: tl.tensor,
+    parts: tl.tensor,
+    settled: tl.tuple,
+    rows: Rows,
+    visit: Visit,
+    OP: tl.constexpr,
+    TILE: tl.constexpr,
+) -> None:
+    # Backwards, since what was read last is the likeliest to be in L2 still.
+    step = last_step(visit.shape, TILE).to(TILE.index) - part
+    while step >= 0:
+        write_step(step, settled, rows, visit, OP, TILE)
+        step -= parts
+    if part == 0:
+        write_ends(settled, rows, visit, OP, TILE)
