@@ -55,7 +55,8 @@ def load(operand: Operand, site: Site, TILE: tl.constexpr, EVICT: tl.constexpr =
         return load_shifted(operand, _vector_offsets(site, operand.strides), site, TILE, EVICT)
     elif TILE.vector > 1 and len(operand.repeats) > 0:
         values = tl.load(tile_pointers(operand.pointer, _vector_offsets(site, operand.strides)))
-        for _ in tl.static_range(TILE.vector_shift):  # a broadcast would spread the copies over threads
+        DOUBLINGS: tl.constexpr = TILE.vector_shift
+        for _ in tl.static_range(DOUBLINGS):  # a broadcast would spread the copies over threads
             values = tl.interleave(values, values)
         return values
     else:

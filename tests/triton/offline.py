@@ -34,7 +34,9 @@ VARIANTS = {
     "sum of a middle axis": (ft.sum, shaped(8192, 8, 2048), 1, {}),
     "sum of tall columns": (ft.sum, shaped(2**22, 32), 0, {}),
     "resident rows": (ft.softmax, _ROWS, -1, {}),
-    "resident ragged rows": (ft.log_softmax, shaped(2**20, 49), -1, {}),
+    "resident ragged rows": (ft.log_softmax, shaped(2**20, 197), -1, {}),
+    "packed rows": (ft.log_softmax, shaped(2**20, 13), -1, {}),
+    "variance of packed rows": (ft.var, shaped(2**20, 13), -1, {}),
     "resident columns": (ft.softmax, shaped(8, 19, 2**19, dtype=F32), 1, {}),
     "streamed rows": (ft.softmax, shaped(4096, 32768), -1, {}),
     "split row": (ft.softmax, shaped(1, 128256, dtype=F32), -1, {}),
@@ -50,6 +52,7 @@ OPS = {
         fn.__name__: (fn, _LONG, -1, {})
         for fn in (ft.prod, ft.max, ft.argmin, ft.any, ft.var_mean, ft.norm, ft.logsumexp)
     },
+    "mask along columns": (ft.sum, shaped(256, 512, 768), 1, {"mask": shaped(256, 512, 1, dtype=torch.bool)}),
     "masked mean": (ft.mean, _ROWS, -1, {"mask": _MASK}),
     "fused softmax": (ft.softmax, _ROWS, -1, {"mask": _MASK, "scale": _SCALE, "softcap": 30.0}),
     "float64 softmax": (ft.log_softmax, shaped(512, 1024, dtype=F64), -1, {"scale": 0.5, "softcap": 30.0}),
@@ -65,6 +68,19 @@ OPS = {
     "every traced operation": (operations, _ROWS, -1, {}),
 }
 
+# Batch-invariant. Aligned, so that their loads are vectors too.
+INVARIANT = {
+    "invariant variance": (ft.var, shaped(64, 151936), -1, {}),
+    "invariant softmax": (ft.softmax, _ROWS, -1, {}),
+    "invariant custom": (census, _ROWS, -1, {}),
+}
+
+# These load 4 or 8 bytes at a time.
+NARROW = {
+    "narrow prefetched columns": (ft.softmax, shaped(128, 1024, 1024), 1, {}),
+    "narrow shifted columns": (ft.sum, shaped(8192, 7203), 0, {}),
+    "narrow shifted short rows": (ft.max, shaped(2**20, 31, dtype=torch.int8)[:, :29], -1, {}),
+}
 
 _GPT2 = Case("ragged rows", (8192, 50257), (1,), torch.bfloat16)
 _LLAMA = Case("rows past 2**31", (32768, 128256), (1,), torch.bfloat16)
@@ -91,7 +107,7 @@ PRIMITIVES = [
 
 
 def cases(capability):
-    return VARIANTS | OPS if capability == 90 else VARIANTS
+    return VARIANTS | OPS | INVARIANT | NARROW if capability == 90 else VARIANTS
 
 
 def facts(kernel):
@@ -119,7 +135,8 @@ if __name__ == "__main__":
     capability = int(sys.argv[1])
     report = {}
     for name, (fn, x, axis, options) in cases(capability).items():
-        program = program_of(problem_of(fn, x, axis, capability=capability, **options))
+        with ft.batch_invariant(name in INVARIANT):
+            program = program_of(problem_of(fn, x, axis, capability=capability, **options))
         report[name] = [facts(kernel) for kernel in program.launches]
     for name, case in PRIMITIVES if capability == 90 else PRIMITIVES[:2]:
         program = program_of(primitive_problem(name, case, capability))

@@ -34,9 +34,12 @@ def test_every_variant_compiles_to_vector_accesses_and_the_parameters_we_pass_wi
 
     assert {kernel["name"] for kernels in report.values() for kernel in kernels} - {"pick_tokens"} == KERNELS
     for case, kernels in report.items():
-        assert has_16_byte("ld", kernels[0]) or kernels[0]["name"] == "pick_tokens", case
-        if kernels[-1]["name"].startswith(("rowwise", "pointwise")):
-            assert has_16_byte("st", kernels[-1]), case
+        if case.startswith("narrow"):
+            assert all(access.endswith("b32") for access in kernels[0]["accesses"] if "ld" in access), case
+        elif kernels[0]["name"] != "pick_tokens":
+            assert has_16_byte("ld", kernels[0]), case
+            if kernels[-1]["name"].startswith(("rowwise", "pointwise")):
+                assert has_16_byte("st", kernels[-1]), case
         for kernel in kernels:
             assert kernel["spilled_bytes"] == 0, case
             assert kernel["passed_bytes"] == kernel["parameter_bytes"], case

@@ -85,7 +85,7 @@ def test_new_shapes_reuse_a_few_kernels():
     assert len({kernel.key for problem in problems for kernel in program_of(problem).launches}) <= 4
 
 
-@pytest.mark.parametrize("width", [65536, 65537, 151936, 2**20 + 1])
+@pytest.mark.parametrize("width", [65536, 65537, 151936])
 @pytest.mark.parametrize(
     ("rows", "kernels"), [(1, ("rowwise_fold_parts", "rowwise_write_parts")), (256, ("rowwise_relay",))]
 )

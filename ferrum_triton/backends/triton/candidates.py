@@ -8,6 +8,7 @@ from dataclasses import replace
 from ...config import Config
 from ...errors import ConfigError
 from .. import Problem
+from .heuristics.loads import allowed_workspace
 from .program import TritonProgram
 from .tiling import WARP, Tiling, can_pack, fit
 
@@ -16,16 +17,11 @@ _PROGRAMS_PER_CORE = (2, 4, 8, 16, 32, 64)
 _MOST_REREAD_STEPS = 16  # with more, so many slices are in flight that a second pass misses L2
 _ELEMENTS_PER_THREAD = range(4, 97)  # fewer starve the memory system, and more spill
 
-# The workspace that a call may take: this share of the input, or this many bytes if that is more.
-_WORKSPACE_SHARE = 0.02
-_WORKSPACE_BYTES = 4 * 2**20
-
 
 def candidates(
     problem: Problem, default: Config, prepare: Callable[[Problem, Config], TritonProgram]
 ) -> Iterator[Config]:
-    call = problem.call
-    allowed = max(_WORKSPACE_BYTES, _WORKSPACE_SHARE * math.prod(call.x.shape) * call.x.dtype.size)
+    allowed = allowed_workspace(problem)
     seen = set()
     for config in sorted(
         (default, *_around(problem, default)), key=lambda config: _distance(config, default)

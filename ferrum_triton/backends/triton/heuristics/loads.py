@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from ....config import Config
 from ....layout.strides import cdiv, next_power_of_2
 from ... import Problem
-from ..tiling import MAX_STEPS, WARP, fit
+from ..tiling import MAX_STEPS, WARP, Tiling, fit
 from ..vectors import fit_vectors
 
 THREADS = 128
@@ -81,6 +81,17 @@ def inner_lanes(loads: Loads, lines: int = 1) -> int:
     return snug(loads.across, lanes) if lanes >= loads.line else lanes
 
 
+def allowed_workspace(problem: Problem) -> float:
+    """In bytes: 2% of the input, or 4 MiB if that is more."""
+    return max(
+        0.02 * problem.plan.kept_count * problem.plan.reduced_count * problem.call.x.dtype.size, 4 * 2**20
+    )
+
+
+def most_parts(tiling: Tiling, state_bytes: int) -> int:
+    return int(allowed_workspace(tiling.problem) // (tiling.tiles * tiling.tile.slices * state_bytes))
+
+
 def spread(problem: Problem, config: Config, programs_per_core: float, least_steps: int = 1) -> Config:
     """Splits slices until the grid has that many programs, as long as each keeps `least_steps`."""
     tiling, cores = fit(problem, config), problem.device.cores
@@ -89,6 +100,7 @@ def spread(problem: Problem, config: Config, programs_per_core: float, least_ste
         wanted *= 3  # accuracy asks for a second wave, and several end more evenly than two
     # A device with idle cores is worth filling, however little each program then does.
     split = min(wanted, max(tiling.steps // least_steps, min(tiling.steps, 4 * cores // tiling.tiles)))
+    split = min(split, most_parts(tiling, 4 * problem.call.accumulator.size))
     if (split > 1 and tiling.steps > 2) or tiling.steps > MAX_STEPS:
         return replace(config, variant="split", split=max(split, 1))
     return config

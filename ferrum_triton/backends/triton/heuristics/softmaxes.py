@@ -4,8 +4,8 @@ from ....config import Config
 from ....dtypes import FLOAT32
 from ....layout.strides import cdiv, next_power_of_2, previous_power_of_2
 from ... import Problem
-from ..tiling import WARP
-from .loads import LINE_BYTES, THREADS, Loads, spread
+from ..tiling import WARP, fit
+from .loads import LINE_BYTES, THREADS, Loads, most_parts, spread
 
 _SECTOR_BYTES = 32
 
@@ -108,11 +108,15 @@ def _resident_columns(problem: Problem) -> Config | None:
 def _long_columns(problem: Problem) -> Config:
     call, plan, narrow = problem.call, problem.plan, Loads.aligned(problem, 4)
     shares = _shares_sectors(problem)
-    if call.accumulator is FLOAT32 and narrow.across * plan.outer_count >= 256:
-        if narrow.vector == 4 and not shares and plan.reduced_count <= 16384:
-            return narrow.config("relay", 8, 16, 16, THREADS)
-        if call.x.dtype.size == 4 and narrow.vector > 1 and plan.reduced_count <= 4096:
-            return Loads.aligned(problem, 2).config("relay", WARP, 4, 32, THREADS)
+    relay = None
+    if narrow.vector == 4 and not shares and plan.reduced_count <= 16384:
+        relay = narrow.config("relay", 8, 16, 16, THREADS)
+    elif call.x.dtype.size == 4 and narrow.vector > 1 and plan.reduced_count <= 4096:
+        relay = Loads.aligned(problem, 2).config("relay", WARP, 4, 32, THREADS)
+    if relay and call.accumulator is FLOAT32 and narrow.across * plan.outer_count >= 256:
+        tiling = fit(problem, relay)
+        if tiling.steps <= most_parts(tiling, 8):
+            return relay
     loads = Loads.aligned(problem)
     widest = THREADS if shares and loads.across > 256 else max(loads.line, 16)
     inner = min(widest, next_power_of_2(loads.across))
