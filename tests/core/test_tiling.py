@@ -20,7 +20,7 @@ def test_tiles_cover_each_element_once_and_keep_to_the_limit(data, shape, limit)
     strides = host.storage(data.draw(strategies.views(shape, np.empty)))[2]
     axes = tuple(sorted(data.draw(st.sets(st.integers(0, len(shape) - 1), min_size=1))))
     visits = np.zeros(shape, int)
-    for band, tiles in Frame(shape, strides, axes).bands(limit):
+    for band, tiles in Frame(shape, strides, axes, invariant=False).bands(limit):
         for tile in tiles:
             visits[tile] += 1
             assert visits[tile].size <= limit
