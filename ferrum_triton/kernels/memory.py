@@ -6,6 +6,9 @@ import triton.language as tl
 from .numerics import INTERPRETED, narrow
 from .shifting import load_shifted
 from .tiles import (
+    LINED_UP,
+    REPEATED,
+    SHIFTED,
     VECTOR_AXIS,
     Operand,
     Site,
@@ -48,12 +51,12 @@ def load(operand: Operand, site: Site, TILE: tl.constexpr, EVICT: tl.constexpr =
 
     A ragged row's first and last vector reach outside it, but never into another aligned 16 bytes.
     """
-    if TILE.vector > 1 and len(operand.lead) > 0:
+    if TILE.vector > 1 and len(operand.lead) == LINED_UP:
         pointers = _vector_pointers(operand, _vector_offsets(site, operand.strides), TILE)
         return tl.load(pointers, eviction_policy=EVICT)
-    elif TILE.vector > 1 and len(operand.shift) > 0:
+    elif TILE.vector > 1 and len(operand.lead) == SHIFTED:
         return load_shifted(operand, _vector_offsets(site, operand.strides), site, TILE, EVICT)
-    elif TILE.vector > 1 and len(operand.repeats) > 0:
+    elif TILE.vector > 1 and len(operand.lead) == REPEATED:
         values = tl.load(tile_pointers(operand.pointer, _vector_offsets(site, operand.strides)))
         DOUBLINGS: tl.constexpr = TILE.vector_shift
         for _ in tl.static_range(DOUBLINGS):  # a broadcast would spread the copies over threads
@@ -70,7 +73,7 @@ def store(
 ) -> None:
     """Writes the valid elements, but for those of `locate_ends` when the operand is written by vectors."""
     values = narrow(values, operand.pointer.dtype.element_ty)
-    if TILE.vector > 1 and len(operand.lead) > 0 and not TILE.overhangs:
+    if TILE.vector > 1 and len(operand.lead) == LINED_UP and not TILE.overhangs:
         pointers = _vector_pointers(operand, _vector_offsets(site, operand.strides), TILE)
         tl.store(pointers, values, site.whole, eviction_policy=EVICT)
     else:
@@ -97,7 +100,7 @@ def _per_slice_offsets(slices: Slices, strides: Strides, TILE: tl.constexpr) -> 
 @triton.jit
 def slice_pointers(operand: Operand, slices: Slices, TILE: tl.constexpr) -> tl.tensor:
     """Pointers into an operand that has one value per slice."""
-    if len(operand.lead) > 0:
+    if len(operand.lead) == LINED_UP:
         return _vector_pointers(operand, slice_offsets(slices, operand.strides), TILE)
     else:
         return tile_pointers(operand.pointer, _per_slice_offsets(slices, operand.strides, TILE))

@@ -149,4 +149,4 @@ def rowwise_packed(
         store(out, flat, OP.emit(inputs, loaded, _spread_pair(state, PACKING), row), WHOLE)
     else:  # the last rows may end inside a vector
         by_rows = Strides((site.length,), out.strides.inner, out.strides.reduced)
-        store(Operand(out.pointer, by_rows, (), (), ()), site, OP.emit(inputs, dealt, state, row), ROWS)
+        store(Operand(out.pointer, by_rows, ()), site, OP.emit(inputs, dealt, state, row), ROWS)

@@ -133,9 +133,7 @@ def reduce_parts(
     slices = locate_slices(tile, shape, TILE)
     state = _fold_part(part, stride, slices, source, shape, OP, TILE)
     for i in tl.static_range(len(state)):
-        field = Operand(
-            _field(partials, i, state[i].dtype) + part * partials.results, result_strides, (), (), ()
-        )
+        field = Operand(_field(partials, i, state[i].dtype) + part * partials.results, result_strides, ())
         store_per_slice(field, slices, state[i], TILE, TRANSPOSE)
 
 

@@ -43,7 +43,7 @@ def load_shifted(
     WORDS: tl.constexpr = TILE.vector >> SHIFT
     base, position = operand.pointer, offset
     if SHIFT > 0:
-        base, position = (base - operand.shift[0]).to(tl.pointer_type(tl.uint32)), offset + operand.shift[0]
+        base, position = (base - operand.lead[0]).to(tl.pointer_type(tl.uint32)), offset + operand.lead[0]
     inside = tl.minimum(site.length - site.reduced[-1], TILE.vector) if TILE.cuts_vectors else TILE.vector
 
     words: tl.tuple = ()

@@ -107,12 +107,22 @@ class Strides(NamedTuple):
     reduced: tl.tuple
 
 
+# How an operand lies along the tile's vectors. Any other is read and written singly.
+LINED_UP = tl.constexpr(1)  # contiguous, and aligned where they are
+SHIFTED = tl.constexpr(2)  # contiguous, but not so aligned
+REPEATED = tl.constexpr(3)  # broadcast
+
+
 class Operand(NamedTuple):
+    """`lead` holds the elements since a 16-byte boundary, and its length is how the operand lies, or 0.
+
+    That has to be a length. Triton names a function's instances by their flattened argument types, so with a
+    field for each case, two operands of one type would both be loaded by the first one's code.
+    """
+
     pointer: tl.tensor
     strides: Strides
-    lead: tl.tuple  # optional: elements since a vector boundary, if its vectors line up with the tile's
-    shift: tl.tuple = ()  # optional: the same, if they do not, but it is contiguous along them
-    repeats: tl.tuple = ()  # optional: a 0, if it is broadcast along them
+    lead: tl.tuple
 
 
 class Slices(NamedTuple):

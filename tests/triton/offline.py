@@ -75,6 +75,13 @@ INVARIANT = {
     "invariant custom": (census, _ROWS, -1, {}),
 }
 
+# Two operands of one type that lie differently. Neither may be loaded by the other's code.
+_TRUTHS = shaped(512, 4096, dtype=torch.bool)
+MIXED = {
+    "mixed with a broadcast mask": (ft.max, _TRUTHS, -1, {"mask": _TRUTHS[:, :1]}),
+    "mixed with a shifted mask": (ft.max, _TRUTHS, -1, {"mask": shaped(512, 4097, dtype=torch.bool)[:, :-1]}),
+}
+
 # These load 4 or 8 bytes at a time.
 NARROW = {
     "narrow prefetched columns": (ft.softmax, shaped(128, 1024, 1024), 1, {}),
@@ -107,7 +114,7 @@ PRIMITIVES = [
 
 
 def cases(capability):
-    return VARIANTS | OPS | INVARIANT | NARROW if capability == 90 else VARIANTS
+    return VARIANTS | OPS | INVARIANT | NARROW | MIXED if capability == 90 else VARIANTS
 
 
 def facts(kernel):

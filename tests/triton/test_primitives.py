@@ -107,10 +107,11 @@ def test_gradients_are_exactly_zero_where_nothing_is_weighted(agree):
 
 
 @pytest.mark.parametrize("op", [ops.SOFTMAX_BACKWARD, ops.LOG_SOFTMAX_BACKWARD], ids=lambda op: op.name)
-@pytest.mark.parametrize("strides", [(0, 0), (1, 0), (1, 5), (80, 1)], ids=str)
-def test_an_upstream_gradient_with_other_strides(agree, op, strides):
+@pytest.mark.parametrize("strides", [(0, 0), (1, 0), (1, 5), (80, 1), (67, 1)], ids=str)
+@pytest.mark.parametrize("offset", [0, 1])
+def test_an_upstream_gradient_with_other_strides(agree, op, strides, offset):
     def gradient(device):
-        result = torch.linspace(-1, 0, 5 * 67).view(5, 67).to(device)
+        result = torch.linspace(-1, 0, offset + 5 * 67).to(device)[offset:].view(5, 67)
         grad = torch.linspace(-1, 1, 400).to(device).as_strided(result.shape, strides)
         return primitives.softmax_backward(op, result, grad, Logits(None), (1,), "bfloat16")
 

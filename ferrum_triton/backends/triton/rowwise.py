@@ -131,7 +131,7 @@ class RowwiseProgram(TritonProgram, ABC):
         lag, patience = relay_timing(parts, pieces, piece_bytes, tiling.problem.device.cores)
         words = self.workspace(pieces * tile.slices, INT64, zeroed=True)
         # Holding two tiles pays only where there is little arithmetic per byte.
-        paired = call.x.dtype.size == 4 and not writing.tile.ragged and bool(writing.layout("x", call.x)[1])
+        paired = call.x.dtype.size == 4 and not writing.tile.ragged and writing.x_lines_up
         polls = next_power_of_2(cdiv(parts, tile.reduced))
         constants = op, reading.tile, writing.tile, polls, paired, call.in_place
         arguments = self._visit(reading), self._visit(writing), words, parts, lag, patience

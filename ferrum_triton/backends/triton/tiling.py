@@ -8,7 +8,7 @@ from ...call import ArrayInfo, Call
 from ...config import Config
 from ...errors import ConfigError
 from ...kernels.packed import Packing
-from ...kernels.tiles import Shape, Strides, Tile
+from ...kernels.tiles import LINED_UP, REPEATED, SHIFTED, Shape, Strides, Tile
 from ...layout.alignment import max_alignment
 from ...layout.strides import cdiv, next_power_of_2
 from .. import Problem
@@ -71,8 +71,10 @@ class Tiling:
             () if per_slice else tuple(getattr(dim, role) for dim in plan.reduced),
         )
         width, dims = (self.tile.kept_vector, plan.outer) if per_slice else (vector, plan.slow)
+        if width > 1 and getattr(plan.fast, role) == 0:
+            return strides, (0,) * REPEATED.value
         if width == 1 or getattr(plan.fast, role) != 1:
-            return strides, (), (), (0,) if width > 1 and getattr(plan.fast, role) == 0 else ()
+            return strides, ()
         starts = [lead_of(array), *(getattr(dim, role) for dim in dims)]
         if self.tile.ragged:
             anchor, lead = self.anchor, lead_of(getattr(self.problem.call, self.anchor))
@@ -80,10 +82,13 @@ class Tiling:
         lines_up = max_alignment(*starts, plan.inner.size if self.tile.columns else 0, limit=width) == width
         return _contiguous(strides, array, lines_up)
 
+    @property
+    def x_lines_up(self) -> bool:
+        return len(self.layout("x", self.problem.call.x)[1]) == int(LINED_UP)
+
 
 def _contiguous(strides: Strides, array: ArrayInfo | None, lines_up: bool) -> tuple[Any, ...]:
-    lead = (lead_of(array),)
-    return (strides, lead, ()) if lines_up else (strides, (), lead)
+    return strides, (lead_of(array),) * (LINED_UP if lines_up else SHIFTED).value
 
 
 def fit(problem: Problem, config: Config, walk: Pass | None = None) -> Tiling:

@@ -51,7 +51,7 @@ class Loads:
     @property
     def reads_vectors(self) -> bool:
         """Whether x lines up with the result."""
-        return bool(fit(self.problem, Config(vector=self.vector)).layout("x", self.problem.call.x)[1])
+        return fit(self.problem, Config(vector=self.vector)).x_lines_up
 
     def config(self, variant: str, kept: int, reduced: int, unroll: int, threads: int) -> Config:
         warps = max(threads // WARP, 1)

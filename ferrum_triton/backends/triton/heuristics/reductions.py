@@ -56,7 +56,8 @@ def _column_loads(problem: Problem) -> Loads:
 def reduce_columns(problem: Problem) -> Config:
     call, plan, cores = problem.call, problem.plan, problem.device.cores
     loads, light = _column_loads(problem), is_light(call)
-    unroll = 16 if call.op.monoid in ("moments", "logsumexp") or loads.bytes <= 4 else 8
+    short_and_shifted = light and loads.uneven and loads.along < 1024
+    unroll = 16 if call.op.monoid in ("moments", "logsumexp") or loads.bytes <= 4 or short_and_shifted else 8
     # A strip that starts anywhere shares its first and last line with its neighbours, so it should be wide.
     inner = inner_lanes(loads, 4 if loads.uneven else 1 if light else 2)
     available = next_power_of_2(loads.across) * next_power_of_2(plan.outer_count)

@@ -94,7 +94,7 @@ def _resident_columns(problem: Problem) -> Config | None:
         choices.insert(1, (4, 256, 128))
     for limit, threads, strip_bytes in choices:
         loads = Loads.aligned(problem, 2 * limit if along < 4 else limit)
-        if loads.bytes < 4:
+        if loads.bytes < 4 or (along <= 32 and call.x.dtype.size == 2):  # shifts cost less than addresses
             loads = Loads.of(problem, limit)
         inner = min(max(strip_bytes // loads.bytes, 4), 16, next_power_of_2(loads.across))
         lanes = next_power_of_2(cdiv(along * loads.vector * call.accumulator.size, 4 * held))
