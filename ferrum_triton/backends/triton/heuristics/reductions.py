@@ -31,6 +31,9 @@ def reduce_rows(problem: Problem) -> Config:
         lanes = clamp(next_power_of_2(along // 4), lanes, widest)
 
     per_lane = cdiv(along, lanes)
+    one_wave = 2 * cores < problem.plan.kept_count <= 1024 * cores // lanes
+    if one_wave and not (light or idle) and problem.call.x.dtype.size == 4:
+        unroll *= 2  # nothing hides a step's latency, so take fewer
     threads = max(lanes, THREADS)
     rows_per_thread = 1 if idle else max(unroll // next_power_of_2(per_lane), 1)
     config = loads.config(
