@@ -51,9 +51,8 @@ def log_softmax(
 
 
 def _operands(x: Array, mask: Array | None, scale: Any, softcap: float | None, out: Array | None) -> Operands:
-    if (
-        type(scale) is int and scale == 1 and softcap is None
-    ):  # the default: torch.compile would trace a float
+    # The default is an integer, since torch.compile would trace a float as an input.
+    if type(scale) is int and scale == 1 and softcap is None:
         scale = 1.0
     else:
         scale, softcap = normalize.scale(scale), normalize.softcap(softcap)

@@ -7,6 +7,7 @@ import contextlib
 import gc
 import os
 import pickle
+import re
 import signal
 import subprocess
 import sys
@@ -22,6 +23,7 @@ T = TypeVar("T")
 
 _PROGRAM = f"import sys, {__name__} as workers; workers.serve(int(sys.argv[1]))"
 _FORK = b"fork"  # the one request that is no call
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
 class WorkerError(RuntimeError):
@@ -33,7 +35,7 @@ def usable_cores() -> int:
 
 
 def one_line(error: BaseException) -> str:
-    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    lines = [line.strip() for line in _COLOUR.sub("", str(error)).splitlines() if line.strip()]
     prefix = "" if isinstance(error, WorkerError) else f"{type(error).__name__}: "
     return (prefix + " ".join(lines))[:300]
 

@@ -34,6 +34,9 @@ class ArrayNamespace:
     def fill(self, scratch: Array, where: Array, value: float) -> Array:
         return self.lib.where(where, value, scratch)
 
+    def zero_at_zero(self, values: Array, length: Array) -> Array:
+        return self.lib.where(length == 0, 0, values)
+
     def sum(self, array: Array, axes: Axes) -> Array:
         if axes and invariance.is_on() and array.size:
             return halving.fold(self.lib, array, axes, self.lib.add)

@@ -91,6 +91,9 @@ class Namespace(Protocol):
     def fill(self, scratch: Array, where: Array, value: float) -> Array:
         """`value` where that holds. It may overwrite `scratch`, so it is not for composite rules."""
 
+    def zero_at_zero(self, values: Array, length: Array) -> Array:
+        """`values`, but 0 where `length` is. That is never negative, and both have one shape and type."""
+
     def sum(self, array: Array, axes: Axes) -> Array:
         """Keeps the axes, with length 1. No axes reduces nothing."""
 

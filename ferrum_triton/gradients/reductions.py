@@ -102,7 +102,7 @@ class Norm2(Reduction):
 
     def backward(self, xp: Namespace, tape: Tape, grads: Arrays) -> Array:
         (norm,) = tape.state
-        weight = xp.lib.where(norm == 0, 0, grads[0].reshape(tape.slices) / norm)
+        weight = xp.zero_at_zero(grads[0].reshape(tape.slices) / norm, norm)
         return primitives.affine(tape.inputs.x, tape.function.axes, **for_kernel(xp, tape, weight=weight))
 
     def slopes(self, xp: Namespace, tape: Tape) -> tuple[Slope, ...]:
@@ -123,7 +123,7 @@ class Moments(Reduction):
     def backward(self, xp: Namespace, tape: Tape, grads: Arrays) -> Array:
         (spread, mean), grad, freedom = tape.state, per_slice(xp, tape, grads[0]), _freedom(tape)
         if tape.function.name == "std":
-            weight = xp.lib.where(spread == 0, 0, grad / (spread * freedom))
+            weight = xp.zero_at_zero(grad / (spread * freedom), spread)
         else:
             weight = grad / (freedom / 2)
         offset = per_slice(xp, tape, grads[1]) / tape.length if len(grads) > 1 else None

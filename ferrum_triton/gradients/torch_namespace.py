@@ -39,6 +39,9 @@ class TorchOperations:
     def fill(self, scratch: Array, where: Array, value: float) -> Array:
         return scratch.masked_fill_(where, value)  # one launch; `where` takes another to make its scalar
 
+    def zero_at_zero(self, values: Array, length: Array) -> Array:
+        return torch.ops.aten.threshold_backward(values, length, 0)  # one launch, where `where` takes three
+
     def sum(self, array: Array, axes: Axes) -> Array:
         if axes and invariance.is_on() and not is_empty(array.shape):
             return halving.fold(torch, array, axes, torch.add)
