@@ -1,6 +1,7 @@
 """The launch choices of one call, and how a caller overrides them."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, fields
@@ -58,6 +59,15 @@ class Config:
     def __str__(self) -> str:
         values = ((field.name, getattr(self, field.name)) for field in fields(self))
         return " ".join(f"{name}={value}" for name, value in values if value is not None)
+
+
+def distance(a: Config, b: Config, weights: Mapping[str, float]) -> float:
+    """A weighted sum of the doublings between two configs' numbers. Any other field differs by 1 or by 0."""
+
+    def apart(x: object, y: object) -> float:
+        return abs(math.log2(x / y)) if isinstance(x, int) and isinstance(y, int) else x != y
+
+    return sum(weight * apart(getattr(a, name), getattr(b, name)) for name, weight in weights.items())
 
 
 OVERRIDE: ContextVar[Config | None] = ContextVar("ferrum_triton_config", default=None)

@@ -1,4 +1,4 @@
-"""The maps, monoids and finishes that `ops.py` names."""
+"""The maps and monoids that `ops.py` names."""
 
 from dataclasses import dataclass
 
@@ -11,14 +11,12 @@ from .numerics import (
     INF,
     add,
     add_pairs,
-    divide,
     highest,
     is_finite,
     lowest,
     maximum,
     minimum,
     multiply,
-    sqrt,
 )
 from .tiles import VECTOR_AXIS, Site, axis_range, strided_offset
 from .values import Value
@@ -267,60 +265,6 @@ def _logsumexp(top_a: tl.tensor, rest_a: tl.tensor, top_b: tl.tensor, rest_b: tl
     return logsumexp.combine((top_a, rest_a), (top_b, rest_b), 1.0)
 
 
-# Finishes
-
-
-@triton.jit
-def _value(state: tl.tuple, counts: tl.tuple) -> tl.tuple:
-    return (state[0],)
-
-
-@triton.jit
-def without_negative_zero(state: tl.tuple, counts: tl.tuple) -> tl.tuple:
-    """For an extremum that must not depend on which of two tied zeros came first."""
-    return (state[0] + 0.0,)
-
-
-@triton.jit
-def _index(state: tl.tuple, counts: tl.tuple) -> tl.tuple:
-    return (state[1],)
-
-
-@triton.jit
-def _over(total: tl.tensor, number: tl.tensor) -> tl.tensor:
-    return divide(total, tl.broadcast_to(tl.full((), number, total.dtype), total.shape))
-
-
-@triton.jit
-def _mean(state: tl.tuple, counts: tl.tuple) -> tl.tuple:
-    return (divide(state[0], state[1]) if len(state) == 2 else _over(state[0], counts[0]),)
-
-
-@triton.jit
-def _sqrt(state: tl.tuple, counts: tl.tuple) -> tl.tuple:
-    return (sqrt(state[0]),)
-
-
-@triton.jit
-def _var(state: tl.tuple, counts: tl.tuple) -> tl.tuple:
-    return (_over(state[3], counts[1]),)
-
-
-@triton.jit
-def _std(state: tl.tuple, counts: tl.tuple) -> tl.tuple:
-    return _sqrt(_var(state, counts), counts)
-
-
-@triton.jit
-def _var_mean(state: tl.tuple, counts: tl.tuple) -> tl.tuple:
-    return _var(state, counts)[0], state[1]
-
-
-@triton.jit
-def _log(state: tl.tuple, counts: tl.tuple) -> tl.tuple:
-    return (logsumexp.softmax_logsumexp(state),)
-
-
 MAPS = {"identity": unchanged, "absolute": absolute, "square": square, "nonzero": nonzero}
 
 MONOIDS = {
@@ -333,15 +277,4 @@ MONOIDS = {
     "argmin": Monoid(_highest_and_last, _fold_argmin, _argmin, fields=2),
     "moments": Monoid(_no_moments, _fold_moments, _moments, fields=4),
     "logsumexp": Monoid(_no_terms, _fold_logsumexp, _logsumexp, fields=2),
-}
-
-FINISHES = {
-    "value": _value,
-    "index": _index,
-    "mean": _mean,
-    "sqrt": _sqrt,
-    "var": _var,
-    "std": _std,
-    "var_mean": _var_mean,
-    "log": _log,
 }

@@ -104,14 +104,14 @@ def rowwise_relay(
         polls += 1
 
     if writes:
-        if not PAIRED and not TILE.peels:
+        # Loaded before the merge, so that the wait overlaps it. A peeled step does its own loading.
+        PEELS: tl.constexpr = TILE.peels and not PAIRED
+        if not (PAIRED or PEELS):
             loaded = OP.load(inputs, site, TILE, FIRST)
         row = OP.begin(inputs, slices, OP.accumulator, TILE)
-        state = _unpack(seen)
-        state = OP.settle(
-            OP.merge_lanes((tl.where(peer < parts, state[0], OP.empty), state[1]), row, READ_TILE)
-        )
-        if TILE.peels and not PAIRED:
+        first, second = _unpack(seen)
+        state = OP.settle(OP.merge_lanes((tl.where(peer < parts, first, OP.empty), second), row, READ_TILE))
+        if PEELS:
             write_step(part, state, Rows(slices, row), writing, OP, TILE)
         else:
             store(out, site, OP.emit(inputs, loaded, state, row), TILE, FIRST)

@@ -6,7 +6,7 @@ from the right, so a lane (one place on the three middle axes) holds `unroll` ve
     rows     the vector runs along the reduced dim, and `inner` is 1
     columns  the vector runs along the kept dim that `inner` covers
 
-Where a tile overhangs the input, its coordinates are clamped, so loads need no mask. With one, ptxas waits
+Where a tile reaches past the input, its coordinates are clamped, so loads need no mask. With one, ptxas waits
 for each load before it issues the next.
 
 A tuple argument that is optional is `()` when absent.
@@ -43,9 +43,7 @@ class Tile(Value):
     index_bits: int
     overhangs: bool = False  # rows start with a vector, wherever that lies in memory, and end inside one
     ordered: bool = False  # folds take one order, however threads are laid out
-    group: int = (
-        1  # without vectors, lanes still hold the elements that vectors of this length would give them
-    )
+    group: int = 1  # with no vectors, a lane still holds what vectors of this length would give it
     peels: bool = False  # steps away from the ends get code of their own, with no masks
     interior: bool = False  # this is that code
 

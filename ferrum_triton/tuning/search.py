@@ -8,7 +8,7 @@ from itertools import islice
 
 from ..backends import KernelBackend, Problem
 from ..bench.workload import Workload
-from ..config import Config
+from ..config import Config, distance
 from ..lookup import choose
 from ..tables.scope import scope_of
 from ..tables.table import Entry
@@ -22,6 +22,9 @@ _PATIENCE = 3 * LARGEST_WAVE  # so many configs in a row that are no better end 
 # A winner beats the heuristic by both of these, and by the scatter of the timings.
 _LEAST_GAIN = 0.015
 _LEAST_GAIN_US = 0.05
+
+# What makes configs neighbours. A change of variant or swizzle counts as two doublings.
+_WEIGHTS = {name: 1 if type(value) is int else 2 for name, value in vars(Config()).items()}
 
 _FINALISTS, _LAST_FINALISTS, _LAST_REPEATS = 2, 6, 5
 _SCREEN_ROUNDS, _FINAL_ROUNDS, _FINAL_REPEATS = 3, 5, 3
@@ -84,7 +87,7 @@ class Search:
         if self.timings and not self._exhaustive:
             half, leader = size // 2, min(self.timings, key=self.timings.__getitem__)
             wave[half:] = heapq.nsmallest(
-                half, self._waiting[half:], lambda config: _distance(config, leader)
+                half, self._waiting[half:], lambda config: distance(config, leader, _WEIGHTS)
             )
         taken = set(wave)
         self._waiting = [config for config in self._waiting if config not in taken]
@@ -170,9 +173,3 @@ def _scatter(times: list[float]) -> float:
     """Half of the interquartile range."""
     low, _, high = statistics.quantiles(times)
     return (high - low) / 2
-
-
-def _distance(a: Config, b: Config) -> float:
-    """In doublings of any choice. A change of variant counts as two."""
-    pairs = zip(vars(a).values(), vars(b).values(), strict=True)
-    return sum(abs(math.log2(x / y)) if type(x) is int else 2 * (x != y) for x, y in pairs)

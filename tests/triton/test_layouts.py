@@ -55,6 +55,10 @@ def test_packed_rows_keep_masks_and_special_values_apart(fn):
     under(PACKED).check(fn, x, -1, mask=keep)
 
 
+def test_one_packed_row():
+    under(PACKED).check(ft.softmax, host.random(13), -1)
+
+
 def test_packed_rows_in_place_and_backward():
     target, values = under(PACKED), host.random((67, 13))
     x, upstream = target.array(values).requires_grad_(), target.array(host.random((67, 13), seed=1))

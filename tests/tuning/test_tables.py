@@ -94,6 +94,13 @@ def test_an_entry_for_a_kind_from_a_later_version_is_passed_over_quietly():
         assert source(ones(4, 64)) == "heuristic"
 
 
+def test_a_packed_entry_passes_quietly_over_rows_that_are_apart():
+    path = save(sources.user_folder() / "a.json", sample(variant="packed"))
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert (source(ones(4, 64)), source(ones(4, 128)[:, :64])) == (path, "heuristic")
+
+
 def test_a_config_that_fits_the_device_but_not_the_shape_falls_through_quietly():
     path = save(sources.user_folder() / "a.json", sample({"reduced": [1, 2**20], "fast": [1, 2**20]}))
     with warnings.catch_warnings():

@@ -1,18 +1,18 @@
 """The configs that the tuner tries on Metal."""
 
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import product
 
 from metal_mlx.launch import MAX_THREADS, SIMD_WIDTH
 
-from ...config import Config
+from ...config import Config, distance
 from ...errors import ConfigError
 from .. import Problem
 from .heuristic import heuristic
 from .tiling import make_tiling
 
+_WEIGHTS = dict.fromkeys(("block_reduced", "warps", "split", "variant"), 1)
 _SPLITS = (2, 4, 8, 16, 32, 64, 128, 256)
 
 
@@ -22,12 +22,6 @@ def candidates(problem: Problem, prepare: Callable[[Problem, Config], object]) -
     if problem.call.op.family == "pick":  # too little work to tune
         yield default
         return
-
-    def distance(config: Config) -> float:
-        steps = (
-            getattr(config, name) / getattr(default, name) for name in ("block_reduced", "warps", "split")
-        )
-        return sum(abs(math.log2(step)) for step in steps) + (config.variant != default.variant)
 
     resident = [("resident", 1)] if problem.call.op.family == "rowwise" else []
     variants = [("stream", 1), *resident, *(("split", split) for split in _SPLITS)]
@@ -46,7 +40,7 @@ def candidates(problem: Problem, prepare: Callable[[Problem, Config], object]) -
         if threads >= max(lanes, SIMD_WIDTH)
     ]
     seen = set()
-    for config in [default, *sorted(space, key=distance)]:
+    for config in [default, *sorted(space, key=lambda config: distance(config, default, _WEIGHTS))]:
         try:
             prepare(problem, config)
         except ConfigError:

@@ -1,11 +1,10 @@
 """The tuner's search space: the configs around the heuristic's, nearest first."""
 
 import itertools
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from ...config import Config
+from ...config import Config, distance
 from ...errors import ConfigError
 from .. import Problem
 from .heuristics.loads import allowed_workspace
@@ -16,6 +15,9 @@ _WARPS = (1, 2, 4, 8, 16, 32)
 _PROGRAMS_PER_CORE = (2, 4, 8, 16, 32, 64)
 _MOST_REREAD_STEPS = 16  # with more, so many slices are in flight that a second pass misses L2
 _ELEMENTS_PER_THREAD = range(4, 97)  # fewer starve the memory system, and more spill
+
+# Another split needs no new kernel, so it counts for little.
+_WEIGHTS = {"block_kept": 0.5, "block_reduced": 0.5, "warps": 0.5, "unroll": 1, "vector": 1, "split": 0.3}
 
 
 def candidates(
@@ -87,11 +89,6 @@ def _is_sensible(tiling: Tiling, config: Config) -> bool:
 
 
 def _distance(config: Config, default: Config) -> float:
-    """In doublings. Another split needs no new kernel, so it counts for little."""
-    weights = {"block_kept": 0.5, "block_reduced": 0.5, "warps": 0.5, "unroll": 1, "vector": 1, "split": 0.3}
-    if config.variant != default.variant:
-        weights = {name: weight / 4 for name, weight in weights.items()}
-    doublings = (
-        w * abs(math.log2(getattr(config, name) / getattr(default, name))) for name, w in weights.items()
-    )
-    return sum(doublings) + (config.variant != default.variant)
+    """Another variant wants other blocks, so there they count for less."""
+    blocks = distance(config, default, _WEIGHTS)
+    return blocks if config.variant == default.variant else 1 + blocks / 4

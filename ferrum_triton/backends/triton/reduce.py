@@ -9,7 +9,8 @@ from ...call import Call, Operands
 from ...config import Config
 from ...dtypes import FLOAT32, FLOAT64, UINT8, DType
 from ...errors import ConfigError
-from ...kernels.monoids import FINISHES, MAPS, MONOIDS, Reduction, without_negative_zero
+from ...kernels.finishes import FINISHES, without_negative_zero
+from ...kernels.monoids import MAPS, MONOIDS, Reduction
 from ...kernels.packed import reduce_packed
 from ...kernels.reduce import Partials, Source, merge_parts, reduce_parts, reduce_slices
 from ...kernels.softmax import Logits

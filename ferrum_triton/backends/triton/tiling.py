@@ -156,9 +156,8 @@ def can_pack(problem: Problem) -> bool:
         plan.fast_axis == "reduced"
         and len(plan.outer) == len(plan.reduced) == 1
         and plan.fast.size <= _WIDEST_PACKED
-        and all(
-            (getattr(plan.outer[0], role), getattr(plan.fast, role)) == (plan.fast.size, 1) for role in roles
-        )
+        and all(getattr(plan.fast, role) == 1 for role in roles)
+        and (plan.outer_count == 1 or all(getattr(plan.outer[0], role) == plan.fast.size for role in roles))
         and not (call.op.elementwise and (call.scale or lead_of(call.out)))
         and call.op.family != "pointwise"
     )
