@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from .call import ArrayInfo, Call
-from .layout.alignment import max_alignment
+from .layout.alignment import SECTOR_BYTES, max_alignment
 from .layout.strides import broadcast_strides, dense_strides, offset_range
 
 # Tiles overshoot the ends of what they cover, and the padding's indices must not wrap either.
@@ -14,7 +14,6 @@ _INT32_LIMIT = 2**31 - 2**20
 
 # A result axis shorter than this cannot fill a memory sector, so writing along it gains nothing.
 _SHORTEST_TRANSPOSED_AXIS = 8
-_SECTOR_BYTES = 32
 
 # Slices shorter than this have so many results that the order in which those are written matters.
 _SHORT_SLICE = 64
@@ -148,7 +147,7 @@ def make_plan(call: Call) -> Plan:
 
 def _scatters_results(call: Call, kept: Dim) -> bool:
     """Whether rows are so short that writing their results out of order would cost more than reading them."""
-    return not call.op.elementwise and kept.out > 1 and 0 < abs(kept.x) * call.x.dtype.size <= _SECTOR_BYTES
+    return not call.op.elementwise and kept.out > 1 and 0 < abs(kept.x) * call.x.dtype.size <= SECTOR_BYTES
 
 
 def merge_dims(dims: Iterable[Dim]) -> list[Dim]:

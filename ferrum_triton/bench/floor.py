@@ -3,10 +3,9 @@
 import math
 from dataclasses import dataclass
 
+from ..layout.alignment import SECTOR_BYTES
 from ..layout.strides import cdiv
 from .workload import SOFTMAXES, WITH_TARGETS, Workload
-
-_SECTOR_BYTES = 32
 
 # Targets for speed apply to workloads that move at least this much.
 LARGE_BYTES = 64 * 2**20
@@ -26,11 +25,11 @@ def input_bytes(workload: Workload) -> int:
     size = workload.element.size
     run, runs = size, 1
     for stride, length in sorted(zip(workload.x_strides, workload.shape, strict=True)):
-        if runs == 1 and stride * size - run < _SECTOR_BYTES:
+        if runs == 1 and stride * size - run < SECTOR_BYTES:
             run += (length - 1) * stride * size
         else:
             runs *= length
-    return runs * cdiv(run, _SECTOR_BYTES) * _SECTOR_BYTES
+    return runs * cdiv(run, SECTOR_BYTES) * SECTOR_BYTES
 
 
 def result_bytes(workload: Workload) -> int:

@@ -48,6 +48,10 @@ class Definition:
     digest: str
     functions: Functions = field(compare=False, repr=False)
 
+    @classmethod
+    def of(cls, functions: Functions) -> "Definition":
+        return cls(hashlib.sha256(repr(functions).encode()).hexdigest()[:16], functions)
+
     @property
     def indexed(self) -> bool:
         return self.functions.map.reads(1)
@@ -127,7 +131,7 @@ def trace(identity: object, map: Any, combine: Any, finish: Any) -> Definition:
         record(pair, fields_of("combine", combined)),
         record(last, _values("finish's result", results)),
     )
-    return Definition(hashlib.sha256(repr(functions).encode()).hexdigest()[:16], functions)
+    return Definition.of(functions)
 
 
 def _values(what: str, given: object) -> tuple[Traced, ...]:

@@ -1,4 +1,4 @@
-"""A reduction as a module of `@triton.jit` functions, for a `Monoid` and a finish in kernels/monoids.py."""
+"""A reduction as a module of `@triton.jit` functions, for a `Reduction` of kernels/monoids.py."""
 
 import math
 from collections.abc import Sequence

@@ -29,10 +29,8 @@ def differentiate(function: Function, inputs: Inputs) -> Arrays:
 def differentiate_flat(x: Array, mask: Array, scale: Array, tokens: Array, *options: Any) -> list[Array]:
     """`differentiate`, with the arguments of a node in a graph."""
     count = len(Function._fields)
-    function, invariant = (
-        torch_sealed.function_of(*options[:count]),
-        options[count] if options[count:] else None,
-    )
+    function = torch_sealed.function_of(*options[:count])
+    invariant = options[count] if options[count:] else None
     return list(invariance.run_in(invariant, differentiate, function, Inputs(x, mask, scale, tokens)))
 
 

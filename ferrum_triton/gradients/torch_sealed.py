@@ -64,10 +64,8 @@ def _forward(*arguments: Any) -> tuple[list[Array], list[Array]]:
 
 
 def _backward(*arguments: Any) -> list[Array]:
-    inputs, (results, state, shape, element, grads, to_scale, *options) = (
-        Inputs(*arguments[:4]),
-        arguments[4:],
-    )
+    inputs = Inputs(*arguments[:4])
+    results, state, shape, element, grads, to_scale, *options = arguments[4:]
     tape = Tape(function_of(*options), inputs, tuple(shape), DTYPES[element], tuple(results), tuple(state))
     if rules.RULES[tape.function.name].fused and not to_scale:
         return [rules.backward(_XP, tape, tuple(grads))]

@@ -1,7 +1,6 @@
 """A user's reduction of split slices. A shard's state comes from the same definition without its finish."""
 
 import functools
-import hashlib
 
 import torch
 
@@ -47,7 +46,7 @@ def _state_op(definition: Definition, place: tuple[Split, tuple[int, ...], Axes]
         (split, shape, axes), (x, index) = place, arguments(2)
         to_whole = record((x, index), (x, split.whole_index(index, shape, axes)))
         functions = functions._replace(map=_composed(to_whole, functions.map))
-    return ops.custom(Definition(hashlib.sha256(repr(functions).encode()).hexdigest()[:16], functions))
+    return ops.custom(Definition.of(functions))
 
 
 def _composed(first: Graph, second: Graph) -> Graph:

@@ -3,8 +3,6 @@
 import math
 from typing import Any
 
-import triton.language as tl
-
 from ...call import Call, Operands
 from ...config import Config
 from ...dtypes import FLOAT32, FLOAT64, UINT8, DType
@@ -104,13 +102,7 @@ class ReduceProgram(TritonProgram):
         first = self.source(), partials, out[0], *walk
         self.add_launch(reduce_parts, first, compiled_in, tiling.tiles * parts, roomy=tile.columns)
         block_parts, block_results, warps = _merge_blocks(parts, plan.kept_count)
-        constants = (
-            reduction,
-            tl.int64 if tile.index_bits == 64 else tl.int32,
-            block_parts,
-            block_results,
-            tile.ordered,
-        )
+        constants = reduction, tile.index, block_parts, block_results, tile.ordered
         programs = cdiv(plan.kept_count, block_results)
         self.add_launch(
             merge_parts, (partials, self.results, counts(call)), constants, programs, warps, roomy=True

@@ -34,9 +34,8 @@ MAX_POLLS = 8  # words that one lane watches
 _MERGE_LANES = 512
 _LONG_PART = 16  # steps
 
-_PREFETCH_BYTES = (
-    32 * 1024
-)  # per multiprocessor; from three times as far ahead, L2 drops lines before their use
+# Per multiprocessor. From three times as far ahead, L2 drops lines before their use.
+_PREFETCH_BYTES = 32 * 1024
 
 
 def relay_timing(parts: int, pieces: int, piece_bytes: int, cores: int) -> tuple[int, int]:
@@ -68,7 +67,7 @@ class RowwiseProgram(TritonProgram, ABC):
             tiling.check_steps(config)
             self.add_launch(rowwise.rowwise_stream, (whole,), (op, tile), tiling.tiles)
         elif config.variant == "split":
-            self._add_split(config, op)
+            self._add_split(config, op, whole)
         else:
             self._add_relay(config, op)
 
@@ -81,16 +80,14 @@ class RowwiseProgram(TritonProgram, ABC):
     def _visit(self, tiling: Tiling) -> Visit:
         out = Operand(self.results[0], *tiling.layout("out", self.call.out))
         return Visit(
-            self.inputs(tiling),
-            out if tiling.anchor == "out" or tiling.packing else operand(tiling, "x"),
-            tiling.shape,
+            self.inputs(tiling), out if tiling.anchor == "out" else operand(tiling, "x"), tiling.shape
         )
 
-    def _add_split(self, config: Config, op: RowOp) -> None:
+    def _add_split(self, config: Config, op: RowOp, visit: Visit) -> None:
         tiling, tile = self.tiling, self.tiling.tile
         parts, steps = tiling.cut(config.split)
         states = self.workspace(2 * tiling.tiles * parts * tile.slices, self.call.accumulator)
-        shared = self._visit(tiling), states, parts
+        shared = visit, states, parts
         self.add_launch(rowwise.rowwise_fold_parts, shared, (op, tile), tiling.tiles * parts)
         if parts <= tile.reduced and steps < _LONG_PART:  # a third launch would cost more than it saves
             self.add_launch(rowwise.rowwise_write_parts, (*shared, ()), (op, tile), tiling.tiles * parts)
@@ -106,10 +103,12 @@ class RowwiseProgram(TritonProgram, ABC):
     def _relay_tilings(self, config: Config) -> tuple[Tiling, Tiling]:
         """To read and to write. They may differ where they cut the slices into pieces of one size."""
         tiling = self.tiling
+        if tiling.tile.columns:
+            return tiling, tiling
         reading = fit(tiling.problem, config, Pass("x", tiling.tile.ordered))
         writing = fit(tiling.problem, config, Pass("out", ordered=False))
         blocks = {(t.tile.unroll, t.tile.reduced, t.tile.vector, t.warps) for t in (tiling, reading, writing)}
-        return (reading, writing) if len(blocks) == 1 and not tiling.tile.columns else (tiling, tiling)
+        return (reading, writing) if len(blocks) == 1 else (tiling, tiling)
 
     def _add_relay(self, config: Config, op: RowOp) -> None:
         call, tiling, tile = self.call, self.tiling, self.tiling.tile

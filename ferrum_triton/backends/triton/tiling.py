@@ -34,7 +34,7 @@ class Tiling:
     tile: Tile
     warps: int
     shape: Shape
-    anchor: str = "x"
+    anchor: str = "x"  # as in `Pass`
     packing: Packing | None = None
 
     @property
@@ -98,7 +98,7 @@ def fit(problem: Problem, config: Config, walk: Pass | None = None) -> Tiling:
             f"warps must be a power of two up to {MAX_WARPS} on NVIDIA GPUs; got {config.warps}"
         )
     if config.variant == "packed":
-        return _fit_packed(problem, config)
+        return _fit_packed(problem, config, walk.anchor)
     vector, per_run, slice_vectors, _, ragged, overhangs, group = fit_vectors(problem, config.vector, walk)
     vectors = cdiv(slice_vectors, group)
     reduced = min(config.block_reduced, next_power_of_2(vectors))
@@ -163,7 +163,7 @@ def can_pack(problem: Problem) -> bool:
     )
 
 
-def _fit_packed(problem: Problem, config: Config) -> Tiling:
+def _fit_packed(problem: Problem, config: Config, anchor: str) -> Tiling:
     call, plan = problem.call, problem.plan
     if not can_pack(problem):
         raise ConfigError(
@@ -176,7 +176,7 @@ def _fit_packed(problem: Problem, config: Config) -> Tiling:
     rows = Tile(padded, outer, 1, 1, 1, False, False, plan.index_bits)
     flat = Tile(1, 1, padded * outer // vector, 1, vector, False, False, plan.index_bits, overhangs=True)
     shape = Shape((plan.outer_count,), plan.outer_count, 1, (width,), width, width)
-    return Tiling(problem, rows, warps, shape, packing=Packing(width, rows, flat))
+    return Tiling(problem, rows, warps, shape, anchor, Packing(width, rows, flat))
 
 
 def _check_held(held: int, config: Config) -> None:

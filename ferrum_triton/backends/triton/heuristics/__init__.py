@@ -41,13 +41,13 @@ def _packed(problem: Problem) -> Config | None:
 
 def _pointwise(problem: Problem) -> Config:
     """The tile of a split softmax. Nothing is folded, so every tile gets a program."""
-    loads = Loads.of(problem)
     if problem.plan.fast_axis == "kept":
         loads = Loads.aligned(problem)
         # A lane holds values for each of its columns, and spreads their cost over twice the rows.
         most = previous_power_of_2(cdiv(loads.along, 4 * loads.unroll))
         lanes = min(THREADS // inner_lanes(loads, 2), most)
         return loads.config("stream", THREADS // lanes, lanes, min(2 * loads.unroll, 16), THREADS)
+    loads = Loads.of(problem)
     if loads.uneven and not loads.ragged:
         loads = Loads.aligned(problem)
     # Four tiles or more to a row keep the padding small.

@@ -2,12 +2,11 @@
 
 from ....config import Config
 from ....dtypes import FLOAT32
+from ....layout.alignment import SECTOR_BYTES
 from ....layout.strides import cdiv, next_power_of_2, previous_power_of_2
 from ... import Problem
 from ..tiling import WARP, fit
 from .loads import LINE_BYTES, THREADS, Loads, most_parts, spread
-
-_SECTOR_BYTES = 32
 
 
 def softmax_rows(problem: Problem) -> Config:
@@ -81,7 +80,7 @@ def softmax_columns(problem: Problem) -> Config:
 def _shares_sectors(problem: Problem) -> bool:
     """Whether neighbouring strips of columns write to the same sectors, which makes narrow strips slow."""
     size = problem.call.result_dtype.size
-    return any(dim.out * size % _SECTOR_BYTES for dim in problem.plan.slow)
+    return any(dim.out * size % SECTOR_BYTES for dim in problem.plan.slow)
 
 
 def _resident_columns(problem: Problem) -> Config | None:
