@@ -3,10 +3,11 @@
     python benchmarks/first_call.py -o first_call.json
 
 Each case runs in a fresh process, in which torch is imported and CUDA is in use before the clock starts.
+The package's bytecode is written first, as pip writes it on installing.
 """
 
 import argparse
-import importlib
+import compileall
 import json
 import os
 import subprocess
@@ -15,7 +16,10 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
+from ferrum_triton import dispatch
+from ferrum_triton.backends import kernel_backend
 from ferrum_triton.bench import report
 from ferrum_triton.bench.contenders import ours
 from ferrum_triton.bench.rigs import rig_named
@@ -38,22 +42,24 @@ CASES = [
 def first_call(case: dict, rig_name: str = "cuda") -> dict:
     rig, workload = rig_named(rig_name), parse_workload(case)
     inputs, subject = rig.inputs(workload), ours.build(workload)
-    steps = {
-        "import_triton_s": lambda: importlib.import_module("triton"),
-        "import_kernels_s": lambda: importlib.import_module("ferrum_triton.backends.triton"),
-        "compile_and_run_s": lambda: rig.finish(subject(inputs)),
-    }
-    rig.finish(inputs)
-    seconds = {}
-    for name, step in steps.items():
+    imports = []
+
+    def timed_backend(name: str) -> object:
         start = time.perf_counter()
-        step()
-        seconds[name] = time.perf_counter() - start
+        backend = kernel_backend(name)
+        imports.append(time.perf_counter() - start)
+        return backend
+
+    rig.finish(inputs)
+    with mock.patch.object(dispatch, "kernel_backend", timed_backend):
+        start = time.perf_counter()
+        rig.finish(subject(inputs))
+        total = time.perf_counter() - start
     return {
         "workload": workload.label,
         "device": rig.device_name(),
-        "total_s": sum(seconds.values()),
-        **seconds,
+        "total_s": total,
+        "import_s": sum(imports),
     }
 
 
@@ -78,15 +84,14 @@ def main() -> None:
             sys.exit("No GPU found.")
         print(json.dumps(first_call(options.only)))
         return
+    compileall.compile_dir(Path(dispatch.__file__).parent, quiet=2)
     with ThreadPoolExecutor(options.at_once) as threads:
         lines = list(threads.map(in_fresh_process, CASES))
     if options.output:
         write_json(options.output, {"workloads": lines})
-    table = [["workload", "first call", "importing Triton", "importing our kernels", "compiling and running"]]
+    table = [["workload", "first call", "of which importing Triton and the backend"]]
     for line in lines:
-        table.append(
-            [line["workload"], *(f"{value:.2f}" for key, value in line.items() if key.endswith("_s"))]
-        )
+        table.append([line["workload"], f"{line['total_s']:.2f}", f"{line['import_s']:.2f}"])
     print(f"{lines[0]['device']}, seconds\n\n{report.as_markdown(table)}")
 
 

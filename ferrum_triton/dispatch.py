@@ -10,9 +10,11 @@ from typing import Any
 from . import invariance, normalize
 from .backends import Problem, Program, kernel_backend, select_backend, switched_on
 from .call import NO_EXTRAS, Array, Call, Operands
+from .collector import paused_collector
 from .config import OVERRIDE, Config
 from .custom.evaluate import results_of_nothing
 from .frameworks import Framework, framework_of
+from .invariance import REQUESTED
 from .lookup import choose
 from .ops import Op
 from .plan import Plan, make_plan
@@ -46,14 +48,13 @@ _cache: dict[Hashable, Prepared] = {}
 
 
 def run(op: Op, operands: Operands, axis: object, keepdims: object = False, dtype: object = None) -> Any:
-    x, out, scale = operands.x, operands.out, operands.scale
+    x, mask, scale, softcap, _, out, extras, _ = operands
     framework = framework_of(x, "x")
     if type(axis) is not int:
         axis = normalize.axis_spec(axis)
     if type(keepdims) is not bool:
         keepdims = normalize.flag("keepdims", keepdims)
-    override = OVERRIDE.get()
-    only_x = type(scale) is float and operands.mask is out is None and operands.extras is NO_EXTRAS
+    only_x = type(scale) is float and mask is out is None and extras is NO_EXTRAS
     key = (
         op,
         framework.signature(x, "x"),
@@ -61,35 +62,40 @@ def run(op: Op, operands: Operands, axis: object, keepdims: object = False, dtyp
         keepdims,
         None if dtype is None else framework.dtype_name(dtype) or repr(dtype),
         scale == 1.0 if only_x else _other_arrays(operands, framework),
-        operands.softcap is None,
-        override,
-        invariance.REQUESTED.get(),
+        softcap is None,
+        OVERRIDE.get(),
+        REQUESTED.get(),
         _ENVIRONMENT.get(_INVARIANT),
         _ENVIRONMENT.get(_BACKEND),
         _ENVIRONMENT.get(_INTERPRET),
     )
     prepared = _cache.get(key)
     if prepared is None:
-        forced = os.environ.get("FERRUM_BACKEND")
-        call = replace(normalize.make_call(op, operands, axis, keepdims, dtype), invariant=invariance.is_on())
-        prepared = prepare(call, forced, override)
-        final = True
-        if prepared.untuned is not None and switched_on("FERRUM_AUTOTUNE"):
-            # The tuner is built on this module, so it is found by name rather than imported.
-            tune_now = importlib.import_module(".tuning.first_use", __package__).tune_now
-            final = DRY_RUN.get() is None and tune_now(prepared.backend, prepared.untuned, x)
-            prepared = prepare(prepared.call, forced, override)
-        if len(_cache) >= _CACHE_LIMIT:
-            clear_cache()
-        if final:
-            _cache[key] = prepared
-    if out is not None:
+        prepared = _decide(key, normalize.make_call(op, operands, axis, keepdims, dtype), x)
+    if out is not None and _may_overlap(prepared.call, operands, framework):
         normalize.check_out_overlap(prepared.call, operands, framework)
     dry_run = DRY_RUN.get()
     if dry_run is not None:
         dry_run.append(prepared)
         return None
-    return prepared.program(operands)
+    return prepared.program.__call__(operands)  # by name, Python calls it with no detour through C
+
+
+def _decide(key: Hashable, call: Call, x: Array) -> Prepared:
+    """Prepares a call that is not in the cache, and adds it unless it has yet to be tuned."""
+    forced, override = os.environ.get("FERRUM_BACKEND"), OVERRIDE.get()
+    prepared = prepare(replace(call, invariant=invariance.is_on()), forced, override)
+    final = True
+    if prepared.untuned is not None and switched_on("FERRUM_AUTOTUNE"):
+        # The tuner is built on this module, so it is found by name rather than imported.
+        tune_now = importlib.import_module(".tuning.first_use", __package__).tune_now
+        final = DRY_RUN.get() is None and tune_now(prepared.backend, prepared.untuned, x)
+        prepared = prepare(prepared.call, forced, override)
+    if len(_cache) >= _CACHE_LIMIT:
+        clear_cache()
+    if final:
+        _cache[key] = prepared
+    return prepared
 
 
 def prepare(call: Call, forced_backend: str | None = None, override: Config | None = None) -> Prepared:
@@ -101,9 +107,10 @@ def prepare(call: Call, forced_backend: str | None = None, override: Config | No
         from .backends import portable
 
         return Prepared(call, name, portable.prepare(call), plan)
-    backend = kernel_backend(name)
-    problem = Problem(call, plan, backend.device(call))
-    program, config, source, tuned = choose(backend, problem, override)
+    with paused_collector():  # a first call imports the backend here, and then its op's kernels
+        backend = kernel_backend(name)
+        problem = Problem(call, plan, backend.device(call))
+        program, config, source, tuned = choose(backend, problem, override)
     return Prepared(call, name, program, plan, config, source, None if tuned else problem)
 
 
@@ -129,6 +136,18 @@ def _other_arrays(operands: Operands, framework: Framework) -> Hashable:
 
 def _signature(array: Array, argument: str) -> Hashable:
     return framework_of(array, argument).signature(array, argument)
+
+
+def _may_overlap(call: Call, operands: Operands, framework: Framework) -> bool:
+    """Spares most calls with an `out` the exact test, which takes longer than all the rest of a call."""
+    for array in (
+        None if call.in_place else operands.x,
+        operands.mask,
+        operands.scale if call.scale else None,
+    ):
+        if array is not None and framework.may_overlap(array, operands.out):
+            return True
+    return False
 
 
 def _is_in_place(framework: Framework, x: Array, out: Array) -> bool:

@@ -8,12 +8,12 @@ mask: a bool array that broadcasts to x. Elements under False are ignored, whate
 """
 
 import math
-from typing import SupportsIndex
+from typing import Any, SupportsIndex
 
 from .. import normalize, ops
 from ..call import Array, Operands
 from ..gradients import apply
-from .spelling import FALSE, NONE, Axis, axis_and_keepdims
+from .spelling import FALSE, NONE, Axis, Omitted, axis_and_keepdims
 
 _NORMS = {1: ops.NORM_1, 2: ops.NORM_2, math.inf: ops.NORM_INF}
 
@@ -29,7 +29,7 @@ def sum(
     keepdim: bool = FALSE,
 ) -> Array:
     """The sum over `axis`. Halves accumulate in float32; bools and integers give int64, which wraps."""
-    return apply(ops.SUM, Operands(x, mask), *axis_and_keepdims(axis, dim, keepdims, keepdim), dtype)
+    return _reduce(ops.SUM, Operands(x, mask), axis, dim, keepdims, keepdim, dtype)
 
 
 def prod(
@@ -43,7 +43,7 @@ def prod(
     keepdim: bool = FALSE,
 ) -> Array:
     """The product over `axis`, with the same types as `sum`."""
-    return apply(ops.PROD, Operands(x, mask), *axis_and_keepdims(axis, dim, keepdims, keepdim), dtype)
+    return _reduce(ops.PROD, Operands(x, mask), axis, dim, keepdims, keepdim, dtype)
 
 
 def mean(
@@ -58,7 +58,7 @@ def mean(
 ) -> Array:
     """The mean over `axis` of the elements that `mask` keeps. Integers give float32."""
     op = ops.MEAN if mask is None else ops.MASKED_MEAN
-    return apply(op, Operands(x, mask), *axis_and_keepdims(axis, dim, keepdims, keepdim), dtype)
+    return _reduce(op, Operands(x, mask), axis, dim, keepdims, keepdim, dtype)
 
 
 def max(
@@ -71,7 +71,7 @@ def max(
     keepdim: bool = FALSE,
 ) -> Array:
     """The largest value over `axis`, or NaN if there is one. A fully masked slice gives the lowest value."""
-    return apply(ops.MAX, Operands(x, mask), *axis_and_keepdims(axis, dim, keepdims, keepdim))
+    return _reduce(ops.MAX, Operands(x, mask), axis, dim, keepdims, keepdim)
 
 
 def min(
@@ -84,7 +84,7 @@ def min(
     keepdim: bool = FALSE,
 ) -> Array:
     """The smallest value over `axis`, or NaN if there is one. A fully masked slice gives the highest."""
-    return apply(ops.MIN, Operands(x, mask), *axis_and_keepdims(axis, dim, keepdims, keepdim))
+    return _reduce(ops.MIN, Operands(x, mask), axis, dim, keepdims, keepdim)
 
 
 def argmax(
@@ -96,7 +96,7 @@ def argmax(
     keepdim: bool = FALSE,
 ) -> Array:
     """The int64 index of the first NaN, else of the first maximum. `axis=None` gives a row-major index."""
-    return apply(ops.ARGMAX, Operands(x), *axis_and_keepdims(axis, dim, keepdims, keepdim))
+    return _reduce(ops.ARGMAX, Operands(x), axis, dim, keepdims, keepdim)
 
 
 def argmin(
@@ -108,21 +108,21 @@ def argmin(
     keepdim: bool = FALSE,
 ) -> Array:
     """The int64 index of the first NaN, else of the first minimum. `axis=None` gives a row-major index."""
-    return apply(ops.ARGMIN, Operands(x), *axis_and_keepdims(axis, dim, keepdims, keepdim))
+    return _reduce(ops.ARGMIN, Operands(x), axis, dim, keepdims, keepdim)
 
 
 def any(
     x: Array, axis: Axis = NONE, *, keepdims: bool = FALSE, dim: Axis = NONE, keepdim: bool = FALSE
 ) -> Array:
     """Whether any element over `axis` is nonzero. NaN counts as nonzero."""
-    return apply(ops.ANY, Operands(x), *axis_and_keepdims(axis, dim, keepdims, keepdim))
+    return _reduce(ops.ANY, Operands(x), axis, dim, keepdims, keepdim)
 
 
 def all(
     x: Array, axis: Axis = NONE, *, keepdims: bool = FALSE, dim: Axis = NONE, keepdim: bool = FALSE
 ) -> Array:
     """Whether every element over `axis` is nonzero. NaN counts as nonzero."""
-    return apply(ops.ALL, Operands(x), *axis_and_keepdims(axis, dim, keepdims, keepdim))
+    return _reduce(ops.ALL, Operands(x), axis, dim, keepdims, keepdim)
 
 
 def var(
@@ -136,8 +136,7 @@ def var(
     keepdim: bool = FALSE,
 ) -> Array:
     """The variance over `axis`, divided by `count - correction`; NaN when that is not positive."""
-    operands = Operands(x, correction=normalize.correction(correction))
-    return apply(ops.VAR, operands, *axis_and_keepdims(axis, dim, keepdims, keepdim), dtype)
+    return _reduce(ops.VAR, _corrected(x, correction), axis, dim, keepdims, keepdim, dtype)
 
 
 def std(
@@ -151,8 +150,7 @@ def std(
     keepdim: bool = FALSE,
 ) -> Array:
     """The square root of `var`."""
-    operands = Operands(x, correction=normalize.correction(correction))
-    return apply(ops.STD, operands, *axis_and_keepdims(axis, dim, keepdims, keepdim), dtype)
+    return _reduce(ops.STD, _corrected(x, correction), axis, dim, keepdims, keepdim, dtype)
 
 
 def var_mean(
@@ -166,8 +164,7 @@ def var_mean(
     keepdim: bool = FALSE,
 ) -> tuple[Array, Array]:
     """`(var, mean)` over `axis`, from one pass."""
-    operands = Operands(x, correction=normalize.correction(correction))
-    return apply(ops.VAR_MEAN, operands, *axis_and_keepdims(axis, dim, keepdims, keepdim), dtype)  # type: ignore[no-any-return]
+    return _reduce(ops.VAR_MEAN, _corrected(x, correction), axis, dim, keepdims, keepdim, dtype)  # type: ignore[no-any-return]
 
 
 def norm(
@@ -184,7 +181,7 @@ def norm(
     op = _NORMS.get(ord) if normalize.is_number(ord) else None
     if op is None:
         raise ValueError(f"ord must be 1, 2 or math.inf; got {ord!r}")
-    return apply(op, Operands(x), *axis_and_keepdims(axis, dim, keepdims, keepdim), dtype)
+    return _reduce(op, Operands(x), axis, dim, keepdims, keepdim, dtype)
 
 
 def logsumexp(
@@ -198,4 +195,19 @@ def logsumexp(
     keepdim: bool = FALSE,
 ) -> Array:
     """`log(sum(exp(x)))` over `axis`, with no overflow. Integers give float32."""
-    return apply(ops.LOGSUMEXP, Operands(x, mask), *axis_and_keepdims(axis, dim, keepdims, keepdim), dtype)
+    return _reduce(ops.LOGSUMEXP, Operands(x, mask), axis, dim, keepdims, keepdim, dtype)
+
+
+def _corrected(x: Array, correction: object) -> Operands:
+    return Operands(x, None, 1.0, None, normalize.correction(correction))  # a keyword is slower
+
+
+def _reduce(
+    op: ops.Op, operands: Operands, axis: Any, dim: Any, keepdims: Any, keepdim: Any, dtype: object = None
+) -> Any:
+    if type(dim) is Omitted and type(keepdim) is Omitted:  # the usual call, which this spares three more
+        axis = None if type(axis) is Omitted else axis
+        keepdims = False if type(keepdims) is Omitted else keepdims
+    else:
+        axis, keepdims = axis_and_keepdims(axis, dim, keepdims, keepdim)
+    return apply(op, operands, axis, keepdims, dtype)

@@ -5,7 +5,7 @@ from typing import Any
 from .. import normalize, ops
 from ..call import Array, Operands
 from ..gradients import apply
-from .spelling import LAST, Axis, axis_or_dim
+from .spelling import LAST, Axis, Omitted, axis_or_dim
 
 
 def softmax(
@@ -30,8 +30,7 @@ def softmax(
         dtype: the result's type, as the framework's object or its name.
         out: where to write the result: x itself, or an array that does not overlap it.
     """
-    operands = _operands(x, mask, scale, softcap, out)
-    return apply(ops.SOFTMAX, operands, axis_or_dim(axis, dim), False, dtype)
+    return _apply(ops.SOFTMAX, x, axis, dim, scale, softcap, mask, dtype, out)
 
 
 def log_softmax(
@@ -46,14 +45,27 @@ def log_softmax(
     dim: Axis = LAST,
 ) -> Array:
     """The logarithm of `softmax`, with the same arguments. It stays accurate for probabilities near 1."""
-    operands = _operands(x, mask, scale, softcap, out)
-    return apply(ops.LOG_SOFTMAX, operands, axis_or_dim(axis, dim), False, dtype)
+    return _apply(ops.LOG_SOFTMAX, x, axis, dim, scale, softcap, mask, dtype, out)
 
 
-def _operands(x: Array, mask: Array | None, scale: Any, softcap: float | None, out: Array | None) -> Operands:
+def _apply(
+    op: ops.Op,
+    x: Array,
+    axis: object,
+    dim: object,
+    scale: Any,
+    softcap: Any,
+    mask: Array,
+    dtype: object,
+    out: Array,
+) -> Array:
     # The default is an integer, since torch.compile would trace a float as an input.
     if type(scale) is int and scale == 1 and softcap is None:
         scale = 1.0
     else:
         scale, softcap = normalize.scale(scale), normalize.softcap(softcap)
-    return Operands(x, mask, scale, softcap, 0.0, out)
+    if type(dim) is not Omitted:
+        axis = axis_or_dim(axis, dim)
+    elif type(axis) is Omitted:
+        axis = axis.value
+    return apply(op, Operands(x, mask, scale, softcap, 0.0, out), axis, False, dtype)

@@ -26,6 +26,9 @@ class Framework(Protocol):
     def same_view(self, a: Array, b: Array) -> bool:
         """Whether writing to `b` overwrites `a` element for element."""
 
+    def may_overlap(self, a: Array, b: Array) -> bool:
+        """A cheap test. It is False only for arrays that share no memory."""
+
     def memory(self, array: Array) -> Memory | None:
         """None where arrays cannot overlap, being immutable or without storage."""
 

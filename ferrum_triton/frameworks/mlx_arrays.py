@@ -35,6 +35,9 @@ class MLX:
     def same_view(self, a: Array, b: Array) -> bool:
         return a is b
 
+    def may_overlap(self, a: Array, b: Array) -> bool:
+        return False
+
     def memory(self, array: Array) -> None:
         return None
 

@@ -44,6 +44,9 @@ class NumPy:
     def same_view(self, a: Array, b: Array) -> bool:
         return a is b or self.memory(a) == self.memory(b)
 
+    def may_overlap(self, a: Array, b: Array) -> bool:
+        return np.may_share_memory(np.asarray(a), np.asarray(b))
+
     def memory(self, array: Array) -> Memory:
         array = np.asarray(array)
         return Memory.of(array.__array_interface__["data"][0], array.itemsize, array.shape, array.strides)

@@ -56,7 +56,12 @@ class Torch:
         return True
 
     def same_view(self, a: Array, b: Array) -> bool:
-        return a is b or self.memory(a) == self.memory(b)
+        return a is b or ((a.data_ptr() == b.data_ptr() or a.is_meta) and self.memory(a) == self.memory(b))
+
+    def may_overlap(self, a: Array, b: Array) -> bool:
+        """Two storages can hold the same bytes, as after DLPack, so their addresses are compared."""
+        first, second = a.untyped_storage(), b.untyped_storage()
+        return bool(-second.nbytes() < second.data_ptr() - first.data_ptr() < first.nbytes())
 
     def memory(self, array: Array) -> Memory | None:
         if array.is_meta:

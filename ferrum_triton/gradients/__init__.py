@@ -10,6 +10,7 @@ from typing import Any, Protocol
 
 from .. import normalize
 from ..call import Array, Operands
+from ..collector import paused_collector
 from ..dispatch import DRY_RUN, run
 from ..frameworks import framework_of
 from ..ops import Op
@@ -96,6 +97,7 @@ def _is_compiling(x: Array) -> bool:
 
 def _find_route(x: Array) -> Route:
     name = f".{framework_of(x, 'x').name}_route"
-    route: Route = _sharded_route() if _is_dtensor(x) else importlib.import_module(name, __name__)
+    with paused_collector():
+        route: Route = _sharded_route() if _is_dtensor(x) else importlib.import_module(name, __name__)
     _routes[type(x)] = route
     return route

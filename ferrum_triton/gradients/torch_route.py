@@ -20,19 +20,22 @@ _WIDENED_ON_CPU = ("prod",)
 _WIDENED = ("sum", "prod", "norm", "logsumexp", "softmax", "log_softmax")
 
 _any_autocast = torch._C._is_any_autocast_enabled  # but for that of MPS
+_HAS_MPS = torch.backends.mps.is_built()
 
 
 def is_plain(operands: Operands, autocast_applied: bool = False) -> bool:
-    x, scale, out = operands.x, operands.scale, operands.out
-    wants_gradient = x.requires_grad
-    if out is not None or type(scale) is not float:
-        wants_gradient = any(getattr(array, "requires_grad", False) for array in (x, scale, out))
+    x = operands.x
+    wants_gradient = (
+        x.requires_grad
+        or (type(operands.scale) is not float and getattr(operands.scale, "requires_grad", False))
+        or (operands.out is not None and getattr(operands.out, "requires_grad", False))
+    )
     return not (
         (wants_gradient and torch.is_grad_enabled())
         or forward_ad._current_level >= 0
         or in_torch_func()
         or is_traced(x)
-        or (not autocast_applied and (_any_autocast() or x.is_mps))
+        or (not autocast_applied and (_any_autocast() or (_HAS_MPS and x.is_mps)))
     )
 
 

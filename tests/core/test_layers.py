@@ -15,7 +15,7 @@ ROOT = Path(__file__).parents[2]
 
 # From the bottom up. A module may import its own layer and those below.
 LAYERS = [
-    {"dtypes", "errors", "layout", "jsonfile"},
+    {"dtypes", "errors", "layout", "jsonfile", "collector"},
     {"custom"},
     {"ops", "config", "math"},
     {"call"},

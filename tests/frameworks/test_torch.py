@@ -113,3 +113,12 @@ def test_a_cpu_tensor_takes_the_portable_path_without_the_interpreter(monkeypatc
 def test_mps_tensors(fn):
     target = Target("mps", TorchArrays("mps"), "cpu")
     target.check(fn, host.random_for(fn, (5, 70), "float32" if fn in SOFTMAXES else "int32"), -1)
+
+
+def test_out_is_checked_on_every_call_and_across_storages():
+    memory = np.zeros(24, np.float32)
+    x, apart, before, after = (torch.from_numpy(memory[start : start + 8]) for start in (4, 12, 0, 8))
+    assert ft.softmax(x, out=apart) is apart
+    for out in (before, after):
+        with pytest.raises(ValueError, match="out overlaps x"):
+            ft.softmax(x, out=out)

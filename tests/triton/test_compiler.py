@@ -1,7 +1,14 @@
-"""The key under which compiled kernels are kept changes whenever Triton does."""
+"""The key of our compiled kernels changes whenever Triton does, and compiling leaves Triton as it was."""
+
+import contextlib
+import gc
+from types import SimpleNamespace
 
 import pytest
+import triton
+from triton.runtime import cache
 
+from ferrum_triton.backends.triton import compiler
 from ferrum_triton.backends.triton.compiler import recorded_digest
 
 LIBRARY, SOURCE = "triton/_C/libtriton.so,sha256=a,1", "triton/compiler/compiler.py,sha256=b,1"
@@ -28,3 +35,28 @@ def test_it_follows_tritons_files_and_not_the_installer(digest):
 
 def test_without_one_whole_record_triton_hashes_itself(digest):
     assert digest() is digest(["__editable__.triton.pth,sha256=a,1"]) is digest([LIBRARY], [LIBRARY]) is None
+
+
+@pytest.mark.parametrize("collecting", [True, False])
+@pytest.mark.parametrize("outcome", ["compiled", "cached", "refused"])
+def test_the_key_and_the_collector_are_put_back(monkeypatch, request, outcome, collecting):
+    own_key, seen = cache.triton_key, []
+
+    def compile_source(source, target, options):
+        seen.append((cache.triton_key(), gc.isenabled()))
+        if outcome == "refused":
+            raise triton.TritonError
+        if outcome == "compiled":
+            source.make_ir()
+            seen.append(cache.triton_key)
+
+    monkeypatch.setattr(compiler, "recorded_digest", lambda site: "recorded")
+    monkeypatch.setattr(compiler.ASTSource, "make_ir", lambda source: None)
+    monkeypatch.setattr(triton, "compile", compile_source)
+    request.addfinalizer(gc.enable)
+    if not collecting:
+        gc.disable()
+    with pytest.raises(triton.TritonError) if outcome == "refused" else contextlib.nullcontext():
+        compiler.compile_function(SimpleNamespace(__name__="kernel"), {}, {}, 90, {})
+    assert seen == [("recorded", False), *[own_key] * (outcome == "compiled")]
+    assert (cache.triton_key, gc.isenabled()) == (own_key, collecting)

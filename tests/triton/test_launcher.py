@@ -6,6 +6,7 @@ import math
 import shutil
 import struct
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -68,6 +69,51 @@ def test_each_call_passes_its_own_addresses_and_numbers(fake, capability, overla
         assert received(kernel, record) == [x.data_ptr(), mask.data_ptr(), rounded, 30.0, result.data_ptr()]
         assert (record.grid, record.block, record.shared) == (kernel.programs, 32 * kernel.warps, 512)
         assert (record.stream, record.overlaps) == (fake_cuda.STREAM, overlaps)
+
+
+def test_a_call_with_x_alone_passes_its_own_addresses(fake):
+    launcher, (kernel,) = launcher_of(ft.sum, variant="stream")
+    for x in (X, X.clone()):
+        result = launcher.run(Operands(x))
+        (record,) = fake_cuda.take_launches(fake)
+        assert received(kernel, record) == [x.data_ptr(), result.data_ptr()]
+
+
+def test_the_kernels_of_a_program_compile_at_once(fake, monkeypatch):
+    binary, both, compiled = launch.Kernel.binary, threading.Barrier(2, timeout=30), set()
+
+    def meet(kernel):
+        if kernel.name not in compiled:
+            both.wait()
+            compiled.add(kernel.name)
+        return binary(kernel)
+
+    monkeypatch.setattr(launch.Kernel, "binary", meet)
+    _, kernels = launcher_of(ft.sum, variant="split")
+    assert compiled == {kernel.name for kernel in kernels}
+
+
+@pytest.mark.parametrize("failing", ["reduce_parts", "merge_parts"])
+def test_the_caller_gets_the_error_of_any_compilation(fake, monkeypatch, failing):
+    binary = launch.Kernel.binary
+
+    def refuse(kernel):
+        if kernel.name == failing:
+            raise ft.BackendError(failing)
+        return binary(kernel)
+
+    monkeypatch.setattr(launch.Kernel, "binary", refuse)
+    with pytest.raises(ft.BackendError, match=failing):
+        launcher_of(ft.sum, variant="split")
+
+
+def test_kernels_compile_in_turn_where_no_thread_can_start(fake, monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't create new thread at interpreter shutdown")
+
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    launcher_of(ft.sum, variant="split")[0].run(Operands(X))
+    assert len(fake_cuda.take_launches(fake)) == 2
 
 
 def test_two_launches_share_a_workspace(fake):

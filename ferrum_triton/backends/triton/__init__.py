@@ -1,7 +1,8 @@
 """Runs the Triton kernels on torch tensors: compiled on NVIDIA GPUs, or in Triton's interpreter."""
 
 import functools
-from collections.abc import Callable, Iterator
+import importlib
+from collections.abc import Iterator
 
 import torch
 
@@ -13,24 +14,21 @@ from .. import Device, Problem, interpreting
 from . import interpreter
 from .candidates import candidates
 from .heuristics import heuristic
-from .heuristics.ordered import ordered_config
-from .pick import PICK_CONFIG, PickProgram
-from .pointwise import AffineProgram, LogitsBackwardProgram
+from .pick import PICK_CONFIG
 from .program import TritonProgram
-from .reduce import ReduceProgram, StatsProgram
-from .rowwise import SoftmaxBackwardProgram, SoftmaxProgram
 from .vectors import is_ordered
 
-# By an op's finish, or else by its family.
-_PROGRAMS: dict[str, Callable[[Problem, Config], TritonProgram]] = {
-    "reduce": ReduceProgram,
-    "stats": StatsProgram,
-    "pick": PickProgram,
-    "rowwise": SoftmaxProgram,
-    "softmax_backward": SoftmaxBackwardProgram,
-    "log_softmax_backward": SoftmaxBackwardProgram,
-    "logits_backward": LogitsBackwardProgram,
-    "affine": AffineProgram,
+# A module and its class, by an op's finish or else its family. Each is imported on first use, since Triton
+# reads the source of every device function as it is defined.
+_PROGRAMS = {
+    "reduce": ("reduce", "ReduceProgram"),
+    "stats": ("reduce", "StatsProgram"),
+    "pick": ("pick", "PickProgram"),
+    "rowwise": ("rowwise", "SoftmaxProgram"),
+    "softmax_backward": ("rowwise", "SoftmaxBackwardProgram"),
+    "log_softmax_backward": ("rowwise", "SoftmaxBackwardProgram"),
+    "logits_backward": ("pointwise", "LogitsBackwardProgram"),
+    "affine": ("pointwise", "AffineProgram"),
 }
 
 
@@ -48,6 +46,8 @@ class TritonBackend:
         if problem.call.op.family == "pick":
             return PICK_CONFIG
         if is_ordered(problem.call):
+            from .heuristics.ordered import ordered_config  # which imports the softmax kernels
+
             return ordered_config(problem)
         config = heuristic(problem)
         return interpreter.coarsened(problem, config) if problem.device == interpreter.DEVICE else config
@@ -59,7 +59,11 @@ class TritonBackend:
 
     def prepare(self, problem: Problem, config: Config) -> TritonProgram:
         op = problem.call.op
-        return (_PROGRAMS.get(op.finish) or _PROGRAMS[op.family])(problem, config)
+        module, name = _PROGRAMS.get(op.finish) or _PROGRAMS[op.family]
+        program: TritonProgram = getattr(importlib.import_module(f".{module}", __name__), name)(
+            problem, config
+        )
+        return program
 
 
 @functools.cache

@@ -2,13 +2,18 @@
 
 import functools
 import hashlib
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
 import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, CompiledKernel
 from triton.runtime import cache
 
+from ...collector import paused_collector
 from ...errors import BackendError
 from .driver import Binary
 from .tiling import WARP
@@ -21,17 +26,48 @@ _OPTIONS = {
 }
 
 
-def compile_source(source: ASTSource, capability: int, options: dict[str, object]) -> CompiledKernel:
-    """For one thread at a time.
+# Triton's front end is Python with global state. The stages after it share nothing, and release the GIL.
+_front_end = threading.RLock()
 
-    Triton keys its disk cache by a hash of itself, for which each process reads 400 MB. A wheel's record has
-    those hashes already, so our kernels are keyed by that.
+
+class _Source(ASTSource):  # type: ignore[misc]
+    """Tells when the front end has finished with it."""
+
+    after_front_end: Callable[[], None]
+
+    def make_ir(self, *arguments: Any, **options: Any) -> Any:
+        module = super().make_ir(*arguments, **options)
+        self.after_front_end()
+        return module
+
+
+def compile_function(
+    function: triton.JITFunction,
+    signature: dict[str, Any],
+    constants: dict[str, object],
+    capability: int,
+    options: dict[str, object],
+) -> CompiledKernel:
+    """Threads take turns in the front end, and run the later stages at once."""
+    with paused_collector(), ExitStack() as turn:
+        turn.enter_context(_front_end)
+        turn.enter_context(_keyed_by_record())
+        source = _Source(function, signature, constants)
+        source.after_front_end = turn.close
+        return triton.compile(source, GPUTarget("cuda", capability, WARP), _OPTIONS | options)
+
+
+@contextmanager
+def _keyed_by_record() -> Iterator[None]:
+    """Triton keys its disk cache by a hash of itself, for which each process reads 400 MB.
+
+    A wheel's record has those hashes already, so our kernels are keyed by that.
     """
     own_key, digest = cache.triton_key, recorded_digest(Path(triton.__file__).parents[1])
     if digest:
         cache.triton_key = lambda: digest
     try:
-        return triton.compile(source, GPUTarget("cuda", capability, WARP), _OPTIONS | options)
+        yield
     finally:
         cache.triton_key = own_key
 

@@ -6,17 +6,19 @@ launch. We state the signature instead, so that sizes and strides never cause a 
 
 import threading
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from ctypes import c_void_p
 from functools import cached_property
 from typing import Any
 
 import triton
 import triton.language as tl
-from triton.compiler import ASTSource, CompiledKernel
+from triton.compiler import CompiledKernel
 
+from ...collector import paused_collector
 from ...dtypes import INT32, INT64, DType
 from . import driver
-from .compiler import binary_of, compile_source
+from .compiler import binary_of, compile_function
 from .interpreter import interpreting_quickly
 from .placeholders import Fixed, Leaf, Pointer, map_leaves
 from .tiling import WARP
@@ -25,7 +27,7 @@ _FIRST_WITH_OVERLAP = 90  # the compute capability that has programmatic depende
 _MOST_PROGRAMS_WITH_OVERLAP = 2**16  # every program pays a little for it, and a launch gains it once
 _THREAD_REGISTERS, _PROGRAM_REGISTERS = 255, 65536
 
-_lock = threading.RLock()  # neither the compiler nor the interpreter is safe across threads
+_lock = threading.RLock()  # each kernel is loaded once, and the interpreter is not safe across threads
 _binaries: dict[Hashable, driver.Binary] = {}
 _handles: dict[tuple[Hashable, int], c_void_p] = {}
 
@@ -83,18 +85,16 @@ class Kernel:
         """Needs no GPU. The result is also kept in Triton's disk cache."""
         names, count = self.function.arg_names, len(self._types)
         signature = dict(zip(names, self._types + ("constexpr",) * len(self.constants), strict=True))
-        source = ASTSource(self.function, signature, dict(zip(names[count:], self.constants, strict=True)))
+        constants = dict(zip(names[count:], self.constants, strict=True))
         options: dict[str, object] = {"num_warps": self.warps, "launch_pdl": self.overlaps}
         if self._roomy:
             options["maxnreg"] = min(_THREAD_REGISTERS, _PROGRAM_REGISTERS // (WARP * self.warps))
-        with _lock:
-            return compile_source(source, self._capability, options)
+        return compile_function(self.function, signature, constants, self._capability, options)
 
     def binary(self) -> driver.Binary:
-        with _lock:
-            if self.key not in _binaries:
-                _binaries[self.key] = binary_of(self.compile())
-            return _binaries[self.key]
+        if not self.is_compiled:
+            _binaries[self.key] = binary_of(self.compile())
+        return _binaries[self.key]
 
     @property
     def is_compiled(self) -> bool:
@@ -114,6 +114,27 @@ class Kernel:
     def interpret(self, value_of: Callable[[Leaf], object]) -> None:
         with _lock, interpreting_quickly():
             self.function[(self.programs,)](*map_leaves(value_of, self.arguments), *self.constants)
+
+
+def compile_together(kernels: Sequence[Kernel]) -> None:
+    """Compiles those that need it: the last on this thread, and each of the others on one of its own."""
+
+    def attempt(kernel: Kernel) -> None:
+        with suppress(Exception):  # `handle` tries again on the caller's thread, and raises
+            kernel.binary()
+
+    with _lock, paused_collector():
+        missing = [kernel for kernel in kernels if not kernel.is_compiled]
+        threads = []
+        with suppress(RuntimeError):  # no thread can start, as when Python is exiting
+            for kernel in missing[:-1]:
+                thread = threading.Thread(target=attempt, args=(kernel,), name=f"compiling {kernel.name}")
+                thread.start()
+                threads.append(thread)
+        if missing:
+            missing[-1].binary()
+        for thread in threads:
+            thread.join()
 
 
 def _type_name(leaf: Leaf) -> str:

@@ -2,7 +2,7 @@
 
 import ctypes
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from operator import attrgetter
 from typing import Any, TypeVar
 
@@ -12,7 +12,7 @@ from ...call import Operands
 from ...dtypes import INT64
 from ...frameworks.torch_tensors import torch_dtype
 from . import driver
-from .launch import Kernel
+from .launch import Kernel, compile_together
 from .placeholders import Fixed, Fresh, Given, Leaf, Number, Pointer, leaves
 from .tiling import WARP
 
@@ -48,6 +48,7 @@ class Launcher:
         device = place.index
         self._kernels, self._place, self._device = kernels, place, device
         self._has_other_devices = torch.cuda.device_count() > 1
+        compile_together(kernels)
         with torch.cuda.device(device):
             self._handles = [kernel.handle(device) for kernel in kernels]
 
@@ -63,6 +64,9 @@ class Launcher:
         self._numbers = [leaf.read for leaf in numbers]
         self._result_count = sum(isinstance(leaf, Fresh) for leaf in results)
         self._varying: list[Leaf] = [*fresh, *given, *numbers]
+        # The usual program makes one result from x, and its calls skip the loops that gather anything else.
+        reads_x_alone = [leaf.field for leaf in given] == ["x"] and not numbers
+        self._is_simple = reads_x_alone and len(fresh) == self._result_count == 1 and not self._zeroed
         self._fixed = each(Fixed)
         self._fill = _cells(self._varying).pack_into
         self._idle = [self._pack()]
@@ -89,7 +93,10 @@ class Launcher:
             config = driver.launch_config(kernel.programs, WARP * kernel.warps, shared_bytes, kernel.overlaps)
             taken = [addresses[leaf] for leaf in parameters(kernel)]
             table = (ctypes.c_void_p * len(taken))(*taken)
-            launches.append((kernel.name, config, (ctypes.byref(config), handle, ctypes.byref(table), None)))
+            function = ctypes.c_void_p.from_param(handle.value)  # or each launch would convert it
+            launches.append(
+                (kernel.name, config, (ctypes.byref(config), function, ctypes.byref(table), None))
+            )
         return cells, launches
 
     def run(self, operands: Operands) -> Any:
@@ -99,11 +106,33 @@ class Launcher:
             with torch.cuda.device(device):
                 return self.run(operands)
 
+        # The driver has copied the cells by the time it returns. Until then, no other thread may have them.
+        try:
+            packed = self._idle.pop()
+        except IndexError:
+            packed = self._pack()
+        cells, launches = packed
+        allocate = self._allocate_visibly if _in_function_mode() else self._allocate
+        if self._is_simple:
+            result = allocate(*self._layouts[0])
+            self._fill(cells, 0, result.data_ptr(), operands.x.data_ptr())
+        else:
+            fresh = self._gather(operands, allocate, cells)  # holds the workspaces until they are launched
+            result = fresh[0] if self._result_count == 1 else tuple(fresh[: self._result_count])
+        stream = self._current_stream(device)
+        for name, config, arguments in launches:
+            config.stream = stream
+            if status := self._launch(*arguments):
+                driver.recover(status, arguments, name, device)
+        self._idle.append(packed)
+        return result
+
+    def _gather(self, operands: Operands, allocate: Callable[..., Any], cells: Any) -> list[Any]:
+        """Fills the cells that vary, and gives the fresh arrays."""
         # Plain loops: each comprehension would cost as much as the work in it.
         fresh, values = [], []
-        allocate = self._allocate_visibly if _in_function_mode() else self._allocate
-        for shape, strides, dtype in self._layouts:
-            array = allocate(shape, strides, dtype)
+        for layout in self._layouts:
+            array = allocate(*layout)
             fresh.append(array)
             values.append(array.data_ptr())
         for position in self._zeroed:
@@ -112,18 +141,5 @@ class Launcher:
             values.append(read(operands).data_ptr())
         for read_number in self._numbers:
             values.append(read_number(operands))
-
-        # The driver has copied the cells by the time it returns. Until then, no other thread may have them.
-        try:
-            packed = self._idle.pop()
-        except IndexError:
-            packed = self._pack()
-        cells, launches = packed
         self._fill(cells, 0, *values)
-        stream = self._current_stream(device)
-        for name, config, arguments in launches:
-            config.stream = stream
-            if status := self._launch(*arguments):
-                driver.recover(status, arguments, name, device)
-        self._idle.append(packed)
-        return fresh[0] if self._result_count == 1 else tuple(fresh[: self._result_count])
+        return fresh
