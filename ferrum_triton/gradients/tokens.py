@@ -9,13 +9,30 @@ from .function import Arrays, Function, Inputs, Namespace, Tape, is_empty, wide
 from .logits import LogitsRule, distribution, entropy_slope, entropy_weights, fused_backward
 from .rule import across, logits_of, per_slice, select, total_across
 
+Weights = dict[str, Array | None]
 
-class TokenLogProbs(LogitsRule):
-    def __init__(self, with_entropy: bool) -> None:
-        self.with_entropy = with_entropy
+
+class TokenRule(LogitsRule):
+    def weights(self, xp: Namespace, tape: Tape, grads: Arrays) -> Weights:
+        """Those of `primitives.logits_backward`, by name."""
+        raise NotImplementedError
 
     def evaluate(self, xp: Namespace, function: Function, inputs: Inputs) -> Arrays:
         return self.forward(xp, function, inputs)[0]
+
+    def backward(self, xp: Namespace, tape: Tape, grads: Arrays, first_class: int = 0) -> Array:
+        """Where x is a shard of the classes, it starts at `first_class`, and the tape has the whole shape."""
+        tokens, weights = per_row(tape.inputs), self.weights(xp, tape, grads)
+        if is_empty(tokens.shape):
+            tokens = weights["token_weights"] = None
+        elif first_class:
+            tokens = xp.cast(tokens, INT64) - first_class
+        return fused_backward(xp, tape, tokens, **weights)
+
+
+class TokenLogProbs(TokenRule):
+    def __init__(self, with_entropy: bool) -> None:
+        self.with_entropy = with_entropy
 
     def forward(self, xp: Namespace, function: Function, inputs: Inputs) -> tuple[Arrays, Arrays]:
         normalize.check_tokens("token_logprobs", inputs.x, inputs.tokens)
@@ -24,7 +41,7 @@ class TokenLogProbs(LogitsRule):
         picked = primitives.pick(logits, per_row(inputs), *state[:2]).reshape(inputs.tokens.shape)
         return (picked, *(entropy.reshape(inputs.x.shape[:-1]) for entropy in state[2:])), state
 
-    def backward(self, xp: Namespace, tape: Tape, grads: Arrays) -> Array:
+    def weights(self, xp: Namespace, tape: Tape, grads: Arrays) -> Weights:
         tokens = per_row(tape.inputs)
         grad = grads[0].reshape(tokens.shape)
         # A token out of range matches no element, so only the row's weight need carry its NaN.
@@ -34,9 +51,7 @@ class TokenLogProbs(LogitsRule):
         if self.with_entropy:
             more, log_weight = entropy_weights(xp, tape, grads[1])
             weight = weight + more
-        if is_empty(tokens.shape):
-            tokens = grad = None
-        return fused_backward(xp, tape, tokens, token_weights=grad, weight=weight, log_weight=log_weight)
+        return {"token_weights": grad, "weight": weight, "log_weight": log_weight}
 
     def pull(self, xp: Namespace, tape: Tape, grads: Arrays) -> Array:
         tokens, log_p = per_row(tape.inputs), distribution(xp, tape, "log_softmax")
@@ -54,11 +69,8 @@ class TokenLogProbs(LogitsRule):
         return (picked, xp.sum(entropy_slope(xp, tape, log_p) * dz, axes)) if self.with_entropy else (picked,)
 
 
-class TokenLosses(LogitsRule):
+class TokenLosses(TokenRule):
     """cross_entropy before its reduction: each row's loss, and whether the row counts."""
-
-    def evaluate(self, xp: Namespace, function: Function, inputs: Inputs) -> Arrays:
-        return self.forward(xp, function, inputs)[0]
 
     def forward(self, xp: Namespace, function: Function, inputs: Inputs) -> tuple[Arrays, Arrays]:
         x, smoothing = inputs.x, function.label_smoothing
@@ -79,7 +91,7 @@ class TokenLosses(LogitsRule):
             loss = select(xp, counted, loss + function.z_loss * total * total)
         return (loss.reshape(x.shape[:-1]), counted.reshape(x.shape[:-1])), (top, log_sum, counted)
 
-    def backward(self, xp: Namespace, tape: Tape, grads: Arrays) -> Array:
+    def weights(self, xp: Namespace, tape: Tape, grads: Arrays) -> Weights:
         function, targets, (top, log_sum, counted) = tape.function, per_row(tape.inputs), tape.state
         smoothing = function.label_smoothing
         grad = select(xp, counted, grads[0].reshape(tape.slices))
@@ -89,9 +101,7 @@ class TokenLosses(LogitsRule):
                 xp, grad != 0, grad * (1 + 2 * function.z_loss * _logsumexp(function, top, log_sum))
             )
         offset = grad * -smoothing / tape.length if smoothing else None
-        return fused_backward(
-            xp, tape, targets, token_weights=grad * (smoothing - 1), weight=weight, offset=offset
-        )
+        return {"token_weights": grad * (smoothing - 1), "weight": weight, "offset": offset}
 
     def support(self, xp: Namespace, tape: Tape) -> Array:
         return _counted(xp, tape.function, per_row(tape.inputs))

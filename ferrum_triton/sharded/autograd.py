@@ -10,6 +10,7 @@ from ..call import Array
 from ..gradients import rules
 from ..gradients.function import Arrays, Axes, Function, Inputs, Tape, wide
 from ..gradients.rule import per_slice, result_dtype, result_shape
+from ..gradients.tokens import TokenRule
 from ..gradients.torch_autograd import XP
 from ..gradients.torch_namespace import TorchOperations
 from . import logits, reductions
@@ -51,11 +52,11 @@ def _backward(split: Split, tape: Tape, grads: Arrays) -> Array:
     function, rule = tape.function, rules.RULES[tape.function.name]
     if function.name == "prod":
         return rules.backward(XP, tape, (per_slice(XP, tape, grads[0]) * tape.state[0],))
-    if tape.inputs.tokens is not None:
-        return logits.tokens_backward(split, tape, grads)
     # The rules take a slice's length from the tape's shape.
     shape = tuple(split.sizes[a] if a in function.axes else size for a, size in enumerate(tape.shape))
     xp, whole = _AcrossRanks(split, tape.shape), tape._replace(shape=shape)
+    if isinstance(rule, TokenRule):  # every rank holds all the tokens, so their sums are local
+        return rule.backward(XP, whole, grads, first_class=split.starts[-1])
     if rule.fused and function.name not in SOFTMAXES:
         return rule.backward(xp, whole, grads)
     return rule.vjp(xp, whole, grads, to_scale=False)[0]

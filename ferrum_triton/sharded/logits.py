@@ -11,8 +11,7 @@ import torch
 
 from .. import invariance, ops, primitives
 from ..call import Array, Extras, Operands
-from ..gradients.function import Arrays, Function, Inputs, Tape, wide
-from ..gradients.logits import entropy_weights, fused_backward
+from ..gradients.function import Arrays, Function, Inputs, wide
 from ..gradients.rule import logits_of, result_dtype, select
 from ..gradients.tokens import per_row
 from ..gradients.torch_autograd import XP
@@ -136,32 +135,7 @@ def _token_losses(split: Split, function: Function, inputs: Inputs) -> tuple[Arr
         loss = (1 - smoothing) * loss - smoothing * merged.third
     if function.z_loss:
         loss = loss + function.z_loss * merged.total.square()
-    return (select(XP, counted, loss), counted), (*merged[:3], counted)
-
-
-def tokens_backward(split: Split, tape: Tape, grads: Arrays) -> Array:
-    """A token is in range by the whole row, and is given to the kernel by its place in this shard."""
-    function, classes, tokens = tape.function, split.sizes[-1], per_row(tape.inputs).long()
-    grad, log_weight, offset = grads[0].reshape(tokens.shape), None, None
-    if function.name == "token_losses":
-        grad = select(XP, tape.state[3], grad)
-    grad = torch.where(((tokens >= 0) & (tokens < classes)) | (grad == 0), grad, math.nan)
-    weight = XP.sum(grad, (grad.ndim - 1,))
-    if function.name == "token_losses":
-        if function.z_loss:
-            weight = select(XP, grad != 0, grad * (1 + 2 * function.z_loss * tape.state[2]))
-        if function.label_smoothing:
-            offset = grad * -function.label_smoothing / classes
-        grad = grad * (function.label_smoothing - 1)
-    elif function.name == "token_logprobs":
-        weight = -weight
-    else:
-        more, log_weight = entropy_weights(XP, tape, grads[1])
-        weight = more - weight
-    own, grad = (tokens - split.starts[-1], grad) if tokens.numel() else (None, None)
-    return fused_backward(
-        XP, tape, own, token_weights=grad, weight=weight, log_weight=log_weight, offset=offset
-    )
+    return (select(XP, counted, loss), counted), (*merged[:2], counted)
 
 
 FORWARDS: dict[str, Forward] = {
