@@ -10,10 +10,10 @@ from ...custom.evaluate import Evaluator
 from ...custom.graph import Kind, Number
 from ...dtypes import BOOL, INT64
 from ...halving import flattened, fold_fields
-from ...layout.strides import dense_strides
 from .library import Library
 from .monoids import State, Tile, fold_tiles
-from .tiling import Frame, Index, Reader
+from .program import PortableProgram
+from .tiling import Index, Reader
 
 
 @dataclass(frozen=True)
@@ -39,14 +39,12 @@ class _ByHalves:
         return self.evaluate(self.functions.combine, a + b)
 
 
-class CustomReduction:
+class CustomReduction(PortableProgram):
     def __init__(self, call: Call, library: Library) -> None:
         assert call.op.definition is not None
-        self.call, self.library, self.frame = call, library, Frame.of(call)
-        self.kernels = (f"{call.x.framework}_{call.op.name}",)
+        super().__init__(call, library)
         self.functions = call.op.definition.typed(call.x.dtype)
         self.dtypes = {"bool": BOOL, "int": INT64, "float": call.accumulator}
-        self.shape = tuple(1 if a in self.frame.axes else size for a, size in enumerate(self.frame.shape))
 
     def __call__(self, operands: Operands) -> Array | tuple[Array, ...]:
         call, library, frame = self.call, self.library, self.frame
@@ -77,11 +75,10 @@ class CustomReduction:
             monoid = _ByHalves(self.functions, evaluate, indexes, call.invariant)
             reader = Reader(library, frame.align(library, operands.x))
             count = constant(float(call.reduced_count), "float")
-            results = [library.empty(self.shape, dense_strides(self.shape), t) for t in call.result_dtypes]
+            results = self.new_results(frame.per_slice_shape)
             for band, tiles in frame.bands(library.tile_elements()):
                 finished = evaluate(self.functions.finish, (*fold_tiles(reader, monoid, load, tiles), count))
                 for result, values, dtype in zip(results, finished, call.result_dtypes, strict=True):
                     # A framework's maximum of 0.0 and -0.0 may be either, by position. Adding 0 gives 0.0.
                     library.store(result, band, values + 0 if call.invariant and dtype.is_float else values)
-            shaped = tuple(result.reshape(call.result_shape) for result in results)
-        return shaped if len(shaped) > 1 else shaped[0]
+            return self.returned(results)

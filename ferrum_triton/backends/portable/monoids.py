@@ -16,7 +16,7 @@ from .tiling import Index, Reader
 State = tuple[Array, ...]  # arrays that have length 1 on the reduced axes
 
 _MOST_MERGED = 32  # states held at once, on each level of the tree
-_STACKED = (0,)
+STACKED = (0,)  # the axis along which `merge` is given its states
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ class Simple:
         return (self.reduce(tile.values, tile.axes),)
 
     def merge(self, stacked: State) -> State:
-        return (self.reduce(stacked[0], _STACKED),)
+        return (self.reduce(stacked[0], STACKED),)
 
 
 @dataclass(frozen=True)
@@ -111,7 +111,7 @@ class CountedAdd:
         return library.sum(tile.values, tile.axes), kept
 
     def merge(self, stacked: State) -> State:
-        return tuple(self.library.sum(field, _STACKED) for field in stacked)
+        return tuple(self.library.sum(field, STACKED) for field in stacked)
 
 
 @dataclass(frozen=True)
@@ -134,10 +134,10 @@ class ArgExtreme:
 
     def merge(self, stacked: State) -> State:
         library, (indexes, values) = self.library, stacked
-        best = library.extreme(self.which, values, _STACKED)
+        best = library.extreme(self.which, values, STACKED)
         wins = (values == best) | (values != values)
         never = library.constant(math.prod(self.shape), indexes)
-        return library.extreme("min", library.where(wins, indexes, never), _STACKED), best
+        return library.extreme("min", library.where(wins, indexes, never), STACKED), best
 
     def _logical(self, local: Array, tile: Tile) -> Array:
         """Turns a row-major index into the tile's reduced axes into one into the input's."""
@@ -171,14 +171,14 @@ class Moments:
 
     def merge(self, stacked: State) -> State:
         library, (means, squares, residues, counts) = self.library, stacked
-        count = library.sum(counts, _STACKED)
+        count = library.sum(counts, STACKED)
         weights = counts / count
-        mean = library.sum(means * weights, _STACKED)
+        mean = library.sum(means * weights, STACKED)
         offsets = (means - means[:1]) + (residues - residues[:1])
-        offset = library.sum(offsets * weights, _STACKED)
+        offset = library.sum(offsets * weights, STACKED)
         offsets -= offset
         residue = (means[:1] - mean) + residues[:1] + offset
-        return mean, library.sum(squares + offsets * offsets * counts, _STACKED), residue, count
+        return mean, library.sum(squares + offsets * offsets * counts, STACKED), residue, count
 
 
 @dataclass(frozen=True)
@@ -198,9 +198,9 @@ class LogSumExp:
 
     def merge(self, stacked: State) -> State:
         library, (tops, excesses) = self.library, stacked
-        top = library.extreme("max", tops, _STACKED)
+        top = library.extreme("max", tops, STACKED)
         weights = library.xp.exp(self.shifted(tops, top))
-        return top, library.sum(weights * excesses, _STACKED) + self.sum_less_one(weights, _STACKED)
+        return top, library.sum(weights * excesses, STACKED) + self.sum_less_one(weights, STACKED)
 
     def shifted(self, values: Array, top: Array) -> Array:
         """A new array. Where the max is -inf it is left out, so that those values add 0 and not NaN."""

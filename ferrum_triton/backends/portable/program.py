@@ -1,27 +1,45 @@
-"""What the portable programs over floats share."""
+"""What the portable programs share."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
 
 from ...call import Array, Call, Operands
 from ...dtypes import FLOAT64
+from ...layout.strides import dense_strides
 from ...plan import result_strides
 from .library import Library
 from .tiling import Frame, Index, Reader, part
 
 
-class FloatProgram:
+class PortableProgram:
     def __init__(self, call: Call, library: Library) -> None:
         self.call, self.library, self.frame = call, library, Frame.of(call)
         self.kernels = (f"{call.x.framework}_{call.op.name}",)
+
+    def new_results(self, shape: tuple[int, ...]) -> list[Array]:
+        return [self.library.empty(shape, dense_strides(shape), dtype) for dtype in self.call.result_dtypes]
+
+    def store_results(self, results: Sequence[Array], band: Index, values: Iterable[Array]) -> None:
+        for result, part_of_it in zip(results, values, strict=True):
+            self.library.store(result, band, part_of_it)
+
+    def returned(self, results: Sequence[Array]) -> Array | tuple[Array, ...]:
+        shaped = tuple(result.reshape(self.call.result_shape) for result in results)
+        return shaped if len(shaped) > 1 else shaped[0]
+
+    def select(self, keep: Array, values: Array, other: float = 0) -> Array:
+        return self.library.where(keep, values, self.library.constant(other, values))
+
+
+class FloatProgram(PortableProgram):
+    def __init__(self, call: Call, library: Library) -> None:
+        super().__init__(call, library)
         # A cap of 50 multiplies the rounding of a float32 tanh past the error that we allow.
         self.working_dtype = FLOAT64 if call.capped and library.has_float64 else call.accumulator
 
     def piece(self, array: Array, index: Index) -> Array:
         """The part of an operand that goes with a tile or a band, in the working type."""
         return self.library.convert(part(self.frame.align(self.library, array), index), self.working_dtype)
-
-    def select(self, keep: Array, values: Array, other: float = 0) -> Array:
-        return self.library.where(keep, values, self.library.constant(other, values))
 
 
 class Elementwise(FloatProgram, ABC):

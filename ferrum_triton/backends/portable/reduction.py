@@ -5,24 +5,22 @@ import math
 
 from ...call import Array, Call, Operands
 from ...dtypes import BFLOAT16, FLOAT16, INT64, DType
-from ...layout.strides import dense_strides
 from ...ops import SUM
 from .library import Library
 from .monoids import ArgExtreme, CountedAdd, LogSumExp, Moments, Monoid, Simple, State, Tile, fold_tiles
-from .tiling import Frame, Index, Reader, part
+from .program import PortableProgram
+from .tiling import Index, Reader, part
 
 # A fold that makes no temporary the size of its tile gains nothing from the cache, and pays for each call.
 _READ_ONLY_GROWTH = 16
 
 
-class Reduction:
+class Reduction(PortableProgram):
     def __init__(self, call: Call, library: Library) -> None:
-        self.call, self.library, self.frame = call, library, Frame.of(call)
-        self.kernels = (f"{call.x.framework}_{call.op.name}",)
+        super().__init__(call, library)
         self.is_one_sum = library.widens_half_sums and _is_plain_half_sum(call)
         self.working_dtype = call.x.dtype if self.is_one_sum else _working_dtype(call)
         self.monoid = self._monoid()
-        self.shape = tuple(1 if a in self.frame.axes else size for a, size in enumerate(self.frame.shape))
         self.only_reads = (
             self.working_dtype is call.x.dtype
             and call.mask is None
@@ -30,8 +28,8 @@ class Reduction:
             and call.op.monoid not in ("moments", "logsumexp")
         )
 
-    def __call__(self, operands: Operands) -> Array | tuple[Array, Array]:
-        call, library, frame = self.call, self.library, self.frame
+    def __call__(self, operands: Operands) -> Array | tuple[Array, ...]:
+        library, frame = self.library, self.frame
         limit = library.tile_elements() * (_READ_ONLY_GROWTH if self.only_reads else 1)
         whole = (slice(None),) * len(frame.shape)
         bands = [(whole, [whole])] if self.is_one_sum else frame.bands(limit)  # parts would each be rounded
@@ -39,16 +37,11 @@ class Reduction:
             mask = None if operands.mask is None else frame.align(library, operands.mask)
             reader = Reader(library, frame.align(library, operands.x))
             load = functools.partial(self._load, reader, mask)
-            results = [
-                library.empty(self.shape, dense_strides(self.shape), call.result_dtype)
-                for _ in range(call.op.result_count)
-            ]
+            results = self.new_results(frame.per_slice_shape)
             for band, tiles in bands:
                 state = fold_tiles(reader, self.monoid, load, tiles)
-                for result, values in zip(results, self._finish(state, operands.correction), strict=True):
-                    library.store(result, band, values)
-            first, *others = (result.reshape(call.result_shape) for result in results)
-        return (first, others[0]) if others else first
+                self.store_results(results, band, self._finish(state, operands.correction))
+            return self.returned(results)
 
     def _monoid(self) -> Monoid:
         library, op = self.library, self.call.op
@@ -72,7 +65,7 @@ class Reduction:
         raise AssertionError(f"{op.name} is no reduction")
 
     def _load(self, reader: Reader, mask: Array | None, index: Index) -> Tile:
-        library, op = self.library, self.call.op
+        op = self.call.op
         values = reader.read(index, self.working_dtype)
         if op.map == "absolute":
             values = abs(values)
@@ -82,7 +75,7 @@ class Reduction:
             mask = part(mask, index)
             lowest, highest = self.working_dtype.limits
             identity = {"multiply": 1, "max": lowest, "logsumexp": lowest, "min": highest}.get(op.monoid, 0)
-            values = library.where(mask, values, library.constant(identity, values))
+            values = self.select(mask, values, identity)
         return Tile(values, self.frame.axes, index, mask)
 
     def _finish(self, state: State, correction: float) -> tuple[Array, ...]:

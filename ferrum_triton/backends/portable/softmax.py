@@ -41,5 +41,5 @@ class Softmax(Elementwise):
         if tile.mask is not None:
             # A slice that is all masked, or holds a NaN, has NaN in its masked slots too.
             ignored = -math.inf if self.call.op.finish == "log_softmax" else 0
-            values = self.library.where(tile.mask, values, self.library.constant(ignored, values))
+            values = self.select(tile.mask, values, ignored)
         self.store(reader, target, tile.index, values)

@@ -5,13 +5,10 @@ from dataclasses import dataclass
 
 from ...call import Array, Operands
 from ...dtypes import INT64
-from ...layout.strides import dense_strides
 from .logits import Logits, logits_of
-from .monoids import LogSumExp, State, Tile, fold_tiles
+from .monoids import STACKED, LogSumExp, State, Tile, fold_tiles
 from .program import FloatProgram
 from .tiling import Reader
-
-_STACKED = (0,)
 
 
 @dataclass(frozen=True)
@@ -29,7 +26,7 @@ class Entropy(LogSumExp):
         (tops, excesses, moments), (top, excess) = stacked, super().merge(stacked[:2])
         below = self.shifted(tops, top)
         weights = self.library.xp.exp(below)
-        return top, excess, self.library.sum(self._times(weights, moments + (1 + excesses) * below), _STACKED)
+        return top, excess, self.library.sum(self._times(weights, moments + (1 + excesses) * below), STACKED)
 
     def _times(self, weights: Array, values: Array) -> Array:
         return weights * self.library.where(weights == 0, weights, values)
@@ -46,28 +43,25 @@ class MeanLogit(LogSumExp):
 
     def merge(self, stacked: State) -> State:
         (tops, _, totals, counts), (top, excess) = stacked, super().merge(stacked[:2])
-        total = self.library.sum(totals + counts * self.shifted(tops, top), _STACKED)
-        return top, excess, total, self.library.sum(counts, _STACKED)
+        total = self.library.sum(totals + counts * self.shifted(tops, top), STACKED)
+        return top, excess, total, self.library.sum(counts, STACKED)
 
 
 _MONOIDS = {"logsumexp": LogSumExp, "entropy": Entropy, "mean_logit": MeanLogit}
 
 
 class Stats(FloatProgram):
-    def __call__(self, operands: Operands) -> tuple[Array, ...]:
+    def __call__(self, operands: Operands) -> Array | tuple[Array, ...]:
         call, library, frame = self.call, self.library, self.frame
-        shape = tuple(1 if axis in frame.axes else size for axis, size in enumerate(frame.shape))
         with library.scope():
             reader = Reader(library, frame.align(library, operands.x))
-            results = [library.empty(shape, dense_strides(shape), dtype) for dtype in call.result_dtypes]
+            results = self.new_results(frame.per_slice_shape)
             for band, tiles in frame.bands(library.tile_elements()):
                 logits = logits_of(self, reader, operands, band)
-                state = fold_tiles(
-                    reader, _MONOIDS[call.op.monoid](library, logits.sharpness), logits.load, tiles
-                )
-                for result, values in zip(results, self._finish(logits, state), strict=True):
-                    library.store(result, band, values)
-            return tuple(result.reshape(call.result_shape) for result in results)
+                monoid = _MONOIDS[call.op.monoid](library, logits.sharpness)
+                state = fold_tiles(reader, monoid, logits.load, tiles)
+                self.store_results(results, band, self._finish(logits, state))
+            return self.returned(results)
 
     def _finish(self, logits: Logits, state: State) -> tuple[Array, ...]:
         library, (top, excess, *more) = self.library, state
@@ -88,7 +82,7 @@ class Stats(FloatProgram):
 
 
 class Pick(FloatProgram):
-    def __call__(self, operands: Operands) -> Array | tuple[Array, Array]:
+    def __call__(self, operands: Operands) -> Array | tuple[Array, ...]:
         call, library, extras = self.call, self.library, operands.extras
         whole = (slice(None),) * len(call.x.shape)
         with library.scope():
@@ -97,18 +91,13 @@ class Pick(FloatProgram):
             tokens = library.convert(library.plain(extras.tokens), INT64)
             in_range = (tokens >= 0) & (tokens < call.reduced_count)
             picked = library.take(reader.x, self.select(in_range, tokens), -1)
-            below = logits.before_gain(library.convert(picked, self.working_dtype)) - self.piece(
-                extras.top, whole
-            )
+            u = logits.before_gain(library.convert(picked, self.working_dtype))
+            below = u - self.piece(extras.top, whole)
             log_p = self.select(in_range, logits.gained(below) - self.piece(extras.log_sum, whole), math.nan)
             values = [log_p]
             if call.op.finish == "pick_loss":
                 counted = tokens != library.constant(operands.ignore_index, tokens)
                 values = [self.select(counted, -log_p), counted]
-            shape = call.result_shape
-            first, *others = results = [
-                library.empty(shape, dense_strides(shape), t) for t in call.result_dtypes
-            ]
-            for result, computed in zip(results, values, strict=True):
-                library.store(result, whole, computed)
-        return (first, others[0]) if others else first
+            results = self.new_results(call.result_shape)
+            self.store_results(results, whole, values)
+            return self.returned(results)

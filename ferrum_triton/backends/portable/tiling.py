@@ -39,6 +39,10 @@ class Frame:
             return cls(x.shape, x.strides, call.axes, call.invariant)
         return cls((1, *x.shape), (0, *x.strides), (0,), call.invariant)
 
+    @property
+    def per_slice_shape(self) -> tuple[int, ...]:
+        return tuple(1 if axis in self.axes else size for axis, size in enumerate(self.shape))
+
     def align(self, library: Library, array: Array) -> Array:
         """A view of `array` with the frame's rank."""
         array = library.plain(array)
