@@ -81,6 +81,11 @@ def interpreting() -> bool:
     return switched_on("TRITON_INTERPRET")
 
 
+def forced_backend() -> str:
+    """The name in FERRUM_BACKEND, or the empty string."""
+    return os.environ.get("FERRUM_BACKEND", "").strip().lower()
+
+
 def select_backend(call: Call, forced: str | None) -> str:
     """The name of the backend that takes `call`. `forced` is the value of FERRUM_BACKEND."""
     x = call.x

@@ -33,10 +33,8 @@ def plot_workloads(results: Results, path: Path) -> None:
         if points:
             axes.plot(*zip(*points, strict=True), linestyle="", markersize=5, **_STYLES[name])  # type: ignore[arg-type]
     axes.axvline(1, color="black", linewidth=0.8)
-    labels = [
-        row.name + " (LOSS)" * row.behind(0.03, 0.3) + " (FAILED)" * (not row.time(OURS)) for row in rows
-    ]
-    axes.set_yticks(range(len(rows)), labels, fontsize=7)
+    labels = [row.name + " (LOSS)" * row.is_loss + " (FAILED)" * (not row.time(OURS)) for row in rows]
+    axes.set_yticks(range(len(rows)), labels, fontsize=7, parse_math=False)
     axes.set_ylim(len(rows), -1)
     axes.grid(alpha=0.25)
     _ratio_axis(axes.xaxis)

@@ -110,7 +110,9 @@ class Reference:
         rounding, tiny = _PRECISION.get(dtype.name, (0.0, 0.0))
         tolerance = 0.0 if not dtype.is_float else 1e-12 if dtype is DTYPES["float64"] else 1e-5
         if dtype.is_float and (lenient or is_gradient):
-            coarsest = max(rounding, _PRECISION.get(workload.dtype, (0.0,))[0])
+            # A softmax's gradient starts from its rounded result, and a peer may round x to that type.
+            via = workload.result_dtype if lenient or workload.op in SOFTMAXES else dtype
+            coarsest = max(_PRECISION.get(each.name, (0.0,))[0] for each in (dtype, workload.element, via))
             tolerance = max(100 * tolerance, (4 if lenient else 2) * coarsest)
         settled = (got == want.value) | (xp.isnan(got) & xp.isnan(want.value))
         if dtype.name == "float16":

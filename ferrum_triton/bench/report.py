@@ -50,6 +50,10 @@ class Row:
         ours, peer = self.time(OURS), self.time(self.best_peer)
         return bool(ours and peer and ours > peer + max(share * peer, microseconds))
 
+    @property
+    def is_loss(self) -> bool:
+        return self.behind(0.03, 0.3)
+
 
 def load_results(path: Path) -> Results:
     """Reads the JSON of `ferrum-triton bench` or of the pytest-benchmark suite."""
@@ -94,7 +98,7 @@ def _cell(row: Row, contender: str) -> str:
 
 
 def time_table(rows: Sequence[Row]) -> Table:
-    """Microseconds. A loss is ours behind the best peer by more than 3% and 0.3 us."""
+    """In microseconds."""
     names = contenders_of(rows)
     table = [["workload", "floor", *names, "GB/s", "x floor", "x best peer", "host", "extra MiB"]]
     for row in rows:
@@ -107,7 +111,7 @@ def time_table(rows: Sequence[Row]) -> Table:
                 *(_cell(row, name) for name in names),
                 _figure(ours.get("gbps"), ".0f"),
                 _figure(row.ratio(OURS), ".2f"),
-                f"LOSS {against}" if row.behind(0.03, 0.3) else against,
+                f"LOSS {against}" if row.is_loss else against,
                 _figure(ours.get("host_us")),
                 _figure(ours.get("extra_bytes"), ".2f", 2**20),
             ]
@@ -208,7 +212,7 @@ def findings(rows: Sequence[Row]) -> list[str]:
     lines = [
         listing("Ours failed", failed),
         listing("More than 10% and 1 us behind the best peer", losses(lambda row: row.behind(0.1, 1))),
-        listing("More than 3% and 0.3 us behind the best peer", losses(lambda row: row.behind(0.03, 0.3))),
+        listing("More than 3% and 0.3 us behind the best peer", losses(lambda row: row.is_loss)),
         listing(
             "Slower than eager", losses(lambda row: 0 < (row.time(EAGER) or 0) < (row.time(OURS) or 0), EAGER)
         ),

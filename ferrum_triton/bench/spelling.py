@@ -17,6 +17,7 @@ _DTYPE_ALIASES = {
     **{f"{prefix}{bits}": f"float{bits}" for prefix in ("f", "fp") for bits in (16, 32, 64)},
     **{f"{kind[0]}{bits}": f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)},
 }
+_TIMES = r"[x*\N{MULTIPLICATION SIGN}]"
 _SECONDS = {"": 1, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
 
 
@@ -49,7 +50,9 @@ def integers(what: str, value: object, example: str, least: int | None = None) -
     items = value if isinstance(value, (list, tuple)) else [value]
     if isinstance(value, str):
         text = value.strip().lower().removeprefix("torch.size").strip("()[] ").removesuffix(",")
-        items = re.split(r"\s*[x,*\N{MULTIPLICATION SIGN}]\s*|\s+", text)
+        if re.search(_TIMES, text) and re.search(r"\d[, ]\d{3}\b", text):
+            raise InputError(f"{what} takes no thousands separator: write it as in {example}; got {value!r}")
+        items = re.split(rf"\s*(?:{_TIMES}|,)\s*|\s+", text)
     try:
         if any(isinstance(item, str) and re.match(r"0\d", item) for item in items):
             raise InputError("a thousands separator, as in 4,096")

@@ -6,7 +6,8 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
-from ..dtypes import DTYPES, DType
+from .. import ops
+from ..dtypes import DTYPES, FLOAT64, UINT64, DType
 from ..jsonfile import InputError, check_schema, read_json, write_json
 from ..layout.strides import dense_strides, offset_range
 from . import spelling
@@ -81,15 +82,7 @@ class Workload:
 
     @property
     def result_dtype(self) -> DType:
-        if self.out_dtype:
-            return DTYPES[self.out_dtype]
-        if self.op in (*INDEX_OPS, *TRUTH_OPS):
-            return DTYPES["int64" if self.op in INDEX_OPS else "bool"]
-        if self.op in LOGITS_OPS and self.dtype != "float64":
-            return DTYPES["float32"]
-        if self.element.is_float or self.op in ("max", "min") or (self.dtype, self.op) == ("uint64", "sum"):
-            return self.element
-        return DTYPES["int64" if self.op in ("sum", "prod") else "float32"]
+        return DTYPES[self.out_dtype] if self.out_dtype else _default_result(self.op, self.element)
 
     @property
     def x_strides(self) -> tuple[int, ...]:
@@ -131,6 +124,11 @@ class Workload:
         if self.ord == math.inf:
             entry["ord"] = "inf"
         return {"name": self.label, **entry}
+
+
+def _default_result(op: str, element: DType) -> DType:
+    """An op that the table has under no such name gives a float, as mean does."""
+    return (ops.STATS if op in LOGITS_OPS else ops.BY_KEY.get(op, ops.MEAN)).default_result(element)
 
 
 def _key(field: str) -> str:
@@ -201,9 +199,9 @@ def _check_layout(workload: Workload) -> None:
 
 def _check_arguments(workload: Workload) -> None:
     op, element, result = workload.op, workload.element, workload.result_dtype
-    for field, ops in _TAKEN_BY.items():
-        if op not in ops and getattr(workload, field) != getattr(Workload, field):
-            raise InputError(f"{op} takes no {field}; these do: {', '.join(ops)}")
+    for field, takers in _TAKEN_BY.items():
+        if op not in takers and getattr(workload, field) != getattr(Workload, field):
+            raise InputError(f"{op} takes no {field}; these do: {', '.join(takers)}")
     if op in INDEX_OPS and workload.axis and len(workload.axis) > 1:
         raise InputError(f"{op} takes one axis, or all; got {workload.axis}")
     if op in WITH_TARGETS and workload.axes != (len(workload.shape) - 1,):
@@ -214,6 +212,10 @@ def _check_arguments(workload: Workload) -> None:
     takes_integers = op in ("sum", "prod") and not element.is_float and result.kind != "bool"
     if workload.out_dtype and not result.is_float and not takes_integers:
         raise InputError(f"out_dtype for {op} of {element} must be a float type; got {result}")
+    if op in LOGITS_OPS and result is FLOAT64 and element is not FLOAT64:
+        raise InputError(f"{op} of {element} gives float32; for a float64 result, make the dtype float64")
+    if op == CUSTOM_OP and element is UINT64:
+        raise InputError(f"{op} computes on int64, which cannot hold uint64")
     if workload.softcap is not None and workload.softcap <= 0:
         raise InputError(f"softcap must be above zero; got {workload.softcap}")
     if workload.in_place and (workload.backward or result is not element or 0 in workload.x_strides):

@@ -138,7 +138,7 @@ def bench(
     strides: Strides = None,
     against: Annotated[
         str | None,
-        typer.Option(metavar="PEERS", help="As in eager,compile,quack,liger,flaggems [default: all]."),
+        typer.Option(metavar="PEERS", help="As in eager,compile,quack,liger,flaggems [default: those five]."),
     ] = None,
     output: Annotated[
         Path | None, typer.Option("-o", "--output", help="Save the results as they come.")

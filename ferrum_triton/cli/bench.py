@@ -3,6 +3,7 @@
 from importlib.util import find_spec
 from pathlib import Path
 
+from ..backends import interpreting
 from ..bench import report, spelling
 from ..bench.contenders import CONTENDERS, OURS, USUAL
 from ..bench.rigs import best_rig
@@ -38,11 +39,16 @@ def bench(
     if output:
         check_writable(output)
     rig = best_rig()
-    if rig.backend == "cpu":
+    if rig.framework == "torch" and interpreting():
+        say("TRITON_INTERPRET is set, so our times are those of Triton's interpreter.")
+    elif rig.backend == "cpu":
         say("No GPU found: timing the portable path on the CPU.")
+    if rig.backend == "cpu":
         peers.remove("compile")  # on a CPU it needs a C++ compiler, and minutes
 
     jobs = jobs_for(rig, workloads, [OURS, *dict.fromkeys(chosen or peers)], ["forward", "backward"])
+    for name in sorted(set(chosen or ()) - {job.contender for job in jobs}):
+        say(f"{name} is left out: it runs none of these workloads on {rig.device_name()}.")
     with Session(rig, jobs, path=output) as session:
         with progress("compiling") as advance:
             session.compile(advance)
@@ -58,14 +64,9 @@ def bench(
     if as_json:
         print(to_text({**results, "totals": totals}))
     else:
-        tables = [
-            report.as_text(table) for table in (report.detail_table(rows), _totals_table(totals)) if rows
-        ]
-        print(
-            "\n\n".join(
-                filter(None, [report.describe_machine(results), *tables, "\n".join(report.mishaps(results))])
-            )
-        )
+        tables = [report.detail_table(rows), _totals_table(totals)] if rows else []
+        parts = [report.describe_machine(results), *map(report.as_text, tables)]
+        print("\n\n".join(filter(None, [*parts, "\n".join(report.mishaps(results))])))
     if plot and rows:
         from ..bench.plot import plot_workloads
 

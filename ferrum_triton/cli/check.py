@@ -1,21 +1,20 @@
 """`check`: every op on this machine's best backend, against float64 and beside the framework's own."""
 
-import os
 import statistics
 from dataclasses import replace
 from importlib.util import find_spec
 from typing import Any
 
-from ..api.explanation import explain
-from ..backends import interpreting
+from ..backends import forced_backend, interpreting
 from ..bench import measure, report
-from ..bench.contenders import EAGER, OURS, ours
+from ..bench.contenders import EAGER, OURS
 from ..bench.measure import Job, Measurement
 from ..bench.rigs import Rig, best_rig, rig_named
 from ..bench.session import Session, machine
 from ..bench.workers import Worker, WorkerError
 from ..bench.workload import FUSED_BACKWARD, OPS, Workload
 from ..jsonfile import to_text
+from ..tuning import trial
 from .console import progress, say
 
 # The rows and the width of the inputs, by backend. The odd ones take the kernels' unaligned paths.
@@ -43,11 +42,9 @@ def _jobs(rig: Rig, workloads: list[Workload]) -> list[Job]:
     ]
 
 
-def _backend(rig_name: str, workload: Workload) -> str:
+def _backend(rig: Rig, workload: Workload) -> str:
     """The backend that takes this workload, which FERRUM_BACKEND may have changed."""
-    inputs = rig_named(rig_name).inputs(workload)
-    subject = ours.build(workload, lambda *args, **kwargs: explain(ours.function(workload), *args, **kwargs))
-    return str(subject(inputs).backend)
+    return trial.prepare(workload, rig.inputs(workload)).backend
 
 
 def _line(backend: str, result: Measurement, theirs: Measurement | None = None) -> dict[str, Any]:
@@ -74,9 +71,7 @@ def _timed(rig: Rig) -> list[dict[str, Any]]:
         with progress("checking") as advance:
             for job in jobs:
                 result, theirs = (session.measure(job._replace(contender=name)) for name in (OURS, EAGER))
-                backend = (
-                    _backend(rig.name, job.workload) if result.status in ("ok", "wrong") else rig.backend
-                )
+                backend = _backend(rig, job.workload) if result.status in ("ok", "wrong") else rig.backend
                 lines.append(_line(backend, result, theirs))
                 advance(len(jobs))
     return lines
@@ -122,9 +117,7 @@ def check(as_json: bool = False) -> int:
     """Returns the exit status: 1 when any result is wrong."""
     rig = best_rig()
     no_gpu = rig.backend == "cpu"
-    can_interpret = (
-        no_gpu and all(map(find_spec, ("torch", "triton"))) and os.environ.get("FERRUM_BACKEND") != "cpu"
-    )
+    can_interpret = no_gpu and all(map(find_spec, ("torch", "triton"))) and forced_backend() != "cpu"
     tell = say if as_json else print
     if no_gpu:
         also = "the Triton kernels run in the interpreter, at small sizes and untimed"
@@ -136,13 +129,13 @@ def check(as_json: bool = False) -> int:
     tell(f"{described['device']}: " + ", ".join(" ".join(pair) for pair in described["versions"].items()))
 
     # With TRITON_INTERPRET set, CPU tensors take the interpreter, which is far too slow for the timed sizes.
-    lines = _timed(rig_named("numpy") if interpreting() else rig)
-    lines += _interpreted() if can_interpret else []
+    timed = rig_named("numpy") if interpreting() else rig
+    lines = _timed(timed) + (_interpreted() if can_interpret else [])
     failed = [line for line in lines if line["status"] in ("wrong", "error")]
     if as_json:
         print(to_text({"machine": described, "passed": not failed, "checks": lines}))
     else:
-        print(f"\n{report.as_text(_table(lines, 'numpy' if interpreting() else rig.framework))}\n")
+        print(f"\n{report.as_text(_table(lines, timed.framework))}\n")
         passed = sum(line["status"] == "ok" for line in lines)
         print(
             f"{len(failed)} of {len(lines)} checks FAILED." if failed else f"{passed} results match float64."

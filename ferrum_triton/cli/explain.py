@@ -7,6 +7,7 @@ from unittest import mock
 
 from ..api.explanation import explanation_of
 from ..backends import Device, Problem, kernel_backend
+from ..bench.contenders import ours
 from ..bench.rigs import Rig, best_rig, rig_named
 from ..bench.workload import Workload
 from ..call import Call
@@ -58,51 +59,54 @@ def find_device(name: str) -> tuple[str, Device]:
     )
 
 
-def _call(rig: Rig, workload: Workload, device: str) -> Call:
-    if why := rig.missing_dtype(workload):
+def _calls(rig: Rig, workload: Workload, device: str) -> list[Call]:
+    if why := rig.unsupported(workload):
         raise InputError(why)
     with mock.patch.dict(os.environ, FERRUM_BACKEND="cpu"):  # the one backend that takes placeholders
-        call = trial.prepare(workload, rig.placeholders(workload)).call
+        calls = [step.call for step in trial.prepare_all(workload, rig.placeholders(workload))]
     misalignment = workload.offset * workload.element.size % VECTOR_BYTES if rig.framework == "torch" else 0
-    x = replace(call.x, device=device, misalignment=misalignment)
-    return replace(call, x=x, out=call.out and x)
+    x = replace(calls[0].x, device=device, misalignment=misalignment)  # every step reads it
+    return [replace(call, x=x, out=call.out and x) for call in calls]
 
 
-def _prepare(workload: Workload, device_name: str | None) -> Prepared:
-    if device_name is None:
-        rig = best_rig()
-        device = {"cuda": "cuda:0", "metal": "gpu"}.get(rig.name, "cpu")
-        return prepare(_call(rig, workload, device), os.environ.get("FERRUM_BACKEND"))
-    name, gpu = find_device(device_name)
-    backend = kernel_backend(name)
-    call = (
-        _call(rig_named("torch"), workload, "cuda:0")
-        if name == "triton"
-        else _call(rig_named("mlx"), workload, "gpu")
-    )
-    problem = Problem(call, make_plan(call), gpu)
-    choice = choose(backend, problem, None)
-    return Prepared(call, name, choice.program, problem.plan, choice.config, choice.source)
+def _steps_here(workload: Workload) -> list[Prepared]:
+    rig = best_rig()
+    device = {"cuda": "cuda:0", "metal": "gpu"}.get(rig.name, "cpu")
+    return [prepare(call, os.environ.get("FERRUM_BACKEND")) for call in _calls(rig, workload, device)]
+
+
+def _steps_on(name: str, gpu: Device, workload: Workload) -> list[Prepared]:
+    backend, steps = kernel_backend(name), []
+    framework, device = ("torch", "cuda:0") if name == "triton" else ("mlx", "gpu")
+    for call in _calls(rig_named(framework), workload, device):
+        problem = Problem(call, make_plan(call), gpu)
+        choice = choose(backend, problem, None)
+        steps.append(Prepared(call, name, choice.program, problem.plan, choice.config, choice.source))
+    return steps
+
+
+def _line(workload: Workload, steps: list[Prepared]) -> dict[str, object]:
+    explanation = explanation_of(*steps)
+    return {
+        "workload": workload.label,
+        "backend": explanation.backend,
+        "plan": str(steps[0].plan),
+        "kernels": explanation.kernels,
+        "config": explanation.config and asdict(explanation.config),
+        "config_source": explanation.config_source,
+    }
 
 
 def explain(workloads: list[Workload], device: str | None, as_json: bool) -> int:
     if not workloads:
         raise InputError("name a workload, as in --op sum --shape 25216x768 --axis 0, or a file of them")
-    found = {workload.label: _prepare(workload, device) for workload in workloads}
+    other = None if device is None else find_device(device)
+    found = [(item, _steps_on(*other, item) if other else _steps_here(item)) for item in workloads]
     if as_json:
-        lines = [
-            {
-                "workload": label,
-                "backend": prepared.backend,
-                "plan": str(prepared.plan),
-                "kernels": prepared.program.kernels,
-                "config": prepared.config and asdict(prepared.config),
-                "config_source": prepared.config_source,
-            }
-            for label, prepared in found.items()
-        ]
-        print(to_text({"device": device and find_device(device)[1].name, "workloads": lines}))
-    else:
-        title = [f"On {find_device(device)[1].name}:"] if device else []
-        print("\n".join([*title, *(str(explanation_of(prepared)) for prepared in found.values())]))
+        print(to_text({"device": other and other[1].name, "workloads": [_line(*pair) for pair in found]}))
+        return 0
+    if other:
+        print(f"On {other[1].name}:")
+    for workload, steps in found:
+        print(explanation_of(*steps, name=ours.function(workload).__name__))
     return 0

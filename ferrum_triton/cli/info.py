@@ -11,7 +11,14 @@ from ..jsonfile import to_text
 from ..tables.sources import shipped_folder, tables, user_folder
 
 _NEEDS = {"triton": "an NVIDIA GPU, torch and Triton", "metal": "an Apple GPU and MLX", "cpu": "NumPy"}
-_VARIABLES = ("FERRUM_BACKEND", "FERRUM_TABLES", "FERRUM_AUTOTUNE", "TRITON_INTERPRET", "TRITON_CACHE_DIR")
+_VARIABLES = (
+    "FERRUM_BACKEND",
+    "FERRUM_BATCH_INVARIANT",
+    "FERRUM_TABLES",
+    "FERRUM_AUTOTUNE",
+    "TRITON_INTERPRET",
+    "TRITON_CACHE_DIR",
+)
 
 
 def info(as_json: bool) -> int:

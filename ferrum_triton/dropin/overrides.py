@@ -1,6 +1,5 @@
 """Replaces the kernels of aten ops. That is below autograd and autocast, so both work as before."""
 
-import os
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -9,7 +8,7 @@ from typing import Any
 import torch
 
 from .. import invariance
-from ..backends import interpreting, kernel_backend
+from ..backends import forced_backend, interpreting, kernel_backend
 from ..errors import BackendError, ConfigError
 from .modes import mode_of_forward
 from .report import TakeoverReport
@@ -18,7 +17,7 @@ from .routes import ROUTES, UNSUPPORTED, Route
 
 class Overrides:
     def __init__(self, report: TakeoverReport) -> None:
-        forced = os.environ.get("FERRUM_BACKEND", "").strip().lower()
+        forced = forced_backend()
         if forced not in ("", "triton"):
             raise BackendError(
                 f"enable() routes torch's ops to the Triton kernels, but FERRUM_BACKEND={forced}"

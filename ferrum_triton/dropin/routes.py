@@ -5,7 +5,6 @@ would refuse or warn about is handed back, so the messages are its own.
 """
 
 import math
-import os
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,6 +12,7 @@ from typing import Any, NamedTuple
 import torch
 
 from .. import dispatch, invariance, ops, primitives
+from ..backends import forced_backend
 from ..call import Operands
 from .modes import remember
 from .policy import reason_to_decline
@@ -48,7 +48,7 @@ def _axes(op: ops.Op, x: torch.Tensor, dim: Dims) -> tuple[int, ...] | str:
     if x.is_cuda and (reason := reason_to_decline(op.name, x, axes)):
         return reason
     # The portable path is made of these very ops, and would call back into them.
-    on_triton = os.environ.get("FERRUM_BACKEND", "").strip().lower() in ("", "triton")
+    on_triton = forced_backend() in ("", "triton")
     return axes if on_triton and _is_plain(x) else UNSUPPORTED
 
 

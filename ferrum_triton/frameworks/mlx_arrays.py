@@ -9,6 +9,8 @@ from ..dtypes import BOOL, DType
 from ..layout.strides import dense_strides
 from . import element_type
 
+LONGEST_AXIS = 2**31 - 1
+
 
 def mlx_dtype(dtype: DType) -> mx.Dtype:
     return mx.bool_ if dtype is BOOL else getattr(mx, dtype.name)

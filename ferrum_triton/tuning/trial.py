@@ -1,9 +1,10 @@
 """Runs one workload under chosen configs, on buffers of its own."""
 
+from functools import partial
 from typing import Any
 
 from .. import dispatch
-from ..api.explanation import dry_run
+from ..api.explanation import dry_run_all
 from ..backends import Problem, kernel_backend
 from ..bench.contenders import ours
 from ..bench.reference import Reference
@@ -20,12 +21,15 @@ from .stopwatch import Stopwatch
 _MOST_COPIES = 200
 
 
+def prepare_all(workload: Workload, inputs: Inputs) -> list[Prepared]:
+    """What dispatch decides for each op of the workload. Nothing runs."""
+    steps: list[Prepared] = ours.build(workload, partial(dry_run_all, ours.function(workload)))(inputs)
+    return steps
+
+
 def prepare(workload: Workload, inputs: Inputs) -> Prepared:
-    """What dispatch decides for the workload. Nothing runs."""
-    prepared: Prepared = ours.build(
-        workload, lambda *args, **kw: dry_run(ours.function(workload), *args, **kw)
-    )(inputs)
-    return prepared
+    """The first of `prepare_all`, which is the pass over x."""
+    return prepare_all(workload, inputs)[0]
 
 
 def _subject(rig: Rig, workload: Workload, backward: bool) -> Subject:

@@ -7,7 +7,9 @@ import pytest
 from ferrum_triton.bench.contenders import CONTENDERS
 from ferrum_triton.bench.reference import Reference
 from ferrum_triton.bench.rigs import available_rigs
-from ferrum_triton.bench.workload import OPS, parse_workload
+from ferrum_triton.bench.workload import LOGITS_OPS, OPS, SOFTMAXES, Workload, parse_workload
+
+from .. import host, oracle
 
 RIGS = {rig.name: rig for rig in available_rigs()}
 CASES = [
@@ -35,6 +37,29 @@ def test_the_frameworks_own_results_pass(rig, workload):
         reference, (result, gradient) = Reference(rig, workload, inputs), rig.with_backward(forward)(inputs)
         assert reference.check((result, gradient)).right
         assert not reference.check((result, gradient * 1.1)).right
+
+
+@pytest.mark.parametrize(
+    "rig", [rig for rig in RIGS.values() if rig.framework != "numpy"], ids=lambda r: r.name
+)
+@pytest.mark.parametrize("op", SOFTMAXES)
+def test_a_gradient_is_as_exact_as_the_softmax_that_it_starts_from(rig, op):
+    def ours(out_dtype):
+        workload = Workload(op=op, shape=(6, 9), out_dtype=out_dtype)
+        inputs = rig.inputs(workload, backward=True)
+        step = rig.with_backward(CONTENDERS["ours"].build(rig.name, workload))
+        return Reference(rig, workload, inputs), *step(inputs)
+
+    for out_dtype, too_much in [("bfloat16", 1.1), ("float32", 1.01)]:
+        reference, result, gradient = ours(out_dtype)
+        assert reference.check((result, gradient)).right
+        assert not reference.check((result, gradient * too_much)).right
+
+
+@pytest.mark.parametrize("op", [op for op in OPS if op not in (*SOFTMAXES, *LOGITS_OPS)])
+def test_a_workload_knows_the_type_of_its_result(op):
+    types = [Workload(op=op, shape=(4,), dtype=dtype).result_dtype.name for dtype in host.DTYPES]
+    assert types == [oracle.result_dtype(op, dtype) for dtype in host.DTYPES]
 
 
 @pytest.mark.parametrize("op", ["sum", "argmax", "softmax", "logsumexp"])

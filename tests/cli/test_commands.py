@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +11,7 @@ import ferrum_triton as ft
 from ferrum_triton import cli
 from ferrum_triton.bench.rigs import rig_named
 from ferrum_triton.bench.rigs.base import Rig
+from ferrum_triton.bench.workload import Workload
 from ferrum_triton.cli import check, main
 
 from ..targets import installed
@@ -76,11 +78,14 @@ def test_with_no_gpu_tune_says_so_and_writes_nothing(numpy_only, tmp_path, capsy
 def test_bench_weighs_by_calls_and_skips_what_is_too_large(numpy_only, tmp_path, capsys):
     shapes, plot, saved = tmp_path / "shapes.json", tmp_path / "plot.svg", tmp_path / "results.json"
     vast = {"name": "vast", "op": "sum", "shape": "1000000x10000000"}
-    shapes.write_text(json.dumps([vast, {"name": "small", "op": "softmax", "shape": [8, 64], "count": 10}]))
+    shapes.write_text(
+        json.dumps([vast, {"name": r"$\small$", "op": "softmax", "shape": [8, 64], "count": 10}])
+    )
     results = run_json(capsys, "bench", str(shapes), "--plot", str(plot), "-o", str(saved))
     measured = {(entry["workload"]["name"], entry["contender"]): entry for entry in results["measurements"]}
     assert "too large" in measured["vast", "ours"]["note"]
-    assert results["totals"]["eager"]["total_us"] == pytest.approx(10 * measured["small", "eager"]["time_us"])
+    eager_us = measured[r"$\small$", "eager"]["time_us"]
+    assert results["totals"]["eager"]["total_us"] == pytest.approx(10 * eager_us)
     assert json.loads(saved.read_text())["measurements"] == results["measurements"]
     assert "small" in plot.read_text()
     assert main(["bench", str(shapes)]) == 0
@@ -100,9 +105,35 @@ def test_explain_for_a_gpu_that_is_not_here(capsys, device, name, backend, needs
     assert len(line["kernels"]) == 2
 
 
+@pytest.mark.parametrize("op", ["entropy", "token_logprobs", "cross_entropy"])
+@pytest.mark.parametrize(("device", "needs"), [("", "numpy"), ("h100", "triton"), ("m1", "mlx")])
+def test_explain_names_a_logits_function_and_all_its_kernels(capsys, op, device, needs):
+    pytest.importorskip(needs)
+    arguments = ["explain", "--op", op, "--shape", "6x40", *(["--device", device] if device else [])]
+    (line,) = run_json(capsys, *arguments)["workloads"]
+    assert len(line["kernels"]) == (1 if op == "entropy" else 2)
+    assert main(arguments) == 0
+    assert f"\n{op} of float32[6, 40]" in "\n" + capsys.readouterr().out
+
+
+def test_what_is_too_long_for_mlx_is_named(capsys):
+    pytest.importorskip("mlx")
+    flags = ["explain", "--op", "sum", "--device", "m1", "--shape"]
+    assert (main([*flags, f"2x{2**31 - 1}"]), main([*flags, str(2**31)])) == (0, 2)
+    assert "an axis in MLX has at most 2147483647" in capsys.readouterr().err
+    assert "too large for MLX" in rig_named("mlx").refusal(Workload(op="sum", shape=(2, 2**30), dtype="int8"))
+
+
+def test_bench_names_a_chosen_peer_that_does_not_run(numpy_only, capsys):
+    assert main(["bench", "--op", "sum", "--shape", "8x64", "--against", "eager,quack"]) == 0
+    assert re.findall(r"(\w+) is left out", capsys.readouterr().err) == ["quack"]
+
+
 def test_info_lists_tables_with_their_paths(monkeypatch, capsys):
     table = ROOT / "tests/tuning/table-v1.json"
     monkeypatch.setenv("FERRUM_TABLES", os.fspath(table))
+    monkeypatch.setenv("FERRUM_BATCH_INVARIANT", "1")
     info = run_json(capsys, "info")
+    assert info["environment"]["FERRUM_BATCH_INVARIANT"] == "1"
     assert info["tables"][0] == {"path": str(table), "device": "Sample GPU", "entries": 2, "in_use": False}
     assert info["versions"]["ferrum-triton"] == ft.__version__

@@ -11,7 +11,7 @@ from metal_mlx.pipeline import Pipeline
 from ...call import Array, Call, Operands
 from ...config import Config
 from ...errors import ConfigError
-from ...frameworks.mlx_arrays import mlx_dtype
+from ...frameworks.mlx_arrays import LONGEST_AXIS, mlx_dtype
 from .. import Device, Problem
 from .candidates import candidates
 from .custom import custom_op
@@ -21,8 +21,6 @@ from .tiling import make_tiling
 # Metal does not report a chip's GPU cores. These are typical of each tier, by the last word of its name.
 _CORES = {"Pro": 20, "Max": 40, "Ultra": 80}
 _BASE_CORES = 10
-
-_MAX_ARRAY_LENGTH = 2**31 - 1  # of one axis in MLX
 
 
 @dataclass(frozen=True)
@@ -78,7 +76,7 @@ class MetalBackend:
             results = tuple(map(mlx_dtype, call.result_dtypes))
             spelled = builtin_op(op.map, op.monoid, op.finish, mlx_dtype(call.x.dtype), results)
         pipeline = Pipeline(spelled, call.x.shape, call.axes, config.variant, make_tiling(problem, config))
-        if pipeline.partial_words > _MAX_ARRAY_LENGTH:
+        if pipeline.partial_words > LONGEST_AXIS:
             raise ConfigError(
                 f"split={config.split} needs {pipeline.partial_words} words for partial states, more than an "
                 "MLX array holds; use a smaller split, or variant='stream'"

@@ -72,14 +72,15 @@ class Rig:
     def has_dtype(self, name: str) -> bool:
         return name != "bfloat16"
 
-    def missing_dtype(self, workload: Workload) -> str | None:
+    def unsupported(self, workload: Workload) -> str | None:
+        """Why the framework has no such arrays, on any device."""
         names = (workload.dtype, workload.result_dtype.name)
         return next((f"{self.name} has no {name}" for name in names if not self.has_dtype(name)), None)
 
     def refusal(self, workload: Workload) -> str | None:
         """Why this device cannot run the workload, if it cannot."""
-        if missing := self.missing_dtype(workload):
-            return missing
+        if why := self.unsupported(workload):
+            return why
         # Two inputs with their results and gradients, and a slice in float64 with its temporaries.
         held = workload.span * workload.element.size + result_bytes(workload)
         needed, free = held * (4 if workload.backward else 2) + 32 * workload.reduced_count, self.free_bytes()
@@ -131,15 +132,11 @@ class Rig:
         def dense(shape: tuple[int, ...], dtype: str) -> Array:
             return self.placeholder(shape, dense_strides(shape), dtype)
 
-        scale = workload.scale
+        scale = 1.0 if workload.scale is None else workload.scale
         return Inputs(
             self.placeholder(workload.shape, workload.x_strides, workload.dtype),
             dense(workload.mask, "bool") if workload.mask else None,
-            dense(workload.per_slice_shape, "float32")
-            if scale == "rows"
-            else 1.0
-            if scale is None
-            else scale,
+            dense(workload.per_slice_shape, "float32") if scale == "rows" else scale,
             dense(workload.kept_shape, "int64") if workload.op in WITH_TARGETS else None,
         )
 

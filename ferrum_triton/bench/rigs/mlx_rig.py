@@ -10,7 +10,7 @@ import numpy as np
 
 from ...call import Array
 from ...dtypes import DTYPES
-from ...frameworks.mlx_arrays import mlx_dtype
+from ...frameworks.mlx_arrays import LONGEST_AXIS, mlx_dtype
 from ..floor import result_bytes
 from ..workload import Workload
 from .base import Inputs, Rig, Subject
@@ -25,6 +25,16 @@ class MLXRig(Rig):
 
     def has_dtype(self, name: str) -> bool:
         return name != "float64"
+
+    def unsupported(self, workload: Workload) -> str | None:
+        if max(workload.shape) > LONGEST_AXIS:
+            return f"an axis in MLX has at most {LONGEST_AXIS} elements; got {max(workload.shape)}"
+        return super().unsupported(workload)
+
+    def refusal(self, workload: Workload) -> str | None:
+        if workload.span > LONGEST_AXIS:
+            return f"too large for MLX: inputs are views of one axis, of at most {LONGEST_AXIS} elements"
+        return super().refusal(workload)
 
     def cast(self, values: Array, dtype: str) -> Array:
         return mx.array(values).astype(mlx_dtype(DTYPES[dtype]))
@@ -102,5 +112,4 @@ class MetalRig(MLXRig):
         return mx.metal.is_available()
 
     def device_name(self) -> str:
-        describe = getattr(mx, "device_info", None) or mx.metal.device_info
-        return str(describe().get("device_name", "Apple GPU"))
+        return str(mx.device_info(mx.gpu)["device_name"])
