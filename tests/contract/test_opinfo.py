@@ -9,6 +9,7 @@ Where the contract differs from torch, `_translate` spells torch's call in our t
 - `torch.masked` leaves the result of a fully masked slice open, so there only the oracle is asked.
 """
 
+import functools
 import math
 from unittest import mock
 
@@ -32,13 +33,20 @@ OPINFOS = {
 
 
 @pytest.fixture(scope="module")
-def op_db():
+def samples():
+    """A function from a name to its OpInfos' samples, which are slow to make and serve every target."""
     pytest.importorskip("expecttest")
     # That import would freeze torch's global flags and replace our Hypothesis profile.
     with mock.patch("torch.backends.disable_global_flags"):
         from torch.testing._internal.common_methods_invocations import op_db
     settings.load_profile("seeded")
-    return op_db
+
+    @functools.cache
+    def of(name):
+        infos = (info for info in op_db if info.name == name)
+        return [(info, list(info.sample_inputs("cpu", torch.float32))) for info in infos]
+
+    return of
 
 
 def _translate(fn, sample):
@@ -85,12 +93,12 @@ def _assert_torch_agrees(info, fn, sample, x, options, results):
 @pytest.mark.filterwarnings("ignore:.*degrees of freedom is <= 0")
 @pytest.mark.parametrize("layout", ["contiguous", "noncontiguous"])
 @pytest.mark.parametrize("name", OPINFOS)
-def test_opinfo_samples(default_target, op_db, name, layout):
+def test_opinfo_samples(default_target, samples, name, layout):
     fn, checked = OPINFOS[name], 0
     # The masked samples repeat each shape with many masks, more than a simulator has time for.
     step = 7 if name.startswith("masked") and default_target.backend != "cpu" else 1
-    for info in (info for info in op_db if info.name == name):
-        for sample in list(info.sample_inputs("cpu", torch.float32))[::step]:
+    for info, its_samples in samples(name):
+        for sample in its_samples[::step]:
             options = _translate(fn, sample)
             if (
                 options.get("ord", 2) not in (1, 2, math.inf)

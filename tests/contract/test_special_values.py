@@ -27,13 +27,11 @@ def special_rows(length, dtype="float32"):
 @each(ft.sum, ft.prod, ft.max, ft.min, *INDEXES, ft.var_mean, ft.logsumexp)
 @pytest.mark.parametrize("axis", [0, 1])
 def test_special_values_in_reductions(target, fn, axis):
-    rows = special_rows(131)
+    x = special_rows(131) if axis else special_rows(131).T.copy()
     if fn is ft.var_mean:  # the mean that comes with a NaN variance may be NaN where `mean` is infinite
-        assert np.isnan(target.run(fn, rows if axis else rows.T.copy(), axis)[0]).tolist() == [True] * 15 + [
-            False
-        ]
+        assert np.isnan(target.run(fn, x, axis)[0]).tolist() == [True] * 15 + [False]
     else:
-        target.check(fn, rows if axis else rows.T.copy(), axis)
+        target.check(fn, x, axis)
 
 
 @each(*SOFTMAXES)

@@ -26,6 +26,8 @@ def test_blocks_nest_and_outrank_the_variable(monkeypatch):
             assert mode()
         assert not mode()
     assert mode()
+    monkeypatch.setenv("FERRUM_BATCH_INVARIANT", "0")
+    assert not mode()
 
 
 def test_an_error_ends_the_block():

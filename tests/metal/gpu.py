@@ -1,23 +1,21 @@
 """Where Metal kernels run in these tests: on an Apple GPU if there is one, else in the emulator."""
 
-import importlib.util
+import importlib
 import platform
 from contextlib import nullcontext
 
-
-def _installed(package):
-    return importlib.util.find_spec(package) is not None
+from ..targets import installed
 
 
 def is_real():
-    return _installed("mlx") and importlib.import_module("mlx.core").metal.is_available()
+    return installed("mlx") and importlib.import_module("mlx.core").metal.is_available()
 
 
 def emulator_unavailable():
     """Why the emulator cannot run here, or None."""
     if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
         return "the Metal emulator runs only on x86-64 Linux"
-    missing = [package for package in ("mlx", "ziglang", "filelock") if not _installed(package)]
+    missing = [package for package in ("mlx", "ziglang", "filelock") if not installed(package)]
     return f"the Metal emulator needs {' and '.join(missing)}" if missing else None
 
 

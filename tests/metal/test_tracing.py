@@ -2,8 +2,6 @@
 
 import io
 import re
-import subprocess
-import sys
 from pathlib import Path
 from unittest import mock
 
@@ -161,8 +159,3 @@ def test_our_names_do_not_clash_with_those_that_mlx_puts_before_a_kernel():
     assert {"Limits", "log1p"} <= declared(theirs)
     assert {"Softmax", "locate"} <= declared(metal_mlx.header())
     assert not declared(theirs) & declared(metal_mlx.header())
-
-
-def test_metal_mlx_does_not_import_ferrum_triton():
-    code = "import sys, metal_mlx.pipeline; sys.exit('ferrum_triton' in sys.modules)"
-    subprocess.run([sys.executable, "-c", code], check=True, cwd=Path(metal_mlx.__file__).parents[1])

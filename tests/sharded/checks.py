@@ -191,6 +191,7 @@ def tokens_and_groups(line, grid):
         ),
         partial(ft.token_logprobs, tokens=several, scale=0.5, with_entropy=True),
         partial(ft.token_logprobs, tokens=several[:, 0]),
+        partial(ft.token_logprobs, tokens=torch.tensor([0, 6, 1, 3, 2], dtype=torch.uint8)),
         ft.entropy,
     ]:
         compare(function, x, grid, Shard(0), Shard(1))

@@ -13,14 +13,13 @@ Tests speak in host arrays (`tests.host`), and take their targets from the fixtu
 
 import functools
 import importlib
-import os
 import pkgutil
 from collections.abc import Callable
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
-from unittest import mock
 
 import numpy as np
+import pytest
 
 import ferrum_triton as ft
 from ferrum_triton.api.explanation import dry_run
@@ -73,7 +72,9 @@ class Target:
     @contextmanager
     def active(self):
         """Sends calls to this target's backend."""
-        with mock.patch.dict(os.environ, FERRUM_BACKEND=self.backend), self.context():
+        # `mock.patch.dict` would rewrite the whole environment, which takes longer than most calls.
+        with pytest.MonkeyPatch.context() as patch, self.context():
+            patch.setenv("FERRUM_BACKEND", self.backend)
             yield
 
     def config_for(self, fn, x, *args, **kwargs):
