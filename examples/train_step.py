@@ -19,9 +19,8 @@ def main() -> None:
 
     torch.manual_seed(0)
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    config = GPT2Config(
-        n_layer=options.layers, attn_implementation="eager"
-    )  # fused attention hides its softmax
+    # Fused attention would hide its softmax.
+    config = GPT2Config(n_layer=options.layers, attn_implementation="eager")
     with torch.device(device):
         model = GPT2LMHeadModel(config).train()
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4)

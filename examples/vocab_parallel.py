@@ -51,8 +51,8 @@ def main() -> None:
     torch.testing.assert_close(loss, expected)
     torch.testing.assert_close(weight.grad, whole.grad.tensor_split(size)[rank], rtol=1e-4, atol=1e-7)
     if rank == 0:
-        kernels = ft.explain(ft.cross_entropy, hidden @ weight.T, targets).backend
-        print(f"{size} ranks over {dist.get_backend()} on {device.type}, {kernels} backend: matches torch")
+        backend = ft.explain(ft.cross_entropy, hidden @ weight.T, targets).backend
+        print(f"{size} ranks over {dist.get_backend()} on {device.type}, {backend} backend: matches torch")
 
     optimizer = torch.optim.SGD([weight], lr=2.0)
     for step in range(options.steps):
