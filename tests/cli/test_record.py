@@ -68,6 +68,23 @@ def test_torchs_calls_their_backward_and_ours(record):
     assert (found["norm_2_all_float32"].ord, found["softmax_2x3_axis-1_float32"].scale) == (float("inf"), 0.5)
 
 
+def test_on_mlx_only_what_was_differentiated_has_a_backward(record):
+    pytest.importorskip("mlx")
+    _, found = record(
+        "import mlx.core as mx, ferrum_triton as ft\n"
+        "def f(x):\n"
+        "    ids = mx.arange(2)\n"
+        "    rows = ft.token_logprobs(x, ids) + ft.cross_entropy(x, ids, reduction='none')\n"
+        "    return (rows + ft.entropy(x) + ft.logsumexp(x, -1)).sum()\n"
+        "f(mx.ones((2, 3))); mx.grad(f)(mx.ones((2, 4)))"
+    )
+    assert {(item.op, item.shape, item.backward) for item in found.values()} == {
+        (op, (2, width), width == 4)
+        for op in ("token_logprobs", "cross_entropy", "entropy", "logsumexp")
+        for width in (3, 4)
+    }
+
+
 def test_counts_survive_forks_and_a_kill(record):
     status, found = record(
         "import os, numpy, ferrum_triton as ft\n"

@@ -226,7 +226,9 @@ def _watch_rules(log: Log, rules: Any) -> None:
     forward = rules.forward
 
     def tracked(xp: Any, function: Any, inputs: Any) -> Any:
-        with _setting(log.tracked, "function", function):
+        # On MLX a logits function always comes this way, so only its gradient's kernel shows a backward.
+        always = xp.lib.__name__ == "mlx.core" and function.name.startswith(("entropy", "token_"))
+        with _setting(log.tracked, "function", None if always else function):
             return forward(xp, function, inputs)
 
     rules.forward = tracked
