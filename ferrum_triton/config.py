@@ -9,7 +9,7 @@ from dataclasses import dataclass, fields
 from .errors import ConfigError
 from .layout.swizzle import Swizzle
 
-VARIANTS = ("stream", "split", "resident", "relay", "packed")
+VARIANTS = ("stream", "split", "resident", "relay", "packed", "cluster")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,14 +23,15 @@ class Config:
         variant: `"stream"`: one program loops over each slice, and softmax loops again to write.
             `"split"`: programs share a slice and a second launch merges their states.
             `"resident"` (softmax): one program holds the slice in registers.
-            `"relay"` (softmax on Triton): programs share a slice within one launch.
+            `"cluster"` (softmax on Triton, compute capability 9.0 and up): up to 16 programs hold it.
+            `"relay"` (softmax on Triton): any number of programs share a slice within one launch.
             `"packed"` (Triton): a thread takes each of many short rows that lie back to back.
         block_kept: lanes across slices, a power of two.
         block_reduced: lanes along a slice, a power of two.
-        unroll: vectors that a lane loads per step. `"resident"` takes as many as the slice needs.
+        unroll: vectors that a lane loads per step. `"resident"` and `"cluster"` take what the slice needs.
         vector: the most elements in one load, a power of two. Loads never exceed 16 bytes.
         warps: groups of 32 threads in a program: warps on NVIDIA, simdgroups on Apple GPUs.
-        split: the parts that `"split"` and `"relay"` cut a slice into.
+        split: the most parts that `"split"` and `"cluster"` cut a slice into.
         swizzle: (Metal) the swizzle of the tile through which column kernels transpose their states.
             None takes the one that has no bank conflicts.
     """

@@ -17,7 +17,8 @@ class Explanation:
         backend: `"triton"`, `"metal"` or `"cpu"`, which is the portable path.
         kernels: the kernels that it launches, in order. An empty input needs none.
         config: the launch choices of the pass over x, or None where no GPU kernel runs.
-        config_source: where the config came from: `"override"`, a table's path, `"heuristic"` or `"none"`.
+        config_source: where the config came from: `"override"`, a table's path, `"heuristic"`,
+            `"batch-invariant"` or `"none"`.
     """
 
     backend: str

@@ -6,10 +6,10 @@ import triton
 import triton.language as tl
 
 from .memory import load, load_per_slice, slice_pointers
-from .numerics import INF, exp_of_product, widen
+from .numerics import INF, exp_of_product, widen_vectors
 from .pointwise import PointOp
 from .softmax import Logits, Scaling, scaling_of, slope, squash
-from .tiles import VECTOR_AXIS, Operand, Site, Slices, axis_range
+from .tiles import VECTOR_AXIS, Operand, Site, Slices, axis_range, coordinates
 
 # Below this a probability is 0, in float64 too.
 _LEAST_LOG = tl.constexpr(-1000.0)
@@ -85,7 +85,7 @@ def _begin(inputs: LogitsGradient, slices: Slices, DTYPE: tl.constexpr, TILE: tl
 def _load(inputs: LogitsGradient, site: Site, TILE: tl.constexpr, EVICT: tl.constexpr) -> tl.tuple:
     """x, which elements the mask keeps, and their classes: each vector's first, and the steps from there."""
     keep = load(inputs.logits.mask, site, TILE) if len(inputs.logits.mask) > 0 else tl.full((), 1, tl.int1)
-    classes = site.reduced[-1], axis_range(1 if TILE.columns else TILE.vector, VECTOR_AXIS)
+    classes = coordinates(site)[-1], axis_range(1 if TILE.columns else TILE.vector, VECTOR_AXIS)
     return load(inputs.logits.x, site, TILE, EVICT), keep, classes
 
 
@@ -97,7 +97,7 @@ def _add_at_token(dz: tl.tensor, token: tl.tuple, classes: tl.tuple) -> tl.tenso
 @triton.jit
 def _logits_gradient(inputs: LogitsGradient, loaded: tl.tuple, state: tl.tuple, row: _Row) -> tl.tensor:
     x, keep, classes = loaded
-    u = squash(inputs.logits, widen(x, row.top.dtype), row.scaling)
+    u = squash(inputs.logits, widen_vectors(x, row.top.dtype), row.scaling)
     log_p = (u - row.top) * row.scaling.gain - row.log_sum
     factor, weighted = row.weight, row.weight != 0
     if len(inputs.log_weight) > 0:
@@ -142,7 +142,7 @@ def _load_affine(inputs: Affine, site: Site, TILE: tl.constexpr, EVICT: tl.const
 @triton.jit
 def _affine(inputs: Affine, x: tl.tensor, state: tl.tuple, row: tl.tuple) -> tl.tensor:
     centre, weight, offset = row
-    return (widen(x, weight.dtype) - centre) * weight + offset
+    return (widen_vectors(x, weight.dtype) - centre) * weight + offset
 
 
 def point_op(finish: str, accumulator: tl.dtype) -> PointOp:

@@ -9,9 +9,9 @@ import triton
 import triton.language as tl
 
 from .collectives import block_reduce, block_reduce_max, candidates
-from .folding import across_lanes, within_lanes
+from .folding import across_lanes, dot_within_lanes, within_valid_vectors
 from .numerics import INF, add, add_pairs, at_least_32_bits, exp_of_product, is_finite, log1p, maximum
-from .tiles import REDUCED_AXIS, UNROLL_AXIS
+from .tiles import REDUCED_AXIS, UNROLL_AXIS, VECTOR_AXIS
 
 
 @triton.jit
@@ -21,25 +21,42 @@ def origin(top: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def as_slab(x: tl.tensor, keep: tl.tensor) -> tl.tuple:
+    """A tile and its `valid`, as `within_valid_vectors` takes them. Whole vectors cost less to drop."""
+    if keep.shape[VECTOR_AXIS] < x.shape[VECTOR_AXIS]:
+        return x, (keep,)
+    else:
+        return tl.where(keep, x, -INF), ()
+
+
+@triton.jit
+def to_keep(valid: tl.tensor, x: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
+    """What `as_slab` takes: a vector that runs across slices has to be left out of each."""
+    return tl.broadcast(valid, x)[0] if TILE.columns else valid
+
+
+@triton.jit
 def fold(
     slabs: tl.tuple, gain: tl.tensor, TILE: tl.constexpr, WHOLE: tl.constexpr, PRECISE: tl.constexpr
 ) -> tl.tuple:
-    """The state of some tiles, per lane or, with WHOLE, per slice.
+    """The state of some slabs, per lane or, with WHOLE, per slice.
 
     Without PRECISE, `rest` is only good for `1 + rest`, and costs less.
     """
-    top = within_lanes(slabs[0], maximum, TILE)
+    top = within_valid_vectors(slabs[0][0], slabs[0][1], -INF, maximum, TILE)
     for slab in tl.static_range(1, len(slabs)):
-        top = maximum(top, within_lanes(slabs[slab], maximum, TILE))
+        top = maximum(top, within_valid_vectors(slabs[slab][0], slabs[slab][1], -INF, maximum, TILE))
     if WHOLE:
         top = block_reduce_max(top, (UNROLL_AXIS, REDUCED_AXIS))
 
     total, small = 0.0, 0.0
     for slab in tl.static_range(len(slabs)):
-        terms = exp_of_product(slabs[slab] - origin(top), gain)
-        total += within_lanes(terms, add, TILE)
-        if PRECISE:  # this drops the top's 1, and keeps every term up to a half as it is
-            small += within_lanes(tl.minimum(terms, 1 - terms), add, TILE)
+        x, valid = slabs[slab]
+        below = x - origin(top)
+        terms = exp_of_product(below, gain)
+        total += within_valid_vectors(terms, valid, 0.0, add, TILE)
+        if PRECISE:  # this drops the top's 1; with a tie, `total` is accurate enough
+            small += dot_within_lanes(terms, (below != 0).to(x.dtype), valid, TILE)
 
     if PRECISE:
         if WHOLE:

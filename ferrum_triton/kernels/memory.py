@@ -27,22 +27,39 @@ LAST = tl.constexpr("evict_last")
 
 
 @triton.jit
-def _vector_offsets(site: Site, strides: Strides) -> tl.tensor:
+def _lane_offsets(site: Site, strides: Strides) -> tl.tensor:
     return slice_offsets(site.slices, strides) + strided_offset(site.reduced, strides.reduced)
 
 
 @triton.jit
-def _element_offsets(site: Site, strides: Strides, TILE: tl.constexpr) -> tl.tensor:
-    stride = strides.inner if TILE.columns else strides.reduced[-1]
-    return _vector_offsets(site, strides) + axis_range(TILE.vector, VECTOR_AXIS) * stride
+def _aligned(offset: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
+    """Triton vectorises only what it can prove aligned. The shifts change nothing, and are that proof."""
+    return offset >> TILE.vector_shift << TILE.vector_shift
 
 
 @triton.jit
-def _vector_pointers(operand: Operand, offset: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
-    """Triton vectorises only what it can prove aligned. The shifts change nothing, and are that proof."""
+def _aligned_pointers(operand: Operand, offset: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
     base = tl.multiple_of(operand.pointer - operand.lead[0], 16)
-    offset = (offset + operand.lead[0]) >> TILE.vector_shift << TILE.vector_shift
-    return tile_pointers(base + offset, axis_range(TILE.vector, VECTOR_AXIS))
+    return tile_pointers(base, _aligned(offset + operand.lead[0], TILE))
+
+
+@triton.jit
+def _starts(operand: Operand, site: Site, TILE: tl.constexpr) -> tl.tensor:
+    """Pointers to the first element of each vector."""
+    offset, stride = _lane_offsets(site, operand.strides), operand.strides.reduced[-1]
+    if TILE.vector > 1 and len(operand.lead) == LINED_UP:
+        further = site.further * _aligned(stride, TILE) if TILE.columns else site.further
+        return tile_pointers(_aligned_pointers(operand, offset, TILE), further)
+    else:
+        return tile_pointers(tile_pointers(operand.pointer, offset), site.further * stride)
+
+
+@triton.jit
+def _pointers(operand: Operand, site: Site, TILE: tl.constexpr) -> tl.tensor:
+    elements = axis_range(TILE.vector, VECTOR_AXIS)
+    if len(operand.lead) != LINED_UP and len(operand.lead) != SHIFTED:
+        elements = elements * (operand.strides.inner if TILE.columns else operand.strides.reduced[-1])
+    return tile_pointers(_starts(operand, site, TILE), elements)
 
 
 @triton.jit
@@ -52,41 +69,34 @@ def load(operand: Operand, site: Site, TILE: tl.constexpr, EVICT: tl.constexpr =
     A ragged row's first and last vector reach outside it, but never into another aligned 16 bytes.
     """
     if TILE.vector > 1 and len(operand.lead) == LINED_UP:
-        pointers = _vector_pointers(operand, _vector_offsets(site, operand.strides), TILE)
-        return tl.load(pointers, eviction_policy=EVICT)
+        return tl.load(_pointers(operand, site, TILE), eviction_policy=EVICT)
     elif TILE.vector > 1 and len(operand.lead) == SHIFTED:
-        return load_shifted(operand, _vector_offsets(site, operand.strides), site, TILE, EVICT)
+        return load_shifted(operand, _lane_offsets(site, operand.strides), site, TILE, EVICT)
     elif TILE.vector > 1 and len(operand.lead) == REPEATED:
-        values = tl.load(tile_pointers(operand.pointer, _vector_offsets(site, operand.strides)))
+        values = tl.load(tile_pointers(_starts(operand, site, TILE), axis_range(1, VECTOR_AXIS)))
         DOUBLINGS: tl.constexpr = TILE.vector_shift
         for _ in tl.static_range(DOUBLINGS):  # a broadcast would spread the copies over threads
             values = tl.interleave(values, values)
         return values
     else:
-        pointers = tile_pointers(operand.pointer, _element_offsets(site, operand.strides, TILE))
-        return tl.load(pointers, site.valid if TILE.cuts_vectors else None, eviction_policy=EVICT)
+        valid = site.valid if TILE.cuts_vectors else None
+        return tl.load(_pointers(operand, site, TILE), valid, eviction_policy=EVICT)
 
 
 @triton.jit
 def store(
     operand: Operand, site: Site, values: tl.tensor, TILE: tl.constexpr, EVICT: tl.constexpr = NORMALLY
 ) -> None:
-    """Writes the valid elements, but for those of `locate_ends` when the operand is written by vectors."""
     values = narrow(values, operand.pointer.dtype.element_ty)
-    if TILE.vector > 1 and len(operand.lead) == LINED_UP and not TILE.overhangs:
-        pointers = _vector_pointers(operand, _vector_offsets(site, operand.strides), TILE)
-        tl.store(pointers, values, site.whole, eviction_policy=EVICT)
-    else:
-        pointers = tile_pointers(operand.pointer, _element_offsets(site, operand.strides, TILE))
-        valid = site.valid if TILE.ragged and not TILE.interior else site.whole & site.valid
-        tl.store(pointers, values, valid, eviction_policy=EVICT)
+    valid = site.whole & site.valid if TILE.overhangs else site.whole
+    tl.store(_pointers(operand, site, TILE), values, valid, eviction_policy=EVICT)
 
 
 @triton.jit
-def prefetch(operand: Operand, site: Site) -> None:
+def prefetch(operand: Operand, site: Site, TILE: tl.constexpr) -> None:
     """Asks L2 for the start of each vector. It takes no registers, and nothing waits for it."""
     if not INTERPRETED:
-        addresses = (operand.pointer + _vector_offsets(site, operand.strides)).to(tl.int64)
+        addresses = _starts(operand, site, TILE).to(tl.int64)
         tl.inline_asm_elementwise(
             "prefetch.global.L2 [$1]; mov.u32 $0, 0;", "=r,l", [addresses], tl.int32, False, 1
         )
@@ -101,7 +111,8 @@ def _per_slice_offsets(slices: Slices, strides: Strides, TILE: tl.constexpr) -> 
 def slice_pointers(operand: Operand, slices: Slices, TILE: tl.constexpr) -> tl.tensor:
     """Pointers into an operand that has one value per slice."""
     if len(operand.lead) == LINED_UP:
-        return _vector_pointers(operand, slice_offsets(slices, operand.strides), TILE)
+        starts = _aligned_pointers(operand, slice_offsets(slices, operand.strides), TILE)
+        return tile_pointers(starts, axis_range(TILE.vector, VECTOR_AXIS))
     else:
         return tile_pointers(operand.pointer, _per_slice_offsets(slices, operand.strides, TILE))
 

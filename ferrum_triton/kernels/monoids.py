@@ -17,8 +17,10 @@ from .numerics import (
     maximum,
     minimum,
     multiply,
+    next_below,
+    reciprocal,
 )
-from .tiles import VECTOR_AXIS, Site, axis_range, strided_offset
+from .tiles import UNROLL_AXIS, VECTOR_AXIS, Site, axis_range, coordinates, strided_offset
 from .values import Value
 
 
@@ -42,10 +44,19 @@ class Monoid(Value):
 
 @triton.jit
 def logical_index(source: tl.tuple, site: Site, DTYPE: tl.constexpr, TILE: tl.constexpr) -> tl.tensor:
-    index = strided_offset(site.reduced, source.index_strides)
+    index = strided_offset(coordinates(site), source.index_strides)
     if not TILE.columns:
         index = index + axis_range(TILE.vector, VECTOR_AXIS) * source.index_strides[-1]
     return index
+
+
+@triton.jit
+def index_in_two(source: tl.tuple, site: Site, DTYPE: tl.constexpr, TILE: tl.constexpr) -> tl.tuple:
+    """The logical index, as a part that a lane's elements share and a part that is mostly a constant."""
+    if len(site.reduced) == 1 and site.reduced[0].shape[UNROLL_AXIS] == 1:
+        return site.reduced[0], site.further + axis_range(1 if TILE.columns else TILE.vector, VECTOR_AXIS)
+    else:
+        return 0, logical_index(source, site, DTYPE, TILE)
 
 
 @dataclass(frozen=True, repr=False)
@@ -152,11 +163,16 @@ def _fold_min(x: tl.tensor, index: tl.tensor, valid: tl.tensor, TILE: tl.constex
 
 
 @triton.jit
-def _first_index(
-    best: tl.tensor, x: tl.tensor, index: tl.tensor, valid: tl.tensor, TILE: tl.constexpr
-) -> tl.tensor:
-    found = valid & ((x == best) | (x != x))  # with a NaN among them, best is NaN and equals nothing
-    return within_lanes(tl.where(found, index, highest(index)), minimum, TILE)
+def _bar_for(largest: tl.tensor) -> tl.tensor:
+    """Only the elements that tie for largest fail to be at most this. If there are NaNs, only they do."""
+    return tl.where(largest == largest, next_below(largest), INF)
+
+
+@triton.jit
+def _first_index(found: tl.tensor, index: tl.tuple, TILE: tl.constexpr) -> tl.tensor:
+    shared, own = index
+    first = within_lanes(tl.where(found, own.to(TILE.index), highest(own.to(TILE.index))), minimum, TILE)
+    return tl.where(first == highest(first), first, shared + first)
 
 
 @triton.jit
@@ -171,9 +187,10 @@ def _lowest_and_last(zero: tl.tensor, zero_index: tl.tensor) -> tl.tuple:
 
 
 @triton.jit
-def _fold_argmax(x: tl.tensor, index: tl.tensor, valid: tl.tensor, TILE: tl.constexpr) -> tl.tuple:
+def _fold_argmax(x: tl.tensor, index: tl.tuple, valid: tl.tensor, TILE: tl.constexpr) -> tl.tuple:
     best = _fold_max(x, index, valid, TILE)[0]
-    return best, _first_index(best, x, index, valid, TILE)
+    found = ~(x <= _bar_for(best)) if x.dtype.is_floating() else x == best
+    return best, _first_index(valid & found, index, TILE)
 
 
 @triton.jit
@@ -187,9 +204,10 @@ def _highest_and_last(zero: tl.tensor, zero_index: tl.tensor) -> tl.tuple:
 
 
 @triton.jit
-def _fold_argmin(x: tl.tensor, index: tl.tensor, valid: tl.tensor, TILE: tl.constexpr) -> tl.tuple:
+def _fold_argmin(x: tl.tensor, index: tl.tuple, valid: tl.tensor, TILE: tl.constexpr) -> tl.tuple:
     best = _fold_min(x, index, valid, TILE)[0]
-    return best, _first_index(best, x, index, valid, TILE)
+    found = ~(x >= _bar_for(best * -1) * -1) if x.dtype.is_floating() else x == best
+    return best, _first_index(valid & found, index, TILE)
 
 
 @triton.jit
@@ -219,8 +237,8 @@ def _fold_moments(x: tl.tensor, index: tl.tensor, valid: tl.tensor, TILE: tl.con
     pivot = tl.where(is_finite(pivot), pivot, 0)
     below = tl.where(valid, x - pivot, 0)
     count, total = count_valid(x, valid, TILE), within_lanes(below, add, TILE)
-    shift = total / tl.maximum(count, 1)
-    squares = maximum(dot_within_lanes(below, below, TILE) - total * shift, 0.0)
+    shift = total * reciprocal(tl.maximum(count, 1))
+    squares = maximum(dot_within_lanes(below, below, (), TILE) - total * shift, 0.0)
     mean, error = _sum_and_error(pivot, shift)
     return count, mean, error, squares
 
@@ -239,7 +257,7 @@ def _moments(
     # Chan's update, moving the heavier side's mean, so that an empty side changes nothing.
     count, a_leads = count_a + count_b, count_a >= count_b
     gap = (mean_b - mean_a) + (error_b - error_a)
-    move = gap * (tl.minimum(count_a, count_b) / tl.maximum(count, 1))
+    move = gap * (tl.minimum(count_a, count_b) * reciprocal(tl.maximum(count, 1)))
     mean, error = _sum_and_error(
         tl.where(a_leads, mean_a, mean_b), tl.where(a_leads, error_a + move, error_b - move)
     )
@@ -257,7 +275,8 @@ def _no_terms(zero: tl.tensor, zero_index: tl.tensor) -> tl.tuple:
 
 @triton.jit
 def _fold_logsumexp(x: tl.tensor, index: tl.tensor, valid: tl.tensor, TILE: tl.constexpr) -> tl.tuple:
-    return logsumexp.fold((tl.where(valid, x, -INF),), 1.0, TILE, WHOLE=False, PRECISE=True)
+    slab = logsumexp.as_slab(x, logsumexp.to_keep(valid, x, TILE))
+    return logsumexp.fold((slab,), 1.0, TILE, WHOLE=False, PRECISE=True)
 
 
 @triton.jit

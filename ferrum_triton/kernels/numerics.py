@@ -7,6 +7,7 @@ INTERPRETED = tl.constexpr(bool(triton.knobs.runtime.interpret))
 
 INF = tl.constexpr(float("inf"))
 LOG2_E = tl.constexpr(1.4426950408889634)
+_LN_2 = tl.constexpr(0.6931471805599453)
 
 
 @triton.jit
@@ -14,6 +15,15 @@ def widen(x: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
     if INTERPRETED and x.dtype == tl.bfloat16:  # the interpreter mangles subnormals
         x = (x.to(tl.uint16, bitcast=True).to(tl.uint32) << 16).to(tl.float32, bitcast=True)
     return x.to(DTYPE)
+
+
+@triton.jit
+def widen_vectors(x: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
+    """`widen` for a tile. Left to itself, ptxas takes three instructions to unpack two bfloat16."""
+    if not INTERPRETED and x.dtype == tl.bfloat16 and x.shape[len(x.shape) - 1] > 1:
+        unpack: tl.constexpr = "shl.b32 $0, $2, 16; and.b32 $1, $2, 0xffff0000;"
+        x = tl.inline_asm_elementwise(unpack, "=r,=r,r", [x], tl.float32, True, 2)
+    return widen(x, DTYPE)
 
 
 @triton.jit
@@ -112,19 +122,44 @@ def exp_of_product(x: tl.tensor, factor: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def log1p(x: tl.tensor) -> tl.tensor:
-    # The quotient undoes the rounding of 1 + x. libdevice has log1p, but the interpreter has no libdevice.
-    rounded = 1 + x
-    return tl.where(rounded == 1, x, tl.log(rounded) * (x / (rounded - 1)))
-
-
-@triton.jit
-def _reciprocal(x: tl.tensor) -> tl.tensor:
-    """Of a float32 that is 1 or more, in one instruction. A division would also rescale."""
-    if INTERPRETED:
+def reciprocal(x: tl.tensor) -> tl.tensor:
+    """Of a number that is 1 or more. In float32 it is one instruction; a division would also rescale."""
+    if INTERPRETED or x.dtype != tl.float32:
         return 1 / x
     else:
         return tl.inline_asm_elementwise("rcp.approx.ftz.f32 $0, $1;", "=f,f", [x], tl.float32, True, 1)
+
+
+@triton.jit
+def _rough_log2(x: tl.tensor) -> tl.tensor:
+    """One instruction. Near 1 its error of 2**-22 is absolute, and elsewhere relative."""
+    if INTERPRETED:
+        return tl.log2(x)
+    else:
+        return tl.inline_asm_elementwise("lg2.approx.ftz.f32 $0, $1;", "=f,f", [x], tl.float32, True, 1)
+
+
+@triton.jit
+def log1p(x: tl.tensor) -> tl.tensor:
+    """Of a number that is not negative. libdevice's is longer, and the interpreter has none."""
+    rounded = 1 + x
+    if x.dtype == tl.float32:
+        # A minimax fit below 0.5, with a relative error of 3.3e-8.
+        series = tl.fma(x, 0.0393423558, -0.114779263)
+        series = tl.fma(x, series, 0.185177213)
+        series = tl.fma(x, series, -0.247719823)
+        series = tl.fma(x, series, 0.333166843)
+        series = tl.fma(x, series, -0.499995877)
+        return tl.where(x < 0.5, tl.fma(x * x, series, x), _rough_log2(rounded) * _LN_2)
+    else:  # the quotient undoes the rounding of 1 + x
+        return tl.where(rounded == 1, x, tl.log(rounded) * (x / (rounded - 1)))
+
+
+@triton.jit
+def next_below(x: tl.tensor) -> tl.tensor:
+    """The largest float that is less than x. Below -inf is NaN."""
+    bits = x.to(tl.int64 if x.dtype == tl.float64 else tl.int32, bitcast=True)
+    return tl.where(x > 0, bits - 1, (bits | lowest(bits)) + 1).to(x.dtype, bitcast=True)
 
 
 @triton.jit
@@ -133,7 +168,7 @@ def tanh(x: tl.tensor) -> tl.tensor:
     size = tl.abs(x)
     grown = exp_of_product(size, 2.0)
     if x.dtype == tl.float32:
-        far = tl.fma(_reciprocal(grown + 1), -2.0, 1.0).to(tl.uint32, bitcast=True)
+        far = tl.fma(reciprocal(grown + 1), -2.0, 1.0).to(tl.uint32, bitcast=True)
         far = (far | (x.to(tl.uint32, bitcast=True) & 0x80000000)).to(tl.float32, bitcast=True)
         # A minimax fit below 0.5, with a relative error of 1.5e-8.
         square = x * x

@@ -48,7 +48,7 @@ def _locate_flat(rows: tl.tensor, PACKING: tl.constexpr) -> Site:
     start = tl.program_id(0).to(FLAT.index) * PACKING.elements
     first = tl.minimum(start + tl.minimum(place, PACKING.elements - FLAT.vector), (length - 1) & -FLAT.vector)
     zero = tl.zeros((1, 1, 1, 1, 1), FLAT.index)
-    return Site(Slices((zero,), zero, zero == 0), (first,), length, place < PACKING.elements, zero == 0)
+    return Site(Slices((zero,), zero, zero == 0), (first,), 0, length, place < PACKING.elements, zero == 0)
 
 
 @triton.jit
@@ -57,8 +57,9 @@ def _locate_rows(rows: tl.tensor, PACKING: tl.constexpr) -> Site:
     row = tl.program_id(0).to(ROWS.index) * ROWS.outer + axis_range(ROWS.outer, OUTER_AXIS)
     column = axis_range(ROWS.unroll, UNROLL_AXIS)
     slices = Slices((tl.minimum(row, rows - 1),), tl.zeros((1, 1, 1, 1, 1), ROWS.index), row < rows)
+    valid = column < PACKING.width
     return Site(
-        slices, (column.to(ROWS.index),), rows * 0 + PACKING.width, slices.valid, column < PACKING.width
+        slices, (slices.inner,), column.to(ROWS.index), rows * 0 + PACKING.width, slices.valid & valid, valid
     )
 
 

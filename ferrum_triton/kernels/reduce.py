@@ -8,7 +8,7 @@ import triton.language as tl
 from .collectives import combine_states
 from .launch_order import take_turn
 from .memory import load, store_per_slice
-from .numerics import narrow, widen
+from .numerics import narrow, widen_vectors
 from .ordering import fold_axis
 from .tiles import (
     REDUCED_AXIS,
@@ -16,6 +16,7 @@ from .tiles import (
     Shape,
     Slices,
     Strides,
+    end_peeled_step,
     is_interior,
     lane_zeros,
     last_step,
@@ -47,7 +48,7 @@ def _fold_step(
     step: tl.tensor, slices: Slices, source: Source, shape: Shape, OP: tl.constexpr, TILE: tl.constexpr
 ) -> tl.tuple:
     site = locate(step, slices, source.x, shape, TILE)
-    x = OP.map(widen(load(source.x, site, TILE), OP.accumulator))
+    x = OP.map(widen_vectors(load(source.x, site, TILE), OP.accumulator))
     valid = site.valid
     if len(source.mask) > 0:
         valid = valid & load(source.mask, site, TILE)
@@ -82,6 +83,7 @@ def _fold_part(
         while step <= last:  # Triton 3.6's interpreter cannot run `range` to a run-time bound
             if TILE.peels and is_interior(step, shape, TILE):
                 folded = _fold_step(step, slices, source, shape, OP, INSIDE)
+                end_peeled_step()
             else:
                 folded = _fold_step(step, slices, source, shape, OP, TILE)
             state = combine_states(state, folded, OP.monoid.combine)

@@ -13,8 +13,18 @@ import triton.language as tl
 from .launch_order import take_turn
 from .memory import FIRST, store
 from .numerics import join_floats, split_word
-from .row_op import Rows, Visit, begin, fold_step, record_slots, write_ends, write_step
-from .tiles import REDUCED_AXIS, UNROLL_AXIS, axis_range, locate, locate_slices, unravel
+from .row_op import Rows, Visit, begin, fold_step, load_ends, write_ends, write_step
+from .tiles import (
+    REDUCED_AXIS,
+    UNROLL_AXIS,
+    axis_range,
+    locate,
+    locate_slices,
+    slice_slots,
+    tile_pointers,
+    unmasked,
+    unravel,
+)
 
 
 @triton.jit
@@ -30,6 +40,12 @@ def _unpack(words: tl.tensor) -> tl.tuple:
 
 
 @triton.jit
+def _record(words: tl.tensor, piece: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
+    """Pointers to a piece's words, one for each slice of its tile."""
+    return tile_pointers(words, piece * TILE.slices + slice_slots(TILE))
+
+
+@triton.jit
 def _publish(
     piece: tl.tensor,
     visit: Visit,
@@ -40,8 +56,9 @@ def _publish(
     IN_PLACE: tl.constexpr,
 ) -> None:
     tile, part = unravel(piece, (visit.shape.outer_count, parts))
-    word = _pack(fold_step(part, begin(tile, visit, OP, TILE), visit, OP, TILE, True))
-    pointers = record_slots(words, piece, TILE)
+    rows = begin(tile, visit, OP, TILE)
+    word = _pack(fold_step(part, load_ends(part, rows, visit, OP, TILE), rows, visit, OP, TILE, True))
+    pointers = _record(words, piece, TILE)
     if IN_PLACE:
         # A piece is overwritten only after its word was seen. So if this program came late and read
         # results rather than inputs, the word is already set, and the first one must stand.
@@ -88,11 +105,11 @@ def rowwise_relay(
     slices = locate_slices(tile, shape, TILE)
     site = locate(part, slices, out, shape, TILE)
     if PAIRED:
-        loaded = OP.load(inputs, site, TILE, FIRST)
+        loaded = OP.load(inputs, unmasked(site, TILE), TILE, FIRST)
 
     peer = axis_range(POLLS, UNROLL_AXIS) * TILE.reduced + axis_range(TILE.reduced, REDUCED_AXIS)
     awaited = tl.where(writes, parts, 0)
-    pointers = record_slots(words, tile * parts + peer, TILE)
+    pointers = _record(words, tile * parts + peer, TILE)
     seen, polls = tl.zeros(pointers.shape, tl.int64), 0
     waiting = polls == 0
     while waiting:
@@ -107,7 +124,7 @@ def rowwise_relay(
         # Loaded before the merge, so that the wait overlaps it. A peeled step does its own loading.
         PEELS: tl.constexpr = TILE.peels and not PAIRED
         if not (PAIRED or PEELS):
-            loaded = OP.load(inputs, site, TILE, FIRST)
+            loaded = OP.load(inputs, unmasked(site, TILE), TILE, FIRST)
         row = OP.begin(inputs, slices, OP.accumulator, TILE)
         first, second = _unpack(seen)
         state = OP.settle(OP.merge_lanes((tl.where(peer < parts, first, OP.empty), second), row, READ_TILE))

@@ -8,20 +8,17 @@ import triton.language as tl
 
 from .memory import FIRST, LAST, NORMALLY, store
 from .tiles import (
-    INNER_AXIS,
-    OUTER_AXIS,
-    VECTOR_AXIS,
     Operand,
     Shape,
     Slices,
-    axis_range,
+    end_peeled_step,
     is_interior,
     lane_zeros,
     last_step,
     locate,
     locate_ends,
     locate_slices,
-    tile_pointers,
+    unmasked,
 )
 from .values import Value
 
@@ -33,23 +30,28 @@ class RowOp(Value):
     Its state is a pair of accumulators, the second never negative, and `(empty, 0)` is the identity.
 
     Attributes:
+        arrays: how many of the inputs, from the first, are operands as large as x.
         begin: `(inputs, slices, DTYPE, TILE) -> row`, whatever is constant along a slice.
         load: `(inputs, site, TILE, EVICT) -> loaded`. It computes nothing, so it does not stall.
         fold: `(inputs, (loaded, ...), row, TILE, WHOLE) -> state`, per lane or, with WHOLE, per slice.
         combine: `(state, state, row) -> state`.
         merge_lanes: `(state, row, TILE) -> state`, from per lane to per slice.
         settle: `state -> pair`, all the work on a slice's state that its elements share.
+        rebase: `(settled, own, row) -> settled`, the same in terms of one part's own state, so that `emit`
+            can use again what that part's `fold` computed.
         emit: `(inputs, loaded, settled, row) -> values` to store.
     """
 
     accumulator: tl.dtype
     empty: float
+    arrays: int
     begin: triton.JITFunction
     load: triton.JITFunction
     fold: triton.JITFunction
     combine: triton.JITFunction
     merge_lanes: triton.JITFunction
     settle: triton.JITFunction
+    rebase: triton.JITFunction
     emit: triton.JITFunction
 
 
@@ -81,30 +83,46 @@ def identity(OP: tl.constexpr, TILE: tl.constexpr) -> tl.tuple:
 
 
 @triton.jit
-def record_slots(workspace: tl.tensor, record: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
-    """Pointers into a record of a workspace. A record has a value for each slice of a tile."""
-    slot = axis_range(TILE.outer, OUTER_AXIS) * TILE.inner + axis_range(TILE.inner, INNER_AXIS)
-    slot = slot * TILE.kept_vector + axis_range(TILE.kept_vector, VECTOR_AXIS)
-    return tile_pointers(workspace, record * TILE.slices + slot)
+def load_ends(part: tl.tensor, rows: Rows, visit: Visit, OP: tl.constexpr, TILE: tl.constexpr) -> tl.tuple:
+    """One more slab for a part to fold if rows are trimmed, and otherwise none."""
+    if TILE.trimmed:
+        ENDS: tl.constexpr = TILE.ends
+        site = locate_ends(part, rows.slices, visit.anchor, visit.shape, TILE)
+        return (OP.load(visit.inputs, site, ENDS, NORMALLY),)
+    else:
+        return ()
 
 
 @triton.jit
 def _fold_tile(
-    step: tl.tensor, rows: Rows, visit: Visit, OP: tl.constexpr, TILE: tl.constexpr, WHOLE: tl.constexpr
+    step: tl.tensor,
+    ends: tl.tuple,
+    rows: Rows,
+    visit: Visit,
+    OP: tl.constexpr,
+    TILE: tl.constexpr,
+    WHOLE: tl.constexpr,
 ) -> tl.tuple:
     loaded = OP.load(visit.inputs, locate(step, rows.slices, visit.anchor, visit.shape, TILE), TILE, LAST)
-    return OP.fold(visit.inputs, (loaded,), rows.constants, TILE, WHOLE)
+    return OP.fold(visit.inputs, (loaded,) + ends, rows.constants, TILE, WHOLE)
 
 
 @triton.jit
 def fold_step(
-    step: tl.tensor, rows: Rows, visit: Visit, OP: tl.constexpr, TILE: tl.constexpr, WHOLE: tl.constexpr
+    step: tl.tensor,
+    ends: tl.tuple,
+    rows: Rows,
+    visit: Visit,
+    OP: tl.constexpr,
+    TILE: tl.constexpr,
+    WHOLE: tl.constexpr,
 ) -> tl.tuple:
     INSIDE: tl.constexpr = TILE.inside
     if TILE.peels and is_interior(step, visit.shape, TILE):
-        state = _fold_tile(step, rows, visit, OP, INSIDE, WHOLE)
+        state = _fold_tile(step, ends, rows, visit, OP, INSIDE, WHOLE)
+        end_peeled_step()
     else:
-        state = _fold_tile(step, rows, visit, OP, TILE, WHOLE)
+        state = _fold_tile(step, ends, rows, visit, OP, TILE, WHOLE)
     return state
 
 
@@ -114,9 +132,12 @@ def fold_part(
 ) -> tl.tuple:
     """The state of each slice over one step in every `parts`."""
     state, step = identity(OP, TILE), part
+    ends = load_ends(part, rows, visit, OP, TILE)
     while step <= last_step(visit.shape, TILE):
-        state = OP.combine(state, fold_step(step, rows, visit, OP, TILE, False), rows.constants)
+        state = OP.combine(state, fold_step(step, (), rows, visit, OP, TILE, False), rows.constants)
         step += parts
+    if TILE.trimmed:
+        state = OP.combine(state, OP.fold(visit.inputs, ends, rows.constants, TILE, False), rows.constants)
     return OP.merge_lanes(state, rows.constants, TILE)
 
 
@@ -125,7 +146,7 @@ def _write_tile(
     step: tl.tensor, settled: tl.tuple, rows: Rows, visit: Visit, OP: tl.constexpr, TILE: tl.constexpr
 ) -> None:
     site = locate(step, rows.slices, visit.anchor, visit.shape, TILE)
-    loaded = OP.load(visit.inputs, site, TILE, FIRST)
+    loaded = OP.load(visit.inputs, unmasked(site, TILE), TILE, FIRST)
     store(visit.anchor, site, OP.emit(visit.inputs, loaded, settled, rows.constants), TILE, FIRST)
 
 
@@ -142,10 +163,9 @@ def write_step(
 
 @triton.jit
 def write_ends(settled: tl.tuple, rows: Rows, visit: Visit, OP: tl.constexpr, TILE: tl.constexpr) -> None:
-    """Writes what vector stores leave of ragged rows."""
-    if TILE.ragged:
+    if TILE.trimmed:
         ENDS: tl.constexpr = TILE.ends
-        site = locate_ends(rows.slices, visit.anchor, visit.shape, TILE)
+        site = locate_ends(0, rows.slices, visit.anchor, visit.shape, TILE)
         loaded = OP.load(visit.inputs, site, ENDS, NORMALLY)
         store(visit.anchor, site, OP.emit(visit.inputs, loaded, settled, rows.constants), ENDS)
 

@@ -1,48 +1,40 @@
-"""The row-wise kernels in which no program waits for another: the variants resident, stream and split."""
+"""The row-wise kernels that read each slice twice: the variants stream and split."""
+
+from typing import NamedTuple
 
 import triton
 import triton.language as tl
 
 from .launch_order import take_turn
-from .memory import NORMALLY, prefetch, store
-from .row_op import Rows, Visit, begin, fold_part, identity, record_slots, write_ends, write_part, write_step
-from .tiles import REDUCED_AXIS, axis_range, locate, locate_ends, locate_slices, tile_and_part
+from .memory import slice_pointers
+from .row_op import (
+    Rows,
+    Visit,
+    begin,
+    fold_part,
+    identity,
+    write_ends,
+    write_part,
+    write_step,
+)
+from .tiles import (
+    REDUCED_AXIS,
+    Operand,
+    axis_range,
+    tile_and_part,
+    tile_pointers,
+    unravel,
+)
+
+STATE_GRAIN = tl.constexpr(16)
 
 
-@triton.jit
-def rowwise_resident(
-    visit: Visit,
-    ahead: tl.tuple,
-    OP: tl.constexpr,
-    TILE: tl.constexpr,
-    SLABS: tl.constexpr,
-    OVERLAP: tl.constexpr,
-) -> None:
-    """A program holds whole slices in registers, as SLABS tiles, so the width need not be a power of two.
+class States(NamedTuple):
+    """The states of a split: an array with a value per slice, for each field of each part."""
 
-    With `ahead`, which is optional, it prefetches for the program that many tiles on.
-    """
-    take_turn(OVERLAP)
-    tile = tl.program_id(0).to(TILE.index)
-    inputs, out, shape = visit
-    slices, row = begin(tile, visit, OP, TILE)
-    slabs: tl.tuple = ()
-    for slab in tl.static_range(SLABS):
-        slabs = slabs + (OP.load(inputs, locate(slab, slices, out, shape, TILE), TILE, NORMALLY),)
-    if len(ahead) > 0:
-        later = locate_slices(tile + ahead[0], shape, TILE)
-        for slab in tl.static_range(SLABS):
-            prefetch(inputs.x, locate(slab, later, out, shape, TILE))
-    if TILE.ragged:  # loaded now, so that the wait overlaps the others
-        ENDS: tl.constexpr = TILE.ends
-        ends_site = locate_ends(slices, out, shape, TILE)
-        ends = OP.load(inputs, ends_site, ENDS, NORMALLY)
-    settled = OP.settle(OP.fold(inputs, slabs, row, TILE, True))
-    if TILE.ragged:
-        store(out, ends_site, OP.emit(inputs, ends, settled, row), ENDS)
-    for slab in tl.static_range(SLABS):
-        site = locate(slab, slices, out, shape, TILE)
-        store(out, site, OP.emit(inputs, slabs[slab], settled, row), TILE)
+    first: Operand
+    grains: tl.tensor  # from one array to the next; the unit proves them aligned
+    parts: tl.tensor
 
 
 @triton.jit
@@ -55,28 +47,33 @@ def rowwise_stream(visit: Visit, OP: tl.constexpr, TILE: tl.constexpr, OVERLAP: 
 
 
 @triton.jit
-def _state_slots(partials: tl.tensor, piece: tl.tensor, TILE: tl.constexpr) -> tl.tuple:
-    """Pointers into `partials[tile, part, field, slot]`, for each field."""
-    return record_slots(partials, 2 * piece, TILE), record_slots(partials, 2 * piece + 1, TILE)
+def _pointers(
+    states: States, part: tl.tensor, further: tl.tensor, rows: Rows, TILE: tl.constexpr
+) -> tl.tuple:
+    """To both fields of a part's states, for the slices that lie `further` on than these."""
+    first, size = slice_pointers(states.first, rows.slices, TILE), states.grains.to(tl.int64) * STATE_GRAIN
+    return tile_pointers(first, 2 * part * size + further), tile_pointers(
+        first, (2 * part + 1) * size + further
+    )
 
 
 @triton.jit
-def _save(state: tl.tuple, partials: tl.tensor, piece: tl.tensor, TILE: tl.constexpr) -> None:
-    first, second = _state_slots(partials, piece, TILE)
-    tl.store(first, state[0])
-    tl.store(second, state[1])
+def _save(state: tl.tuple, pointers: tl.tuple, valid: tl.tensor) -> None:
+    tl.store(pointers[0], state[0], valid)
+    tl.store(pointers[1], state[1], valid)
 
 
 @triton.jit
 def _merge(
-    partials: tl.tensor, tile: tl.tensor, parts: tl.tensor, rows: Rows, OP: tl.constexpr, TILE: tl.constexpr
+    states: States, copies: tl.tensor, rows: Rows, width: tl.tensor, OP: tl.constexpr, TILE: tl.constexpr
 ) -> tl.tuple:
-    """The settled state of a tile's slices, from those of their parts."""
-    state, merged = identity(OP, TILE), 0
-    while merged < parts:
+    """The settled state of a tile's slices, from those of all parts of all their copies."""
+    state, merged, count = identity(OP, TILE), 0, states.parts * copies
+    while merged < count:
         peer = merged + axis_range(TILE.reduced, REDUCED_AXIS)
-        first, second = _state_slots(partials, tile * parts + tl.minimum(peer, parts - 1), TILE)
-        loaded = tl.where(peer < parts, tl.load(first), OP.empty), tl.where(peer < parts, tl.load(second), 0)
+        part, copy = unravel(tl.minimum(peer, count - 1), (states.parts, copies))
+        first, second = _pointers(states, part, copy * width, rows, TILE)
+        loaded = tl.where(peer < count, tl.load(first), OP.empty), tl.where(peer < count, tl.load(second), 0)
         state = OP.combine(state, loaded, rows.constants)
         merged += TILE.reduced
     return OP.settle(OP.merge_lanes(state, rows.constants, TILE))
@@ -84,44 +81,38 @@ def _merge(
 
 @triton.jit
 def rowwise_fold_parts(
-    visit: Visit,
-    partials: tl.tensor,
-    parts: tl.tensor,
-    OP: tl.constexpr,
-    TILE: tl.constexpr,
-    OVERLAP: tl.constexpr,
+    visit: Visit, states: States, OP: tl.constexpr, TILE: tl.constexpr, OVERLAP: tl.constexpr
 ) -> None:
     """The first launch of a split, which saves the state of each part."""
     take_turn(OVERLAP)
-    tile, part = tile_and_part(tl.program_id(0), parts, visit.shape, TILE)
-    state = fold_part(part, parts, begin(tile, visit, OP, TILE), visit, OP, TILE)
-    _save(state, partials, tile * parts + part, TILE)
+    tile, part = tile_and_part(tl.program_id(0), states.parts, visit.shape, TILE)
+    rows = begin(tile, visit, OP, TILE)
+    state = fold_part(part, states.parts, rows, visit, OP, TILE)
+    _save(state, _pointers(states, part, 0, rows, TILE), rows.slices.valid)
 
 
 @triton.jit
 def rowwise_merge_parts(
     visit: Visit,
-    partials: tl.tensor,
-    parts: tl.tensor,
+    states: States,
+    copies: tl.tensor,
     OP: tl.constexpr,
     TILE: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    """For a large input, this merges the parts once for all the writers, into the first part's place."""
+    """For a large input, this merges the parts once for all the writers, into the first part's place.
+
+    Where the other launches take several rows as one, each column has so many `copies`, side by side.
+    """
     take_turn(OVERLAP)
-    tile = tl.program_id(0).to(TILE.index)
-    _save(_merge(partials, tile, parts, begin(tile, visit, OP, TILE), OP, TILE), partials, tile * parts, TILE)
+    rows, width = begin(tl.program_id(0).to(TILE.index), visit, OP, TILE), visit.shape.inner
+    settled, copy = _merge(states, copies, rows, width, OP, TILE), axis_range(TILE.reduced, REDUCED_AXIS)
+    _save(settled, _pointers(states, 0, copy * width, rows, TILE), rows.slices.valid & (copy < copies))
 
 
 @triton.jit
 def rowwise_write_parts(
-    visit: Visit,
-    partials: tl.tensor,
-    parts: tl.tensor,
-    steps: tl.tuple,
-    OP: tl.constexpr,
-    TILE: tl.constexpr,
-    OVERLAP: tl.constexpr,
+    visit: Visit, states: States, steps: tl.tuple, OP: tl.constexpr, TILE: tl.constexpr, OVERLAP: tl.constexpr
 ) -> None:
     """The last launch. Each program merges the parts and writes one; given the slice's `steps`, which are
     optional, it finds them merged and writes a single step.
@@ -129,13 +120,13 @@ def rowwise_write_parts(
     take_turn(OVERLAP)
     # The last pieces of the first launch are the ones still in L2.
     piece = tl.num_programs(0) - 1 - tl.program_id(0)
-    tile, part = tile_and_part(piece, steps[0] if len(steps) > 0 else parts, visit.shape, TILE)
+    tile, part = tile_and_part(piece, steps[0] if len(steps) > 0 else states.parts, visit.shape, TILE)
     rows = begin(tile, visit, OP, TILE)
     if len(steps) > 0:
-        first, second = _state_slots(partials, tile * parts, TILE)
+        first, second = _pointers(states, 0, 0, rows, TILE)
         settled = tl.load(first), tl.load(second)
         write_step(part, settled, rows, visit, OP, TILE)
         if part == 0:
             write_ends(settled, rows, visit, OP, TILE)
     else:
-        write_part(part, parts, _merge(partials, tile, parts, rows, OP, TILE), rows, visit, OP, TILE)
+        write_part(part, states.parts, _merge(states, 1, rows, 0, OP, TILE), rows, visit, OP, TILE)

@@ -6,7 +6,7 @@ Loads of 8 or 16 bytes were no faster, since choosing among their words takes mo
 import triton
 import triton.language as tl
 
-from .tiles import Operand, Site, tile_pointers
+from .tiles import Operand, Site, coordinates, tile_pointers
 
 
 @triton.jit
@@ -37,23 +37,29 @@ def _word_shift(dtype: tl.dtype, vector: int) -> int:
 def load_shifted(
     operand: Operand, offset: tl.tensor, site: Site, TILE: tl.constexpr, EVICT: tl.constexpr
 ) -> tl.tensor:
-    """The vectors that start at `offset`. Every word that is loaded holds an element of the row."""
+    """The vectors of lanes at `offset`. Every word that is loaded holds an element of the row."""
     DTYPE: tl.constexpr = operand.pointer.dtype.element_ty
     SHIFT: tl.constexpr = _word_shift(DTYPE, TILE.vector)
     WORDS: tl.constexpr = TILE.vector >> SHIFT
     base, position = operand.pointer, offset
     if SHIFT > 0:
         base, position = (base - operand.lead[0]).to(tl.pointer_type(tl.uint32)), offset + operand.lead[0]
-    inside = tl.minimum(site.length - site.reduced[-1], TILE.vector) if TILE.cuts_vectors else TILE.vector
+    if TILE.columns:  # each row has a shift of its own
+        position = position + site.further * operand.strides.reduced[-1]
+    starts = tile_pointers(base, position >> SHIFT)
+    if not TILE.columns:
+        starts = tile_pointers(starts, site.further >> SHIFT)
+    first, skew = coordinates(site)[-1], position & ((1 << SHIFT) - 1)
+    inside = tl.minimum(site.length - first, TILE.vector) if TILE.cuts_vectors else TILE.vector
 
     words: tl.tuple = ()
     for k in tl.static_range(WORDS + (SHIFT > 0)):
-        word = (position >> SHIFT) + k
+        word = tl.full((1, 1, 1, 1, 1), k, TILE.index)
         if TILE.cuts_vectors and TILE.ragged and k < WORDS:
-            word = tl.maximum(word, (position - site.reduced[-1]) >> SHIFT)
+            word = tl.maximum(word, (skew - first) >> SHIFT)
         if k > 0 and (TILE.cuts_vectors or k == WORDS):
-            word = tl.minimum(word, (position + inside - 1) >> SHIFT)
-        words = words + (tl.load(tile_pointers(base, word), eviction_policy=EVICT),)
+            word = tl.minimum(word, (skew + inside - 1) >> SHIFT)
+        words = words + (tl.load(tile_pointers(starts, word), eviction_policy=EVICT),)
     if SHIFT == 0:
         return _zip(words)
     else:

@@ -7,7 +7,7 @@ import triton.language as tl
 
 from . import logsumexp
 from .memory import load, load_per_slice
-from .numerics import INF, exp_of_product, is_finite, tanh, widen
+from .numerics import INF, exp_of_product, is_finite, reciprocal, tanh, widen, widen_vectors
 from .row_op import RowOp
 from .tiles import Operand, Site, Slices
 
@@ -45,11 +45,12 @@ def scaling_of(inputs: Logits, slices: Slices, DTYPE: tl.constexpr, TILE: tl.con
 
 @triton.jit
 def load_logits(inputs: Logits, site: Site, TILE: tl.constexpr, EVICT: tl.constexpr) -> tl.tuple:
-    """x as it is stored, and which elements count."""
+    """x as it is stored, and which elements count, or for rows maybe which vectors."""
     keep = site.valid
     if len(inputs.mask) > 0:
         keep = keep & load(inputs.mask, site, TILE)
-    return load(inputs.x, site, TILE, EVICT), keep
+    x = load(inputs.x, site, TILE, EVICT)
+    return x, logsumexp.to_keep(keep, x, TILE)
 
 
 @triton.jit
@@ -67,8 +68,10 @@ def slope(inputs: Logits, u: tl.tensor, scaling: Scaling) -> tl.tensor:
 
 
 @triton.jit
-def before_gain(inputs: Logits, loaded: tl.tuple, scaling: Scaling) -> tl.tensor:
-    return tl.where(loaded[1], squash(inputs, widen(loaded[0], scaling.gain.dtype), scaling), -INF)
+def _slab(inputs: Logits, loaded: tl.tuple, scaling: Scaling) -> tl.tuple:
+    """The logits before their gain, as `logsumexp.fold` takes them."""
+    x, keep = loaded
+    return logsumexp.as_slab(squash(inputs, widen_vectors(x, scaling.gain.dtype), scaling), keep)
 
 
 @triton.jit
@@ -81,7 +84,7 @@ def _fold(
     PRECISE: tl.constexpr,
 ) -> tl.tuple:
     return logsumexp.fold(
-        [before_gain(inputs, slab, scaling) for slab in slabs], scaling.gain, TILE, WHOLE, PRECISE
+        [_slab(inputs, slab, scaling) for slab in slabs], scaling.gain, TILE, WHOLE, PRECISE
     )
 
 
@@ -111,7 +114,7 @@ def _merge_lanes(state: tl.tuple, scaling: Scaling, TILE: tl.constexpr) -> tl.tu
 
 @triton.jit
 def _origin_and_share(state: tl.tuple) -> tl.tuple:
-    return logsumexp.origin(state[0]), tl.where(is_finite(state[0]), 1 / (1 + state[1]), float("nan"))
+    return logsumexp.origin(state[0]), tl.where(is_finite(state[0]), reciprocal(1 + state[1]), float("nan"))
 
 
 @triton.jit
@@ -120,21 +123,31 @@ def _origin_and_log(state: tl.tuple) -> tl.tuple:
 
 
 @triton.jit
+def _rebase_share(settled: tl.tuple, own: tl.tuple, scaling: Scaling) -> tl.tuple:
+    return logsumexp.origin(own[0]), settled[1] * exp_of_product(own[0] - settled[0], scaling.gain)
+
+
+@triton.jit
+def _rebase_log(settled: tl.tuple, own: tl.tuple, scaling: Scaling) -> tl.tuple:
+    return logsumexp.origin(own[0]), settled[1] + (settled[0] - own[0]) * scaling.gain
+
+
+@triton.jit
 def _probabilities(inputs: Logits, loaded: tl.tuple, settled: tl.tuple, scaling: Scaling) -> tl.tensor:
     # Spelled as in `logsumexp.fold`, so that a resident row computes each exponential once.
-    result = exp_of_product(before_gain(inputs, loaded, scaling) - settled[0], scaling.gain) * settled[1]
+    result = exp_of_product(_slab(inputs, loaded, scaling)[0] - settled[0], scaling.gain) * settled[1]
     return tl.where(loaded[1], result, 0) if len(inputs.mask) > 0 else result
 
 
 @triton.jit
 def _log_probabilities(inputs: Logits, loaded: tl.tuple, settled: tl.tuple, scaling: Scaling) -> tl.tensor:
-    result = (before_gain(inputs, loaded, scaling) - settled[0]) * scaling.gain - settled[1]
+    result = (_slab(inputs, loaded, scaling)[0] - settled[0]) * scaling.gain - settled[1]
     return tl.where(loaded[1], result, -INF) if len(inputs.mask) > 0 else result
 
 
 def softmax_op(finish: str, accumulator: tl.dtype) -> RowOp:
-    fold, settle, emit = {
-        "softmax": (_fold_softmax, _origin_and_share, _probabilities),
-        "log_softmax": (_fold_log_softmax, _origin_and_log, _log_probabilities),
+    fold, *writing = {
+        "softmax": (_fold_softmax, _origin_and_share, _rebase_share, _probabilities),
+        "log_softmax": (_fold_log_softmax, _origin_and_log, _rebase_log, _log_probabilities),
     }[finish]
-    return RowOp(accumulator, -INF.value, scaling_of, load_logits, fold, _combine, _merge_lanes, settle, emit)
+    return RowOp(accumulator, -INF.value, 1, scaling_of, load_logits, fold, _combine, _merge_lanes, *writing)

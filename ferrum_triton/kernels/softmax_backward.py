@@ -10,7 +10,7 @@ import triton.language as tl
 
 from .folding import across_lanes, within_lanes
 from .memory import load
-from .numerics import add, exp_of_product, widen
+from .numerics import add, exp_of_product, widen_vectors
 from .row_op import RowOp
 from .softmax import Logits, Scaling, scaling_of, slope, squash
 from .tiles import Operand, Site, Slices
@@ -45,9 +45,9 @@ def _fold(
     total = 0.0
     for slab in tl.static_range(len(slabs)):
         result, grad, keep, _ = slabs[slab]
-        terms = widen(grad, DTYPE)
+        terms = widen_vectors(grad, DTYPE)
         if DOT:
-            terms *= widen(result, DTYPE)
+            terms *= widen_vectors(result, DTYPE)
         total += within_lanes(tl.where(keep, terms, 0), add, TILE)
     if WHOLE:
         total = across_lanes((total,), add, TILE)[0]
@@ -85,8 +85,13 @@ def _settle(state: tl.tuple) -> tl.tuple:
 
 
 @triton.jit
+def _rebase(settled: tl.tuple, own: tl.tuple, scaling: Scaling) -> tl.tuple:
+    return settled
+
+
+@triton.jit
 def _to_x(dz: tl.tensor, logits: Logits, loaded: tl.tuple, scaling: Scaling) -> tl.tensor:
-    dx = dz * slope(logits, squash(logits, widen(loaded[3], dz.dtype), scaling), scaling)
+    dx = dz * slope(logits, squash(logits, widen_vectors(loaded[3], dz.dtype), scaling), scaling)
     return tl.where(loaded[2], dx, 0) if len(logits.mask) > 0 else dx
 
 
@@ -95,7 +100,7 @@ def _softmax_gradient(
     inputs: SoftmaxGradient, loaded: tl.tuple, state: tl.tuple, scaling: Scaling
 ) -> tl.tensor:
     DTYPE: tl.constexpr = scaling.gain.dtype
-    dz = widen(loaded[0], DTYPE) * (widen(loaded[1], DTYPE) - state[0])
+    dz = widen_vectors(loaded[0], DTYPE) * (widen_vectors(loaded[1], DTYPE) - state[0])
     return _to_x(dz, inputs.logits, loaded, scaling)
 
 
@@ -104,7 +109,7 @@ def _log_softmax_gradient(
     inputs: SoftmaxGradient, loaded: tl.tuple, state: tl.tuple, scaling: Scaling
 ) -> tl.tensor:
     DTYPE: tl.constexpr = scaling.gain.dtype
-    dz = widen(loaded[1], DTYPE) - exp_of_product(widen(loaded[0], DTYPE), 1.0) * state[0]
+    dz = widen_vectors(loaded[1], DTYPE) - exp_of_product(widen_vectors(loaded[0], DTYPE), 1.0) * state[0]
     return _to_x(dz, inputs.logits, loaded, scaling)
 
 
@@ -113,4 +118,4 @@ def softmax_backward_op(finish: str, accumulator: tl.dtype) -> RowOp:
         "softmax_backward": (_fold_products, _softmax_gradient),
         "log_softmax_backward": (_fold_grads, _log_softmax_gradient),
     }[finish]
-    return RowOp(accumulator, 0.0, _begin, _load, fold, _combine, _merge_lanes, _settle, emit)
+    return RowOp(accumulator, 0.0, 2, _begin, _load, fold, _combine, _merge_lanes, _settle, _rebase, emit)

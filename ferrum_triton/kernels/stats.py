@@ -10,7 +10,7 @@ import triton.language as tl
 from . import logsumexp
 from .folding import dot_within_lanes, within_lanes
 from .monoids import Monoid, Reduction, count_valid, unchanged
-from .numerics import INF, add, exp_of_product, highest, is_finite, lowest
+from .numerics import add, exp_of_product, highest, is_finite, lowest
 from .softmax import Logits, scaling_of, squash
 from .tiles import Site
 
@@ -21,8 +21,8 @@ def _scaling(source: Logits, site: Site, DTYPE: tl.constexpr, TILE: tl.constexpr
 
 
 @triton.jit
-def _logits(x: tl.tensor, context: tl.tuple, valid: tl.tensor) -> tl.tensor:
-    return tl.where(valid, squash(context[0], x, context[1]), -INF)
+def _slab(x: tl.tensor, context: tl.tuple, valid: tl.tensor, TILE: tl.constexpr) -> tl.tuple:
+    return logsumexp.as_slab(squash(context[0], x, context[1]), logsumexp.to_keep(valid, x, TILE))
 
 
 # (top, rest, gain)
@@ -36,7 +36,7 @@ def _no_terms(zero: tl.tensor, zero_index: tl.tensor) -> tl.tuple:
 @triton.jit
 def _fold_terms(x: tl.tensor, context: tl.tuple, valid: tl.tensor, TILE: tl.constexpr) -> tl.tuple:
     gain = context[1].gain
-    top, rest = logsumexp.fold((_logits(x, context, valid),), gain, TILE, WHOLE=False, PRECISE=True)
+    top, rest = logsumexp.fold((_slab(x, context, valid, TILE),), gain, TILE, WHOLE=False, PRECISE=True)
     return top, rest, tl.broadcast_to(gain, top.shape)
 
 
@@ -66,10 +66,16 @@ def _no_moment(zero: tl.tensor, zero_index: tl.tensor) -> tl.tuple:
 def _fold_moment(x: tl.tensor, context: tl.tuple, valid: tl.tensor, TILE: tl.constexpr) -> tl.tuple:
     top, rest, gain = _fold_terms(x, context, valid, TILE)
     # Spelled as in `logsumexp.fold`, so that each exponential is computed once.
-    below = _logits(x, context, valid) - logsumexp.origin(top)
+    u, vectors = _slab(x, context, valid, TILE)
+    below = u - logsumexp.origin(top)
     terms = exp_of_product(below, context[1].gain)
     LEAST: tl.constexpr = -3.4e38 if x.dtype == tl.float32 else -1.7e308  # 0 * -inf would be NaN
-    return top, rest, gain, dot_within_lanes(terms, tl.maximum(below, tl.full((), LEAST, x.dtype)), TILE)
+    return (
+        top,
+        rest,
+        gain,
+        dot_within_lanes(terms, tl.maximum(below, tl.full((), LEAST, x.dtype)), vectors, TILE),
+    )
 
 
 @triton.jit
@@ -111,7 +117,7 @@ def _no_total(zero: tl.tensor, zero_index: tl.tensor) -> tl.tuple:
 @triton.jit
 def _fold_total(x: tl.tensor, context: tl.tuple, valid: tl.tensor, TILE: tl.constexpr) -> tl.tuple:
     top, rest, gain = _fold_terms(x, context, valid, TILE)
-    below = tl.where(valid, _logits(x, context, valid) - logsumexp.origin(top), 0)
+    below = tl.where(valid, _slab(x, context, valid, TILE)[0] - logsumexp.origin(top), 0)
     return top, rest, gain, count_valid(x, valid, TILE), within_lanes(below, add, TILE)
 
 

@@ -20,6 +20,7 @@ import triton.language as tl
 
 from .indexing import strided_offset as strided_offset
 from .indexing import unravel as unravel
+from .numerics import INTERPRETED
 from .values import Value
 
 UNROLL_AXIS = tl.constexpr(0)
@@ -41,9 +42,12 @@ class Tile(Value):
     columns: bool
     ragged: bool  # rows start or end inside a vector: each is read through the aligned vectors around it
     index_bits: int
+    trimmed: bool = False  # as ragged, but vectors keep within each row, and `ends` takes what they leave
     overhangs: bool = False  # rows start with a vector, wherever that lies in memory, and end inside one
     ordered: bool = False  # folds take one order, however threads are laid out
     group: int = 1  # with no vectors, a lane still holds what vectors of this length would give it
+    peers: int = 1  # programs of a cluster, whose lanes lie side by side along the slices
+    sure: int = 0  # so many of every lane's first vectors are whole, and need no mask or clamp
     peels: bool = False  # steps away from the ends get code of their own, with no masks
     interior: bool = False  # this is that code
 
@@ -65,14 +69,25 @@ class Tile(Value):
         return self.outer * self.inner * self.kept_vector
 
     @property
+    def lanes(self) -> int:
+        """Those along a slice, in all peers."""
+        return self.reduced * self.peers
+
+    @property
     def step(self) -> int:
         """The vectors of one slice that the tile covers."""
-        return self.unroll * self.reduced
+        return self.unroll * self.lanes
 
     @property
     def cuts_vectors(self) -> bool:
         """Whether only some elements of a vector may be valid."""
         return (self.ragged or self.overhangs) and not self.interior
+
+    @property
+    def of_peers(self) -> "Tile":
+        """The tile that has a place for each peer's state."""
+        places = triton.next_power_of_2(self.peers)
+        return replace(self, unroll=max(places // self.reduced, 1), reduced=min(places, self.reduced))
 
     @property
     def inside(self) -> "Tile":
@@ -84,8 +99,8 @@ class Tile(Value):
 
     @property
     def ends(self) -> "Tile":
-        """The tile for single elements at both ends of ragged rows. Its threads are laid out as ours."""
-        return replace(self, unroll=max(2 * self.vector // self.reduced, 1), vector=1, ragged=False)
+        """The tile for single elements at both ends of trimmed rows. Its threads are laid out as ours."""
+        return replace(self, unroll=max(2 * self.vector // self.reduced, 1), vector=1, trimmed=False)
 
 
 class Shape(NamedTuple):
@@ -132,10 +147,14 @@ class Slices(NamedTuple):
 
 
 class Site(NamedTuple):
-    """The elements of a tile. Coordinates are those of each vector's first element."""
+    """The elements of a tile. Each vector starts `further` along the last of the coordinates `reduced`.
+
+    They are kept apart so that a lane needs one address, and mostly constants to add to it.
+    """
 
     slices: Slices
     reduced: tl.tuple
+    further: tl.tensor
     length: tl.tensor  # of the last reduced dim
     whole: tl.tensor  # per vector: all its elements are valid
     valid: tl.tensor  # per element; unless rows are ragged, it ignores `slices.valid`, to save a select
@@ -168,6 +187,13 @@ def tile_pointers(base: tl.tensor, offsets: tl.tensor) -> tl.tensor:
 def lane_zeros(DTYPE: tl.constexpr, TILE: tl.constexpr) -> tl.tensor:
     """A zero for each lane of each slice: the shape of a state before lanes are merged."""
     return tl.full((1, TILE.outer, TILE.reduced, TILE.inner, TILE.kept_vector), 0, DTYPE)
+
+
+@triton.jit
+def slice_slots(TILE: tl.constexpr) -> tl.tensor:
+    """Numbers the slices of a tile, for records that hold a value for each."""
+    slot = axis_range(TILE.outer, OUTER_AXIS) * TILE.inner + axis_range(TILE.inner, INNER_AXIS)
+    return slot * TILE.kept_vector + axis_range(TILE.kept_vector, VECTOR_AXIS)
 
 
 @triton.jit
@@ -213,20 +239,43 @@ def slice_offsets(slices: Slices, strides: Strides) -> tl.tensor:
 
 
 @triton.jit
+def _head(slices: Slices, anchor: Operand, TILE: tl.constexpr) -> tl.tensor:
+    """The elements of each row that come before its first aligned vector."""
+    return -(slice_offsets(slices, anchor.strides) + anchor.lead[0]) & (TILE.vector - 1)
+
+
+@triton.jit
 def locate(step: tl.tensor, slices: Slices, anchor: Operand, shape: Shape, TILE: tl.constexpr) -> Site:
     """The elements at this step along the slices. Vectors start where they are aligned in `anchor`."""
-    held = axis_range(TILE.unroll, UNROLL_AXIS)
-    lane = held // TILE.group * TILE.reduced + axis_range(TILE.reduced, REDUCED_AXIS)
-    lane = lane * TILE.group + held % TILE.group
+    site: Site = locate_slab(step * TILE.step, 0, slices, anchor, shape, TILE)
+    return site
+
+
+@triton.jit
+def locate_slab(
+    start: tl.tensor, SLAB: tl.constexpr, slices: Slices, anchor: Operand, shape: Shape, TILE: tl.constexpr
+) -> Site:
+    """The elements SLAB steps on from the vector numbered `start`."""
     length = shape.reduced[-1]
-    index = step * TILE.step + lane.to(TILE.index)
-    if TILE.interior:
-        valid = tl.full(index.shape, 1, tl.int1)
-    else:
-        valid, index = index < shape.slice_vectors, tl.minimum(index, shape.slice_vectors - 1)
+    head = _head(slices, anchor, TILE) if TILE.trimmed else 0
+    vectors = (length - head) >> TILE.vector_shift if TILE.trimmed else shape.slice_vectors
+    index = start + axis_range(TILE.reduced, REDUCED_AXIS).to(TILE.index) * TILE.group
+    held = SLAB * TILE.unroll + axis_range(TILE.unroll, UNROLL_AXIS).to(TILE.index)
+    further = held // TILE.group * (TILE.lanes * TILE.group) + held % TILE.group
+    sure = tl.full(held.shape, 1, tl.int1) if TILE.interior else held < TILE.sure
+    valid = sure
+    if not TILE.interior:
+        valid = sure | (further < vectors - index)
+        if TILE.sure == 0:
+            index = tl.minimum(index, vectors - 1)
+        further = tl.where(sure, further, tl.minimum(further, vectors - 1 - index))
     whole = slices.valid & valid
+    if len(shape.reduced) > 1 or (TILE.ragged and not TILE.interior):
+        index, further = index + further, 0
+
     reduced = unravel(index, shape.reduced[:-1] + (shape.run_vectors,))
-    first = reduced[-1] if TILE.columns else reduced[-1] * TILE.vector
+    ELEMENTS: tl.constexpr = 1 if TILE.columns else TILE.vector
+    first, further = head + reduced[-1] * ELEMENTS, further * ELEMENTS
     if TILE.ragged:
         offset = slice_offsets(slices, anchor.strides) + strided_offset(
             reduced[:-1] + (first,), anchor.strides.reduced
@@ -242,24 +291,45 @@ def locate(step: tl.tensor, slices: Slices, anchor: Operand, shape: Shape, TILE:
         # A row that starts near a boundary needs one vector fewer than `run_vectors`.
         first = tl.where(first < length, first, first - TILE.vector)
     elif TILE.cuts_vectors:
-        valid = axis_range(TILE.vector, VECTOR_AXIS) < tl.where(valid, length - first, 0)
-    return Site(slices, reduced[:-1] + (first,), length, whole, valid)
+        valid = axis_range(TILE.vector, VECTOR_AXIS) < tl.where(valid, length - first - further, 0)
+        if len(shape.reduced) == 1:
+            valid = sure | valid
+    return Site(slices, reduced[:-1] + (first,), further, length, whole, valid)
+
+
+@triton.jit
+def coordinates(site: Site) -> tl.tuple:
+    """Those of each vector's first element, on the reduced dims."""
+    return site.reduced[:-1] + (site.reduced[-1] + site.further,)
+
+
+@triton.jit
+def unmasked(site: Site, TILE: tl.constexpr) -> Site:
+    """For loads whose values are only written: the store leaves out those that are not valid."""
+    valid = site.valid if TILE.cuts_vectors else tl.full(site.valid.shape, 1, tl.int1)
+    return Site(site.slices, site.reduced, site.further, site.length, site.whole, valid)
 
 
 @triton.jit
 def is_interior(step: tl.tensor, shape: Shape, TILE: tl.constexpr) -> tl.tensor:
     """Whether every element of this step is valid, so that `TILE.inside` may take it."""
-    inside = (step + 1) * TILE.step + (2 * TILE.ragged + TILE.overhangs) <= shape.slice_vectors
+    inside = (step + 1) * TILE.step + (2 * TILE.ragged + TILE.trimmed + TILE.overhangs) <= shape.slice_vectors
     return inside & (step > 0) if TILE.ragged else inside
 
 
 @triton.jit
-def locate_ends(slices: Slices, anchor: Operand, shape: Shape, TILE: tl.constexpr) -> Site:
-    """The elements of ragged rows that lie in no whole vector, as a site of `TILE.ends`."""
-    length = shape.reduced[0]
-    start = slice_offsets(slices, anchor.strides) + anchor.lead[0]
-    head, tail = -start & (TILE.vector - 1), (start + length) & (TILE.vector - 1)
+def end_peeled_step() -> None:
+    """Or LLVM would merge the ends of the two copies, and keep a whole tile in registers to get there."""
+    if not INTERPRETED:
+        tl.inline_asm_elementwise("mov.u32 $0, 0;", "=r", [], tl.int32, False, 1)
+
+
+@triton.jit
+def locate_ends(part: tl.tensor, slices: Slices, anchor: Operand, shape: Shape, TILE: tl.constexpr) -> Site:
+    """What vectors leave of trimmed rows, as a site of `TILE.ends`. It all belongs to the first part."""
+    length, head = shape.reduced[0], _head(slices, anchor, TILE)
+    tail = (length - head) & (TILE.vector - 1)
     lane = axis_range(TILE.ends.unroll, UNROLL_AXIS) * TILE.reduced + axis_range(TILE.reduced, REDUCED_AXIS)
-    valid = slices.valid & (lane < head + tail)
+    valid = slices.valid & (lane < head + tail) & (part == 0)
     position = tl.where(lane < head, lane, tl.minimum(lane - head + length - tail, length - 1))
-    return Site(slices, (position,), length, valid, valid)
+    return Site(slices, (position,), 0, length, valid, valid)

@@ -9,6 +9,7 @@ from .pointer import Pointer
 from .swizzle import Swizzle
 
 VECTOR_BYTES = 16  # the widest load of NVIDIA and Apple GPUs alike
+LINE_BYTES = 128  # of a cache
 SECTOR_BYTES = 32  # the least that a GPU's memory reads or writes
 
 

@@ -68,7 +68,7 @@ def _targets():
     yield target("triton")
     yield target("triton-stream", config=forced("stream"))
     yield target("triton-split", config=forced("split"))
-    for variant in ("resident", "relay"):
+    for variant in ("resident", "cluster", "relay"):
         yield target(f"triton-{variant}", config=forced(variant), softmax_only=True)
     yield target("triton-relay-alone", config=forced("relay"), softmax_only=True, context=peers_absent)
 

@@ -5,8 +5,8 @@
 
 enum { MOST_SHARED = 100000, MOST_LAUNCHES = 4096, MOST_PARAMETERS = 96 };
 
-typedef struct { int64_t parameters, shared_limit; } Function;
-typedef struct { uint64_t grid, block, shared, stream, overlaps, count, cells[MOST_PARAMETERS]; } Launch;
+typedef struct { int64_t parameters, shared_limit, cluster_limit; } Function;
+typedef struct { uint64_t grid, block, shared, stream, overlaps, cluster, count, cells[MOST_PARAMETERS]; } Launch;
 
 static Function functions[4096];
 static __thread CUcontext current;
@@ -24,7 +24,7 @@ CUresult cuFuncSetCacheConfig(CUfunction function, CUfunc_cache cache) { return 
 CUresult cuModuleLoadData(CUmodule *module, const void *image) {
     if (current != (CUcontext)&loaded) return CUDA_ERROR_INVALID_CONTEXT;
     char count = *(const char *)image;
-    functions[loaded] = (Function){count > MOST_PARAMETERS ? 0 : count, 48 * 1024};
+    functions[loaded] = (Function){count > MOST_PARAMETERS ? 0 : count, 48 * 1024, 8};
     *module = (CUmodule)&functions[loaded++];
     return 0;
 }
@@ -35,6 +35,10 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
 }
 
 CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
+    if (attribute == CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED && value == 1) {
+        ((Function *)function)->cluster_limit = 16;
+        return 0;
+    }
     if (attribute != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES || value > MOST_SHARED) return 1;
     ((Function *)function)->shared_limit = value;
     return 0;
@@ -51,9 +55,16 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction handle, void 
     launch->block = config->blockDimX;
     launch->shared = config->sharedMemBytes;
     launch->stream = (uint64_t)config->hStream;
-    launch->overlaps = config->numAttrs == 1
-        && config->attrs[0].id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
-        && config->attrs[0].value.programmaticStreamSerializationAllowed == 1;
+    launch->overlaps = 0, launch->cluster = 1;
+    for (const CUlaunchAttribute *asked = config->attrs; asked < config->attrs + config->numAttrs; asked++) {
+        if (asked->id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
+            launch->overlaps = asked->value.programmaticStreamSerializationAllowed;
+        else if (asked->id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)
+            launch->cluster = asked->value.clusterDim.x * (asked->value.clusterDim.y * asked->value.clusterDim.z == 1);
+        else return CUDA_ERROR_INVALID_VALUE;
+    }
+    if (!launch->cluster || launch->cluster > function->cluster_limit || launch->grid % launch->cluster)
+        return CUDA_ERROR_INVALID_CLUSTER_SIZE;
     launch->count = function->parameters;
     for (int i = 0; i < function->parameters; i++) memcpy(&launch->cells[i], parameters[i], 8);
     return 0;

@@ -14,7 +14,8 @@ STREAM = 2**40 + 8  # a handle that no C int holds
 
 class Launch(ctypes.Structure):
     _fields_ = (
-        *((name, ctypes.c_uint64) for name in ("grid", "block", "shared", "stream", "overlaps", "count")),
+        *((name, ctypes.c_uint64) for name in ("grid", "block", "shared", "stream", "overlaps", "cluster")),
+        ("count", ctypes.c_uint64),
         ("cells", ctypes.c_uint64 * 96),
     )
 

@@ -5,6 +5,7 @@ The interpreter and the compiler cannot share a process, so the tests run this a
 """
 
 import json
+import math
 import re
 import struct
 import subprocess
@@ -24,7 +25,7 @@ from .problems import primitive_problem, problem_of, program_of, shaped
 
 F32, F64 = torch.float32, torch.float64
 _LONG, _MASK, _SCALE = shaped(512, 131072), shaped(4096, dtype=torch.bool), shaped(512, 1, dtype=F32)
-_ROWS = shaped(512, 4096)
+_ROWS, _LONGER = shaped(512, 4096), shaped(512, 2**19 + 1)
 
 # Each has the heuristic's config. Between them: every kernel, in rows and columns, aligned and ragged.
 VARIANTS = {
@@ -38,12 +39,13 @@ VARIANTS = {
     "packed rows": (ft.log_softmax, shaped(2**20, 13), -1, {}),
     "variance of packed rows": (ft.var, shaped(2**20, 13), -1, {}),
     "resident columns": (ft.softmax, shaped(8, 19, 2**19, dtype=F32), 1, {}),
-    "streamed rows": (ft.softmax, shaped(4096, 32768), -1, {}),
-    "split row": (ft.softmax, shaped(1, 128256, dtype=F32), -1, {}),
-    "split columns": (ft.softmax, shaped(2**20, 64), 0, {}),
-    "relayed rows": (ft.softmax, shaped(512, 128256, dtype=F32), -1, {}),
-    "relayed ragged rows": (ft.log_softmax, shaped(2048, 50257), -1, {}),
-    "relayed in place": (ft.softmax, _LONG, -1, {"out": _LONG}),
+    "streamed rows": (ft.softmax, shaped(4096, 8192, dtype=F64), -1, {}),
+    "clustered ragged rows": (ft.log_softmax, shaped(2048, 50257), -1, {}),
+    "clustered columns": (ft.softmax, shaped(16, 2048, 1024, dtype=F32), 1, {}),
+    "split row": (ft.softmax, shaped(1, 2**20, dtype=F32), -1, {}),
+    "split columns": (ft.softmax, shaped(2**20, 64, dtype=F32), 0, {}),
+    "relayed rows": (ft.softmax, shaped(512, 2**19, dtype=F32), -1, {}),
+    "relayed in place": (ft.softmax, _LONGER, -1, {"out": _LONGER}),
 }
 
 # The other monoids, options and types, which do not depend on the architecture.
@@ -85,7 +87,8 @@ MIXED = {
 # These load 4 or 8 bytes at a time.
 NARROW = {
     "narrow prefetched columns": (ft.softmax, shaped(128, 1024, 1024), 1, {}),
-    "narrow shifted columns": (ft.sum, shaped(8192, 7203), 0, {}),
+    "narrow shifted columns": (ft.sum, shaped(8191, 7203), 0, {}),
+    "narrow single columns": (ft.var, shaped(4352, 2054, 9, dtype=F32), 1, {}),
     "narrow shifted short rows": (ft.max, shaped(2**20, 31, dtype=torch.int8)[:, :29], -1, {}),
 }
 
@@ -117,6 +120,13 @@ def cases(capability):
     return VARIANTS | OPS | INVARIANT | NARROW | MIXED if capability == 90 else VARIANTS
 
 
+def thread_order(ir):
+    """The axes of the largest load, from the one that neighbouring threads follow."""
+    loads = re.findall(r"tt\.load .* tensor<([\dx]+)x!tt\.ptr<\w+>, (#blocked\d*)>", ir)
+    _, layout = max(loads, key=lambda load: math.prod(map(int, load[0].split("x"))))
+    return json.loads(re.search(rf"{layout} = .*order = (\[.*?\])", ir)[1])
+
+
 def facts(kernel):
     compiled = kernel.compile()
     with tempfile.NamedTemporaryFile() as cubin:
@@ -126,6 +136,7 @@ def facts(kernel):
         usage = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     entry = re.search(rf"\.entry {kernel.binary().name}\((.*?)\)", compiled.asm["ptx"], re.DOTALL)[1]
     return {
+        "thread_order": thread_order(compiled.asm["ttgir"]),
         "name": kernel.name,
         "accesses": sorted(
             set(re.findall(r"\b(?:ld|st|atom|red)\.[\w.:]*global[\w.:]*", compiled.asm["ptx"]))

@@ -40,6 +40,8 @@ def test_every_variant_compiles_to_vector_accesses_and_the_parameters_we_pass_wi
             assert has_16_byte("ld", kernels[0]), case
             if kernels[-1]["name"].startswith(("rowwise", "pointwise")):
                 assert has_16_byte("st", kernels[-1]), case
+        if kernels[0]["name"] != "pick_tokens":  # any other order would scatter the loads
+            assert kernels[0]["thread_order"] == [4, 3, 2, 1, 0], case
         if case.startswith("mixed"):
             assert len([access for access in kernels[0]["accesses"] if "ld" in access]) == 2, case
         for kernel in kernels:

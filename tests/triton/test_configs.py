@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ferrum_triton as ft
-from ferrum_triton.backends import kernel_backend
+from ferrum_triton.backends import Device, kernel_backend
 from ferrum_triton.plan import make_plan
 
 from .primitive_cases import PRIMITIVES, Case
@@ -77,7 +77,7 @@ def test_candidates_fit_and_begin_with_the_heuristic(problem):
 
 
 def test_new_shapes_reuse_a_few_kernels():
-    shapes = itertools.product(range(1, 65, 3), range(1025, 1101), (0, 4))
+    shapes = itertools.product(range(1, 65, 3), range(1028, 1104), (0, 4))
     problems = (
         problem_of(ft.log_softmax, shaped(rows, width, dtype=torch.float32), misalignment=misalignment)
         for rows, width, misalignment in shapes
@@ -87,10 +87,26 @@ def test_new_shapes_reuse_a_few_kernels():
 
 @pytest.mark.parametrize("width", [65536, 65537, 151936])
 @pytest.mark.parametrize(
-    ("rows", "kernels"), [(1, ("rowwise_fold_parts", "rowwise_write_parts")), (256, ("rowwise_relay",))]
+    ("gpu", "rows", "variant"),
+    [
+        (GPUS[80], 1, "split"),
+        (GPUS[80], 256, "relay"),
+        (GPUS[90], 1, "cluster"),
+        (GPUS[90], 256, "cluster"),
+        (Device("a slice of an H100", 16, 90), 256, "relay"),
+        (Device("RTX 5090", 170, 120), 256, "relay"),
+    ],
 )
-def test_long_rows_are_shared_between_programs(width, rows, kernels):
-    assert program_of(problem_of(ft.softmax, shaped(rows, width, dtype=torch.float32))).kernels == kernels
+def test_long_rows_are_shared_between_programs(width, gpu, rows, variant):
+    problem = replace(problem_of(ft.softmax, shaped(rows, width, dtype=torch.float32)), device=gpu)
+    assert kernel_backend("triton").heuristic(problem).variant == variant
+
+
+def test_a_gpu_with_no_clusters_says_so():
+    with pytest.raises(ft.ConfigError, match="which A100 lacks"):
+        program_of(
+            problem_of(ft.softmax, shaped(4, 4096), capability=80), ft.Config(variant="cluster", split=2)
+        )
 
 
 @pytest.mark.parametrize(
@@ -112,6 +128,14 @@ def test_few_long_slices_fill_the_device(shape, axis):
         (ft.softmax, shaped(2**20), ft.Config(variant="resident"), "a thread would hold"),
         (ft.softmax, shaped(2**24), ft.Config(variant="relay"), "parts per lane"),
         (ft.softmax, shaped(64, dtype=torch.float64), ft.Config(variant="relay"), "no float64"),
+        (ft.softmax, shaped(64, dtype=torch.float64), ft.Config(variant="cluster"), "no float64"),
+        (ft.softmax, shaped(2**16), ft.Config(variant="cluster", split=17), "at most 16 programs"),
+        (
+            ft.softmax,
+            shaped(64, 4096).T,
+            ft.Config(variant="cluster", block_kept=128, block_reduced=1, split=16),
+            "would share",
+        ),
         (ft.sum, shaped(2**32, 2), ft.Config(), "CUDA launches at most"),
     ],
 )

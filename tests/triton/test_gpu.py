@@ -15,10 +15,12 @@ CALLS = {
     "split rows": (ft.var, (8, 2**20 + 1), -1),
     "split columns": (ft.sum, (2**17, 96), 0),
     "resident": (ft.softmax, (4096, 1024), -1),
-    "stream": (ft.softmax, (256, 4096, 16), 1),
-    "split": (ft.log_softmax, (2, 128256), -1),
-    "relay": (ft.softmax, (160, 128256), -1),
-    "ragged relay": (ft.log_softmax, (400, 50257), -1),
+    "cluster": (ft.softmax, (160, 128256), -1),
+    "trimmed cluster": (ft.log_softmax, (400, 50257), -1),
+    "cluster of columns": (ft.softmax, (16, 2000, 520), 1),
+    "split": (ft.log_softmax, (1, 2**20), -1),
+    "split softmax of columns": (ft.softmax, (2**16, 200), 0),
+    "relay": (ft.log_softmax, (60, 300001), -1),
 }
 each_call = pytest.mark.parametrize(("fn", "shape", "axis"), CALLS.values(), ids=CALLS)
 
@@ -72,13 +74,29 @@ def test_side_streams_need_no_synchronisation_and_share_no_scratch(cuda, fn, sha
 @pytest.mark.parametrize("width", [50257, 131072])
 def test_relay_gives_the_same_bits_in_place_and_with_no_peers_to_wait_for(cuda, dtype, width):
     x = torch.randn(200, width, device=cuda, dtype=dtype)
-    assert ft.explain(ft.log_softmax, x).kernels == ("rowwise_relay",)
-    expected = ft.log_softmax(x)
     copies = [x.clone() for _ in range(10)]
-    results = [ft.log_softmax(copy, out=copy) for copy in copies[:5]]
-    with peers_absent():
-        results += [ft.log_softmax(x), *(ft.log_softmax(copy, out=copy) for copy in copies[5:])]
+    with ft.use_config(ft.Config(variant="relay")):
+        expected = ft.log_softmax(x)
+        results = [ft.log_softmax(copy, out=copy) for copy in copies[:5]]
+        with peers_absent():
+            results += [ft.log_softmax(x), *(ft.log_softmax(copy, out=copy) for copy in copies[5:])]
     assert all(torch.equal(result, expected) for result in results)
+
+
+@pytest.mark.parametrize("peers", [2, 3, 8, 9, 16])
+def test_clusters_give_the_same_bits_in_place_and_on_a_busy_device(cuda, peers):
+    if torch.cuda.get_device_capability() < (9, 0):
+        pytest.skip("needs clusters")
+    x, busy = torch.randn(3000, 1024 * peers + 3, device=cuda), torch.randn(4096, 4096, device=cuda)
+    with ft.use_config(ft.Config(variant="cluster", block_reduced=32, warps=1, split=peers)):
+        expected = ft.softmax(x)
+        with torch.cuda.stream(torch.cuda.Stream()):
+            for _ in range(20):
+                busy @ busy
+        same = [(ft.softmax(copy := x.clone(), out=copy) == expected).all() for _ in range(100)]
+    torch.cuda.synchronize()
+    assert_right(expected, ft.softmax, x, -1)
+    assert torch.stack(same).all()
 
 
 def test_rows_past_2_to_the_31_elements(cuda):

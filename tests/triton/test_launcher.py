@@ -71,6 +71,14 @@ def test_each_call_passes_its_own_addresses_and_numbers(fake, capability, overla
         assert (record.stream, record.overlaps) == (fake_cuda.STREAM, overlaps)
 
 
+@pytest.mark.parametrize(("width", "peers"), [(1000, 1), (20000, 5), (65536, 16)])
+def test_a_cluster_is_launched_as_one(fake, width, peers):
+    x = torch.ones(3, width)
+    launcher_of(ft.softmax, x)[0].run(Operands(x))
+    (record,) = fake_cuda.take_launches(fake)
+    assert (record.grid, record.cluster, record.overlaps) == (3 * peers, peers, 1)
+
+
 def test_a_call_with_x_alone_passes_its_own_addresses(fake):
     launcher, (kernel,) = launcher_of(ft.sum, variant="stream")
     for x in (X, X.clone()):
@@ -201,4 +209,4 @@ def test_large_shared_memory_is_asked_for(fake, monkeypatch):
     launcher_of(ft.softmax)[0].run(Operands(X))
     assert fake_cuda.take_launches(fake)[0].shared == 65536
     with pytest.raises(RuntimeError, match="give huge 1000000 bytes of shared memory"):
-        driver.load(driver.Binary("huge", b"\0", 10**6), 0)
+        driver.load(driver.Binary("huge", b"\0", 10**6), 0, 1)

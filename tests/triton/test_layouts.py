@@ -1,4 +1,4 @@
-"""Ways of reading that need large or odd inputs: packed rows, shifted vectors and peeled steps."""
+"""Ways of reading that need large or odd inputs: packed, trimmed and widened rows, shifts and peeling."""
 
 from dataclasses import replace
 
@@ -16,6 +16,7 @@ from ..targets.triton import TARGETS
 PACKED = ft.Config(variant="packed", block_kept=32, warps=1)
 STRIPS = ft.Config(block_kept=4, block_reduced=4, unroll=2, warps=1)
 STEPS = ft.Config(block_kept=4, block_reduced=8, unroll=1, warps=1, split=20)
+TALL = ft.Config(variant="split", block_kept=32, block_reduced=32, warps=32, split=2)
 
 
 def under(config):
@@ -83,7 +84,7 @@ def test_shifted_vectors(dtype, axis):
         under(STRIPS).check(ft.sum, offset_by(offset, host.random((13, 19), dtype)), axis)
 
 
-@pytest.mark.parametrize("variant", ["resident", "stream", "split", "relay"])
+@pytest.mark.parametrize("variant", ["resident", "cluster", "stream", "split", "relay"])
 def test_columns_that_overlap_are_not_written_twice_in_place(variant):
     target, values = under(replace(STRIPS, variant=variant, split=2)), host.random((21, 33), "float16")
     expected, x = target.check(ft.softmax, values, 0), target.array(values)
@@ -98,6 +99,58 @@ def test_peeled_steps_stop_short_of_the_ends(fn, variant, width):
     padded = host.full((8, width + 9 - width % 2), np.nan, "float16")  # an odd pitch gives every alignment
     padded[:, :width] = host.random((8, width), "float16")
     under(replace(STEPS, variant=variant)).check(fn, padded[:, :width], -1)
+
+
+@pytest.mark.parametrize("variant", ["resident", "cluster", "stream", "split", "relay"])
+@pytest.mark.parametrize("width", [127, 129, 135, 193])
+def test_trimmed_rows_count_their_ends_once(variant, width):
+    x = host.random((8, width), "float16")  # an odd width gives every alignment
+    x[:, [0, -1]] += 6
+    under(replace(STEPS, variant=variant, split=2)).check(ft.log_softmax, x, -1)
+
+
+@pytest.mark.parametrize("fn", [ft.softmax, ft.log_softmax])
+def test_a_peer_may_hold_nothing_that_counts(fn):
+    config = ft.Config(variant="cluster", block_reduced=4, vector=4, warps=1, split=3)
+    x = host.random((4, 96))
+    second = np.arange(96) // 16 % 3 == 1
+    x[0, second], x[1, second], x[2, ~second], x[3] = -np.inf, -1e30, -np.inf, -np.inf
+    under(config).check(fn, x, -1, scale=0.5)
+    under(config).check(fn, x, -1, mask=second)
+
+
+@pytest.mark.parametrize("fn", [ft.sum, ft.var_mean, ft.logsumexp, ft.min, ft.argmax, ft.log_softmax])
+@pytest.mark.parametrize("shape", [(1024, 3), (1026, 5), (1025, 3), (2, 1028, 3)])
+def test_tall_columns_are_read_several_rows_wide(fn, shape):
+    under(TALL).check(fn, host.random(shape), -2)
+
+
+@pytest.mark.parametrize("fn", [ft.mean, ft.softmax])
+@pytest.mark.parametrize("mask_shape", [(1024, 3), (1024, 1), (3,)])
+def test_tall_columns_with_a_mask(fn, mask_shape):
+    under(TALL).check(fn, host.random((1024, 3)), 0, mask=host.random(mask_shape, seed=1) > -1)
+
+
+@pytest.mark.parametrize("scale_shape", [(2, 1, 1), (1, 1, 3)])
+def test_tall_columns_with_a_scale(scale_shape):
+    under(TALL).check(ft.softmax, host.random((2, 1024, 3)), 1, scale=host.random(scale_shape, seed=1))
+
+
+def test_a_merge_of_narrower_tiles_keeps_each_column_to_its_own_scale():
+    config = ft.Config(variant="split", block_kept=32, block_reduced=1, unroll=2, vector=2, warps=1, split=3)
+    scale = np.abs(host.random((2, 1, 70), seed=1)) + 0.5
+    under(config).check(ft.softmax, host.random((2, 6, 70)), 1, scale=scale)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(("fn", "sign"), [(ft.argmax, 1), (ft.argmin, -1)])
+def test_the_neighbour_of_an_extreme_is_not_taken_for_it(fn, sign, dtype):
+    limits = np.finfo(dtype)
+    best = np.array([0, -0.0, 1, -1, limits.smallest_subnormal, limits.max, -limits.max, np.inf], dtype)
+    with np.errstate(over="ignore"):
+        x = np.nextafter(best, -np.inf)[:, None].repeat(8, 1)
+    x[:, 5] = best
+    assert (under(STEPS).run(fn, sign * x, -1) == 5).all()
 
 
 @pytest.mark.skipif(not interpreting(), reason="watches the interpreter's loads")

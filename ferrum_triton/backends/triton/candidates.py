@@ -6,15 +6,18 @@ from dataclasses import replace
 
 from ...config import Config, distance
 from ...errors import ConfigError
+from ...layout.strides import cdiv
 from .. import Problem
-from .heuristics.loads import allowed_workspace
 from .program import TritonProgram
-from .tiling import WARP, Tiling, can_pack, fit
+from .tiling import MAX_PEERS, WARP, Tiling, allowed_workspace, can_pack, fit, has_clusters
+from .vectors import fit_vectors
+from .widening import widened
 
+_HOLDING = ("resident", "cluster")
 _WARPS = (1, 2, 4, 8, 16, 32)
 _PROGRAMS_PER_CORE = (2, 4, 8, 16, 32, 64)
 _MOST_REREAD_STEPS = 16  # with more, so many slices are in flight that a second pass misses L2
-_ELEMENTS_PER_THREAD = range(4, 97)  # fewer starve the memory system, and more spill
+_ELEMENTS_PER_THREAD = range(4, 129)  # fewer starve the memory system, and more spill
 
 # Another split needs no new kernel, so it counts for little.
 _WEIGHTS = {"block_kept": 0.5, "block_reduced": 0.5, "warps": 0.5, "unroll": 1, "vector": 1, "split": 0.3}
@@ -45,7 +48,11 @@ def _around(problem: Problem, default: Config) -> Iterator[Config]:
             if rows * problem.plan.reduced_count <= 64:
                 yield Config(variant="packed", block_kept=rows * warps * WARP, warps=warps)
     columns = problem.plan.fast_axis == "kept"
-    variants = ("resident", "stream", "relay") if problem.call.op.family == "rowwise" else ("stream",)
+    variants: tuple[str, ...] = (
+        ("resident", "stream", "relay") if problem.call.op.family == "rowwise" else ("stream",)
+    )
+    if problem.call.op.family == "rowwise" and has_clusters(problem):
+        variants += ("cluster",)
     vectors = {default.vector, 16, *((2, 4) if columns else (problem.plan.vector,))}
     fast_lanes = default.block_kept if columns else default.block_reduced
     for variant, vector, warps, factor, unroll in itertools.product(
@@ -58,7 +65,12 @@ def _around(problem: Problem, default: Config) -> Iterator[Config]:
         other = max(threads // lanes, 1)
         kept, reduced = (lanes, other) if columns else (other, lanes)
         config = Config(variant=variant, block_kept=kept, block_reduced=reduced, vector=vector, warps=warps)
-        config = replace(config, unroll=1 if variant == "resident" else unroll)
+        if variant == "cluster":  # `unroll` stands for the vectors that a lane holds
+            peers = cdiv(fit_vectors(problem, vector).per_slice, reduced * unroll * 2)
+            if not 1 < peers <= MAX_PEERS:
+                continue
+            config = replace(config, split=peers)
+        config = replace(config, unroll=1 if variant in _HOLDING else unroll)
         yield from _with_splits(problem, config)
         if not columns and other > 1 and unroll in (2, 4):  # short rows: several to a thread
             yield from _with_splits(problem, replace(config, block_kept=kept * unroll), only_short=True)
@@ -66,7 +78,9 @@ def _around(problem: Problem, default: Config) -> Iterator[Config]:
 
 def _with_splits(problem: Problem, config: Config, only_short: bool = False) -> Iterator[Config]:
     try:
-        tiling = fit(problem, config)
+        tiling = fit(
+            widened(problem) if config.variant == "stream" else problem, config
+        )  # as a split takes it
     except ConfigError:
         return
     if not _is_sensible(tiling, config) or (only_short and tiling.steps * tiling.tile.unroll > 3):
@@ -83,8 +97,8 @@ def _with_splits(problem: Problem, config: Config, only_short: bool = False) -> 
 
 def _is_sensible(tiling: Tiling, config: Config) -> bool:
     tile = tiling.tile
-    slabs = tiling.steps if config.variant == "resident" else 1
-    held = tile.outer * tile.inner * tile.step * tile.vector * slabs // (tiling.warps * WARP)
+    slabs = tiling.steps if config.variant in _HOLDING else 1
+    held = tile.outer * tile.inner * tile.step // tile.peers * tile.vector * slabs // (tiling.warps * WARP)
     return held in _ELEMENTS_PER_THREAD and held * tiling.warps * WARP <= 32768
 
 

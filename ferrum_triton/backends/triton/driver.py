@@ -11,10 +11,13 @@ from typing import Any, NamedTuple
 from ...errors import BackendError
 
 _LIBRARY = "libcuda.so.1"
+_CLUSTER_DIMENSION = 4
 _PROGRAMMATIC_STREAM_SERIALIZATION = 6
 _MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
+_NON_PORTABLE_CLUSTER_SIZE_ALLOWED = 14
 _CACHE_PREFER_SHARED = 1
 _SHARED_BYTES_UNASKED = 48 * 1024
+_CLUSTER_UNASKED = 8
 
 
 class Binary(NamedTuple):
@@ -26,7 +29,7 @@ class Binary(NamedTuple):
 
 
 class _LaunchAttribute(ctypes.Structure):
-    _fields_ = (("id", c_int), ("value", ctypes.c_uint64 * 8))
+    _fields_ = (("id", c_int), ("padding", c_int), ("value", c_uint * 16))
 
 
 class LaunchConfig(ctypes.Structure):
@@ -40,11 +43,14 @@ class LaunchConfig(ctypes.Structure):
     )
 
 
-_OVERLAP = ctypes.pointer(_LaunchAttribute(_PROGRAMMATIC_STREAM_SERIALIZATION, (1,)))
-
-
-def launch_config(programs: int, threads: int, shared_bytes: int, overlaps: bool) -> LaunchConfig:
-    return LaunchConfig((programs, 1, 1), (threads, 1, 1), shared_bytes, None, _OVERLAP, int(overlaps))
+def launch_config(
+    programs: int, threads: int, shared_bytes: int, overlaps: bool, cluster: int
+) -> LaunchConfig:
+    asked = [_LaunchAttribute(_PROGRAMMATIC_STREAM_SERIALIZATION, 0, (1,))] if overlaps else []
+    if cluster > 1:
+        asked.append(_LaunchAttribute(_CLUSTER_DIMENSION, 0, (cluster, 1, 1)))
+    attributes = (_LaunchAttribute * len(asked))(*asked)
+    return LaunchConfig((programs, 1, 1), (threads, 1, 1), shared_bytes, None, attributes, len(asked))
 
 
 @functools.cache
@@ -56,7 +62,7 @@ def library() -> ctypes.CDLL:
         raise BackendError(f"the CUDA driver could not be loaded: {error}") from error
 
 
-def load(binary: Binary, device: int) -> c_void_p:
+def load(binary: Binary, device: int, cluster: int) -> c_void_p:
     """The kernel's handle on the current device, which must be `device`. It stays loaded for good."""
     cuda, module, function = library(), c_void_p(), c_void_p()
     doing = f"load {binary.name}"
@@ -67,6 +73,9 @@ def load(binary: Binary, device: int) -> c_void_p:
         doing = f"give {binary.name} {binary.shared_bytes} bytes of shared memory"
         _check(cuda.cuFuncSetCacheConfig(function, _CACHE_PREFER_SHARED), doing)
         _check(cuda.cuFuncSetAttribute(function, _MAX_DYNAMIC_SHARED_SIZE_BYTES, binary.shared_bytes), doing)
+    if cluster > _CLUSTER_UNASKED:
+        doing = f"allow {binary.name} clusters of {cluster}"
+        _check(cuda.cuFuncSetAttribute(function, _NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1), doing)
     return function
 
 

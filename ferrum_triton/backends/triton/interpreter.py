@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from triton.language import core
 from triton.runtime import interpreter
 
 from ...config import Config
@@ -37,14 +38,16 @@ def coarsened(problem: Problem, config: Config) -> Config:
 
 @contextmanager
 def interpreting_quickly() -> Iterator[None]:
-    """Skips two things that take two thirds of the interpreter's time.
+    """Skips three things that take most of the interpreter's time.
 
-    It patches `triton.language` again on every call of a device function, and it computes overflow checks
-    that it then ignores. NumPy's warnings go too: kernels meet inf and NaN on purpose.
+    It patches `triton.language` again on every call of a device function, it computes overflow checks that it
+    then ignores, and it gives every tuple, shapes included, a type that only the compiler reads. NumPy's
+    warnings go too: kernels meet inf and NaN on purpose.
     """
     patch: Callable[[Any], Any] = interpreter._patch_lang
     builder, options = interpreter.interpreter_builder, interpreter.interpreter_builder.options
     patched: set[bool] = set()
+    type_of_tuple, untyped = core._type_for_tuple_values, core.tuple_type([])
 
     def patch_once(function: Any) -> Any:
         is_tritons = function.__module__.startswith("triton.")  # those see the language under another name
@@ -54,8 +57,10 @@ def interpreting_quickly() -> Iterator[None]:
         return patch(function)
 
     interpreter._patch_lang, builder.options = patch_once, replace(options, sanitize_overflow=False)
+    core._type_for_tuple_values = lambda values, fields=None: untyped
     try:
         with np.errstate(all="ignore"):
             yield
     finally:
         interpreter._patch_lang, builder.options = patch, options
+        core._type_for_tuple_values = type_of_tuple

@@ -25,7 +25,7 @@ from .tiling import WARP
 
 _FIRST_WITH_OVERLAP = 90  # the compute capability that has programmatic dependent launch
 _MOST_PROGRAMS_WITH_OVERLAP = 2**16  # every program pays a little for it, and a launch gains it once
-_THREAD_REGISTERS, _PROGRAM_REGISTERS = 255, 65536
+_PROGRAM_REGISTERS = 65536
 
 _lock = threading.RLock()  # each kernel is loaded once, and the interpreter is not safe across threads
 _binaries: dict[Hashable, driver.Binary] = {}
@@ -42,8 +42,9 @@ class Kernel:
     Args:
         arguments: nested tuples of integers and placeholders.
         constants: the constexpr arguments, which come last, but for `OVERLAP`, which is added here.
-        roomy: gives ptxas all the registers. Unasked, it delays loads to stay near 32, for an occupancy
-            that a small grid never reaches.
+        registers: how many ptxas may give a thread. Unasked, it delays loads to stay near 32, for an
+            occupancy that a small grid never reaches.
+        cluster: so many programs in a row run together, and can reach one another's shared memory.
     """
 
     def __init__(
@@ -56,14 +57,15 @@ class Kernel:
         warps: int,
         index_bits: int,
         capability: int,
-        roomy: bool = False,
+        registers: int | None = None,
+        cluster: int = 1,
     ) -> None:
         self.overlaps = capability >= _FIRST_WITH_OVERLAP and programs <= _MOST_PROGRAMS_WITH_OVERLAP
         self.function, self.constants = function, (*constants, self.overlaps)
-        self.programs, self.warps = programs, warps
+        self.programs, self.warps, self.cluster = programs, warps, cluster
         self.name: str = function.__name__
         self._described, self._index = tuple(arguments), INT64 if index_bits == 64 else INT32
-        self._roomy, self._capability = roomy, capability
+        self._registers, self._capability = registers, capability
 
     @cached_property
     def arguments(self) -> Any:
@@ -79,7 +81,7 @@ class Kernel:
     @cached_property
     def key(self) -> Hashable:
         """Launches with equal keys share one compilation."""
-        return self.name, self._types, self.constants, self.warps, self._roomy, self._capability
+        return self.name, self._types, self.constants, self.warps, self._registers, self._capability
 
     def compile(self) -> CompiledKernel:
         """Needs no GPU. The result is also kept in Triton's disk cache."""
@@ -87,8 +89,8 @@ class Kernel:
         signature = dict(zip(names, self._types + ("constexpr",) * len(self.constants), strict=True))
         constants = dict(zip(names[count:], self.constants, strict=True))
         options: dict[str, object] = {"num_warps": self.warps, "launch_pdl": self.overlaps}
-        if self._roomy:
-            options["maxnreg"] = min(_THREAD_REGISTERS, _PROGRAM_REGISTERS // (WARP * self.warps))
+        if self._registers:
+            options["maxnreg"] = min(self._registers, _PROGRAM_REGISTERS // (WARP * self.warps))
         return compile_function(self.function, signature, constants, self._capability, options)
 
     def binary(self) -> driver.Binary:
@@ -108,7 +110,7 @@ class Kernel:
         """Compiles the kernel and loads it on the current device, which must be `device`."""
         with _lock:
             if (self.key, device) not in _handles:
-                _handles[self.key, device] = driver.load(self.binary(), device)
+                _handles[self.key, device] = driver.load(self.binary(), device, self.cluster)
             return _handles[self.key, device]
 
     def interpret(self, value_of: Callable[[Leaf], object]) -> None:

@@ -90,7 +90,8 @@ class Launcher:
         launches = []
         for kernel, handle in zip(self._kernels, self._handles, strict=True):
             shared_bytes = kernel.binary().shared_bytes
-            config = driver.launch_config(kernel.programs, WARP * kernel.warps, shared_bytes, kernel.overlaps)
+            sizes = kernel.programs, WARP * kernel.warps, shared_bytes
+            config = driver.launch_config(*sizes, kernel.overlaps, kernel.cluster)
             taken = [addresses[leaf] for leaf in parameters(kernel)]
             table = (ctypes.c_void_p * len(taken))(*taken)
             function = ctypes.c_void_p.from_param(handle.value)  # or each launch would convert it

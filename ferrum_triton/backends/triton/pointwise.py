@@ -12,7 +12,7 @@ from .. import Problem
 from .arguments import laid_out, logits, operand
 from .launch import triton_dtype
 from .program import TritonProgram
-from .tiling import fit
+from .tiling import ALL_REGISTERS, fit
 
 
 class PointwiseProgram(TritonProgram, ABC):
@@ -24,7 +24,9 @@ class PointwiseProgram(TritonProgram, ABC):
         op = point_op(call.op.finish, triton_dtype(call.accumulator))
         out = Operand(self.results[0], *tiling.layout("out", None))
         arguments = self.inputs(), out, tiling.shape, tiling.steps
-        self.add_launch(pointwise, arguments, (op, tiling.tile), tiling.tiles * tiling.steps, roomy=True)
+        self.add_launch(
+            pointwise, arguments, (op, tiling.tile), tiling.tiles * tiling.steps, registers=ALL_REGISTERS
+        )
 
     @abstractmethod
     def inputs(self) -> tuple[Any, ...]: ...

@@ -51,7 +51,7 @@ class TritonProgram:
         constants: Sequence[object],
         programs: int,
         warps: int | None = None,
-        roomy: bool = False,
+        registers: int | None = None,
     ) -> None:
         if programs > _MAX_PROGRAMS:
             raise ConfigError(f"these blocks need {programs} programs, and CUDA launches at most 2**31 - 1")
@@ -63,7 +63,8 @@ class TritonProgram:
             warps=warps or self.tiling.warps,
             index_bits=self.plan.index_bits,
             capability=self.tiling.problem.device.capability,
-            roomy=roomy,
+            registers=registers,
+            cluster=self.tiling.tile.peers,
         )
         self.launches.append(kernel)
 

@@ -8,7 +8,7 @@ from ...config import Config
 from ...dtypes import FLOAT32, FLOAT64, UINT8, DType
 from ...errors import ConfigError
 from ...kernels.finishes import FINISHES, without_negative_zero
-from ...kernels.monoids import MAPS, MONOIDS, Reduction
+from ...kernels.monoids import MAPS, MONOIDS, Reduction, index_in_two, logical_index
 from ...kernels.packed import reduce_packed
 from ...kernels.reduce import Partials, Source, merge_parts, reduce_parts, reduce_slices
 from ...kernels.softmax import Logits
@@ -22,7 +22,8 @@ from .custom import custom_reduction
 from .launch import triton_dtype
 from .placeholders import Fixed, Number
 from .program import TritonProgram
-from .tiling import MAX_STEPS, WARP, fit
+from .tiling import ALL_REGISTERS, MAX_STEPS, WARP, fit
+from .widening import widened
 
 _FIELD_ALIGNMENT = 128
 
@@ -41,8 +42,9 @@ def reduction_of(call: Call) -> Reduction:
     if op.family == "stats":
         return stats_op(op.monoid, op.finish, dtype)
     ties = call.invariant and op.result_rule == "same" and call.x.dtype.is_float
+    finish = without_negative_zero if ties else FINISHES[op.finish]
     return Reduction(
-        dtype, MAPS[op.map], MONOIDS[op.monoid], without_negative_zero if ties else FINISHES[op.finish]
+        dtype, MAPS[op.map], MONOIDS[op.monoid], finish, index_in_two if op.indexed else logical_index
     )
 
 
@@ -72,7 +74,7 @@ class ReduceProgram(TritonProgram):
             raise ConfigError(
                 f"variant for {op.name} must be 'stream', 'split' or 'packed'; got {config.variant!r}"
             )
-        super().__init__(fit(problem, config))
+        super().__init__(fit(widened(problem) if config.variant == "split" else problem, config))
         tiling, tile = self.tiling, self.tiling.tile
         reduction = reduction_of(call)
         compiled_in = reduction, tile, plan.transposes and tile.outer > 1
@@ -88,24 +90,30 @@ class ReduceProgram(TritonProgram):
         if config.variant == "stream":
             tiling.check_steps(config)
             whole = self.source(), outputs, counts(call), *walk
-            self.add_launch(reduce_slices, whole, compiled_in, tiling.tiles, roomy=tile.columns)
+            self.add_launch(
+                reduce_slices, whole, compiled_in, tiling.tiles, registers=tiling.column_registers
+            )
             return
 
         fields = reduction.monoid.fields
-        workspace = Workspace([parts * plan.kept_count * field_size(problem)] * fields, _FIELD_ALIGNMENT)
+        read = self.plan.kept_count  # more than the results, where rows were widened
+        workspace = Workspace([parts * read * field_size(problem)] * fields, _FIELD_ALIGNMENT)
         field_bytes = workspace.nbytes // fields
         if field_bytes >= 2 ** (plan.index_bits - 1):
             raise ConfigError(
                 f"split={config.split} needs a workspace larger than the input; use fewer parts"
             )
-        partials = Partials(self.workspace(workspace.nbytes, UINT8), field_bytes, parts, plan.kept_count)
+        partials = Partials(self.workspace(workspace.nbytes, UINT8), field_bytes, parts, read)
         first = self.source(), partials, out[0], *walk
-        self.add_launch(reduce_parts, first, compiled_in, tiling.tiles * parts, roomy=tile.columns)
-        block_parts, block_results, warps = _merge_blocks(parts, plan.kept_count)
+        self.add_launch(
+            reduce_parts, first, compiled_in, tiling.tiles * parts, registers=tiling.column_registers
+        )
+        partials = partials._replace(parts=parts * read // plan.kept_count, results=plan.kept_count)
+        block_parts, block_results, warps = _merge_blocks(partials.parts, plan.kept_count)
         constants = reduction, tile.index, block_parts, block_results, tile.ordered
         programs = cdiv(plan.kept_count, block_results)
         self.add_launch(
-            merge_parts, (partials, self.results, counts(call)), constants, programs, warps, roomy=True
+            merge_parts, (partials, self.results, counts(call)), constants, programs, warps, ALL_REGISTERS
         )
 
     def source(self) -> tuple[Any, ...]:

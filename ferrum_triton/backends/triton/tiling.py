@@ -6,6 +6,7 @@ from typing import Any
 
 from ...call import ArrayInfo, Call
 from ...config import Config
+from ...dtypes import FLOAT32
 from ...errors import ConfigError
 from ...kernels.packed import Packing
 from ...kernels.tiles import LINED_UP, REPEATED, SHIFTED, Shape, Strides, Tile
@@ -16,6 +17,10 @@ from .vectors import Pass, fit_vectors, lead_of, widest_vector
 
 WARP = 32
 MAX_WARPS = 32
+ALL_REGISTERS = 255  # of a thread
+
+FIRST_WITH_CLUSTERS = 90  # a compute capability
+MAX_PEERS = 16
 
 # A lane adds one term per step, so this bounds the rounding error of a sum, whatever its length.
 MAX_STEPS = 64
@@ -48,6 +53,13 @@ class Tiling:
         """How many tiles cover a slice."""
         return cdiv(self.shape.slice_vectors, self.tile.step)
 
+    @property
+    def column_registers(self) -> int | None:
+        """Columns need room for a step's loads. Where it can, this leaves room for four programs too."""
+        held = self.tile.slices * self.tile.step * self.problem.call.accumulator.size // (WARP * self.warps)
+        arrays = 2 if self.problem.call.extras.grad else 1
+        return None if not self.tile.columns else 128 if held * arrays <= 256 else ALL_REGISTERS
+
     def cut(self, split: int) -> tuple[int, int]:
         """About `split` parts of a slice, or more if accuracy needs them, and the steps in each."""
         steps = min(cdiv(self.steps, split), MAX_STEPS)
@@ -76,7 +88,7 @@ class Tiling:
         if width == 1 or getattr(plan.fast, role) != 1:
             return strides, ()
         starts = [lead_of(array), *(getattr(dim, role) for dim in dims)]
-        if self.tile.ragged:
+        if self.tile.ragged or self.tile.trimmed:
             anchor, lead = self.anchor, lead_of(getattr(self.problem.call, self.anchor))
             starts = list(map(operator.sub, starts, [lead, *(getattr(dim, anchor) for dim in dims)]))
         lines_up = max_alignment(*starts, plan.inner.size if self.tile.columns else 0, limit=width) == width
@@ -99,12 +111,17 @@ def fit(problem: Problem, config: Config, walk: Pass | None = None) -> Tiling:
         )
     if config.variant == "packed":
         return _fit_packed(problem, config, walk.anchor)
-    vector, per_run, slice_vectors, _, ragged, overhangs, group = fit_vectors(problem, config.vector, walk)
+    vector, per_run, slice_vectors, _, ragged, trimmed, overhangs, group = fit_vectors(
+        problem, config.vector, walk
+    )
     vectors = cdiv(slice_vectors, group)
     reduced = min(config.block_reduced, next_power_of_2(vectors))
-    per_lane = cdiv(vectors, reduced)
-    if config.variant == "resident":
-        per_lane = resident_vectors(per_lane)
+    per_lane, peers, sure = cdiv(vectors, reduced), 1, 0
+    if config.variant == "cluster":
+        peers = cdiv(per_lane, cdiv(per_lane, config.split))
+        per_lane = cdiv(per_lane, peers)
+    if config.variant in ("resident", "cluster"):
+        sure, per_lane = resident_vectors(per_lane)
         unroll = per_lane & -per_lane  # the odd factor left is the number of slabs
     else:
         per_lane = unroll = min(config.unroll, next_power_of_2(per_lane))
@@ -119,7 +136,18 @@ def fit(problem: Problem, config: Config, walk: Pass | None = None) -> Tiling:
     _check_held(cdiv(lanes, warps * WARP) * per_lane * vector * group, config)
     columns = plan.fast_axis == "kept"
     blocks = unroll * group, config.block_kept // inner, reduced, inner, vector
-    tile = Tile(*blocks, columns, ragged, plan.index_bits, overhangs, walk.ordered, group)
+    tile = Tile(
+        *blocks,
+        columns,
+        ragged,
+        plan.index_bits,
+        trimmed,
+        overhangs,
+        walk.ordered,
+        group,
+        peers,
+        sure * group,
+    )
     tile = replace(tile, peels=_is_worth_peeling(problem, tile, config.variant))
     shape = Shape(
         outer=tuple(dim.size for dim in plan.outer),
@@ -143,8 +171,21 @@ def _is_worth_peeling(problem: Problem, tile: Tile, variant: str) -> bool:
     if tile.cuts_vectors and len(problem.plan.reduced) > 1:  # every step may hold the end of a run
         return False
     if call.op.elementwise:
-        return variant == "relay" and (tile.cuts_vectors or call.capped) and call.x.dtype.size == 2
+        return variant == "relay" and tile.cuts_vectors and call.x.dtype.size == 2
     return tile.cuts_vectors or not is_light(call)
+
+
+def allowed_workspace(problem: Problem) -> float:
+    """In bytes: 2% of the input, or 4 MiB if that is more."""
+    return max(
+        0.02 * problem.plan.kept_count * problem.plan.reduced_count * problem.call.x.dtype.size, 4 * 2**20
+    )
+
+
+def has_clusters(problem: Problem) -> bool:
+    """Whether to choose clusters unasked: on the GPUs of data centres, whole, which run the largest."""
+    device = problem.device
+    return device.capability // 10 in (9, 10) and device.cores >= 100 and problem.call.accumulator is FLOAT32
 
 
 def can_pack(problem: Problem) -> bool:
@@ -187,7 +228,8 @@ def _check_held(held: int, config: Config) -> None:
         )
 
 
-def resident_vectors(needed: int) -> int:
-    """Rounds up to three significant bits: few kernels to compile, and under a quarter of them padding."""
-    grain = 1 << max(needed.bit_length() - 3, 0)
-    return cdiv(needed, grain) * grain
+def resident_vectors(needed: int) -> tuple[int, int]:
+    """The numbers of three significant bits on either side: few kernels to compile, and little padding."""
+    grain = 1 << max((needed - 1).bit_length() - 3, 0)
+    fewer = (needed - 1) // grain * grain
+    return fewer, fewer + grain

@@ -46,6 +46,7 @@ class Vectors(NamedTuple):
     per_slice: int
     aligned: int  # the widest that would need neither shifts nor ends
     ragged: bool = False  # this and the rest are as in `Tile`
+    trimmed: bool = False
     overhangs: bool = False
     group: int = 1
 
@@ -69,7 +70,9 @@ def fit_vectors(problem: Problem, limit: int, walk: Pass | None = None) -> Vecto
         # A lane that would overhang moves back, and writes some columns a second time.
         width = aligned if call.in_place and size % width else min(width, previous_power_of_2(size))
         return singly()._replace(width=width, aligned=aligned)
-    elif width > aligned and size >= _FEWEST_RAGGED * width and (runs == 1 or not call.op.elementwise):
+    elif width > aligned and size >= _FEWEST_RAGGED * width and call.op.elementwise and runs == 1:
+        return Vectors(width, size // width, size // width, aligned, trimmed=True)
+    elif width > aligned and size >= _FEWEST_RAGGED * width and not call.op.elementwise:
         per_run = cdiv(size + width - aligned, width)
         return Vectors(width, per_run, per_run * runs, aligned, ragged=True)
     else:

@@ -3,13 +3,13 @@
 from dataclasses import dataclass, replace
 
 from ....config import Config
+from ....layout.alignment import LINE_BYTES
 from ....layout.strides import cdiv, next_power_of_2
 from ... import Problem
-from ..tiling import MAX_STEPS, WARP, Tiling, fit
+from ..tiling import MAX_STEPS, WARP, Tiling, allowed_workspace, fit
 from ..vectors import fit_vectors
 
 THREADS = 128
-LINE_BYTES = 128  # lanes side by side should cover a cache line
 _LANE_BYTES = 64  # in flight per lane; more costs registers and gains nothing
 
 
@@ -29,7 +29,9 @@ class Loads:
         vectors = fit_vectors(problem, limit)
         across = cdiv(problem.plan.inner.size, vectors.width)
         uneven = vectors.width > vectors.aligned
-        return cls(problem, vectors.width, vectors.ragged, uneven, vectors.per_slice, across)
+        return cls(
+            problem, vectors.width, vectors.ragged or vectors.trimmed, uneven, vectors.per_slice, across
+        )
 
     @classmethod
     def aligned(cls, problem: Problem, limit: int = 16) -> "Loads":
@@ -79,13 +81,6 @@ def inner_lanes(loads: Loads, lines: int = 1) -> int:
     """Lanes for so many cache lines, or half as many where that divides the columns much better."""
     lanes = min(lines * loads.line, next_power_of_2(loads.across))
     return snug(loads.across, lanes) if lanes >= loads.line else lanes
-
-
-def allowed_workspace(problem: Problem) -> float:
-    """In bytes: 2% of the input, or 4 MiB if that is more."""
-    return max(
-        0.02 * problem.plan.kept_count * problem.plan.reduced_count * problem.call.x.dtype.size, 4 * 2**20
-    )
 
 
 def most_parts(tiling: Tiling, state_bytes: int) -> int:

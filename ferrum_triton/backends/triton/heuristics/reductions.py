@@ -3,10 +3,23 @@
 from dataclasses import replace
 
 from ....config import Config
+from ....layout.alignment import LINE_BYTES
 from ....layout.strides import cdiv, next_power_of_2, previous_power_of_2
 from ... import Problem
 from ..tiling import MAX_STEPS, WARP, fit, is_light
 from .loads import THREADS, Loads, clamp, inner_lanes, snug, spread
+
+
+def _lies_across(problem: Problem) -> bool:
+    """Whether a slice is short runs, each of which lies beside those of the neighbouring slices."""
+    plan = problem.plan
+    is_short = plan.fast.size * problem.call.x.dtype.size <= LINE_BYTES // 2
+    return (
+        len(plan.reduced) > 1
+        and is_short
+        and plan.outer[-1].x == plan.fast.size
+        and plan.outer[-1].size >= WARP
+    )
 
 
 def reduce_rows(problem: Problem) -> Config:
@@ -25,6 +38,11 @@ def reduce_rows(problem: Problem) -> Config:
     else:  # each lane costs a merge, so it should have several steps to show for it
         fewest = 4 if problem.call.x.dtype.size <= 2 else 8
         lanes = clamp(previous_power_of_2(along // (4 * unroll)), fewest, widest)
+    if _lies_across(problem):
+        lanes, unroll = (
+            min(lanes, max(next_power_of_2(cdiv(problem.plan.fast.size, loads.vector)), 4)),
+            2 * unroll,
+        )
     # With few rows, wider blocks fill the device without a second launch.
     idle = problem.plan.kept_count * lanes < cores * 512
     if idle and along > 4 * unroll:
@@ -56,13 +74,35 @@ def _column_loads(problem: Problem) -> Loads:
     return shifted if aligned.bytes < 4 and shifted.across >= 2 else aligned
 
 
+def _straddles_lines(problem: Problem) -> bool:
+    """Whether a strip shares its first and last cache line with its neighbours, and so should be wide."""
+    return any(dim.x * problem.call.x.dtype.size % LINE_BYTES for dim in problem.plan.reduced)
+
+
 def reduce_columns(problem: Problem) -> Config:
+    return _wide_strips(problem) or _strips(problem)
+
+
+def _wide_strips(problem: Problem) -> Config | None:
+    """The widest that fill the device with no split, where that matters and there are so many columns."""
+    loads = _column_loads(problem)
+    if loads.bytes < 16 or loads.along < 64 or not (is_light(problem.call) and _straddles_lines(problem)):
+        return None
+    for inner in (128, 64, 32, 16):
+        tiles = cdiv(loads.across, inner) * problem.plan.outer_count
+        if loads.across >= 8 * inner and tiles >= 1.9 * problem.device.cores:
+            return spread(problem, loads.config("stream", inner, THREADS // inner, 8, THREADS), 1)
+    return None
+
+
+def _strips(problem: Problem) -> Config:
     call, plan, cores = problem.call, problem.plan, problem.device.cores
     loads, light = _column_loads(problem), is_light(call)
-    short_and_shifted = light and loads.uneven and loads.along < 1024
-    unroll = 16 if call.op.monoid in ("moments", "logsumexp") or loads.bytes <= 4 or short_and_shifted else 8
-    # A strip that starts anywhere shares its first and last line with its neighbours, so it should be wide.
-    inner = inner_lanes(loads, 4 if loads.uneven else 1 if light else 2)
+    unroll = 8 if (light or (call.op.indexed and loads.along <= 64)) and loads.bytes > 4 else 16
+    if call.op.monoid == "logsumexp" and 16 < loads.along <= 32:
+        unroll = 4  # its exponentials cost more than its merges, and padding has them too
+    wide = loads.uneven or (light and _straddles_lines(problem))
+    inner = inner_lanes(loads, 4 if wide else 1 if light else 2)
     available = next_power_of_2(loads.across) * next_power_of_2(plan.outer_count)
 
     most = max(THREADS // inner, 1)
@@ -74,8 +114,8 @@ def reduce_columns(problem: Problem) -> Config:
     if loads.across > inner and not plan.transposes:
         kept = min(kept, max(inner, 64 // lanes)) if lanes > 1 else snug(loads.across, kept)
     threads = kept * lanes
-    if loads.along < unroll and light:
-        kept *= min(unroll // next_power_of_2(loads.along), 4)
+    if plan.transposes or light or loads.bytes <= 4:  # short columns: several to a thread
+        kept *= clamp((16 if plan.transposes else unroll) // next_power_of_2(loads.along), 1, 4)
     config = loads.config("stream", kept, lanes, snug(cdiv(loads.along, lanes), unroll), threads)
 
     tiling = fit(problem, config)
@@ -86,5 +126,5 @@ def reduce_columns(problem: Problem) -> Config:
         else:
             config = replace(config, block_reduced=2 * lanes, warps=2 * config.warps)
     # Each part costs a state per column, so use only as many as keep the memory system busy.
-    programs_per_core = 32 if loads.bytes <= 4 else 3 if light and not loads.uneven else 3.9
+    programs_per_core = 32 if loads.bytes <= 4 else 3.9 if not light else 4.9 if wide else 3
     return spread(problem, config, programs_per_core, least_steps=4)

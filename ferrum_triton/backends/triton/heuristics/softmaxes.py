@@ -1,17 +1,42 @@
 """Configs for the ops that fold each slice and then write all of it."""
 
+from dataclasses import replace
+
 from ....config import Config
 from ....dtypes import FLOAT32
-from ....layout.alignment import SECTOR_BYTES
+from ....layout.alignment import LINE_BYTES, SECTOR_BYTES
 from ....layout.strides import cdiv, next_power_of_2, previous_power_of_2
 from ... import Problem
-from ..tiling import WARP, fit
-from .loads import LINE_BYTES, THREADS, Loads, most_parts, spread
+from ..tiling import MAX_PEERS, WARP, fit, has_clusters
+from ..widening import widened
+from .loads import THREADS, Loads, inner_lanes, most_parts, snug, spread
 
 
 def softmax_rows(problem: Problem) -> Config:
     loads = Loads.of(problem)
-    return _resident_rows(loads) or _long_rows(loads)
+    resident = _resident_rows(loads)
+    if resident and resident.block_reduced <= 256:
+        return resident
+    return _clustered_rows(loads) or resident or _long_rows(loads)
+
+
+def _clustered_rows(loads: Loads) -> Config | None:
+    """Small programs, so that a multiprocessor has several, and some load while others wait."""
+    problem = loads.problem
+    if not has_clusters(problem):
+        return None
+    held = 64 // loads.vector if loads.vector > 1 else 32  # vectors in a lane
+    halved = [(THREADS, held // 2), (2 * THREADS, held // 2), (2 * THREADS, held * 5 // 8)]
+    if problem.call.extras.grad is not None:  # which holds two arrays
+        choices = halved
+    elif problem.plan.kept_count * loads.along < problem.device.cores * THREADS * held * 4:  # one wave
+        choices = [*halved, (2 * THREADS, held)]
+    else:
+        choices = [(THREADS, held), (THREADS, held * 5 // 4), (2 * THREADS, held)]
+    for lanes, per_lane in choices:
+        if (peers := cdiv(loads.along, lanes * per_lane)) <= MAX_PEERS:
+            return replace(loads.config("cluster", 1, lanes, 1, lanes), split=peers)
+    return None
 
 
 def _resident_rows(loads: Loads) -> Config | None:
@@ -23,7 +48,7 @@ def _resident_rows(loads: Loads) -> Config | None:
     one_vector_each = next_power_of_2(along) if loads.uneven else previous_power_of_2(along)
     fewest = min(4 if loads.ragged else 8, one_vector_each)
     lanes = max(next_power_of_2(cdiv(along, per_lane)), fewest)
-    if loads.ragged and 6 <= along <= 16:
+    if loads.ragged and 5 <= along <= 32:
         lanes = 8  # the ends go in half as many stores
 
     # Two programs must fit a multiprocessor, or nothing is in flight while one computes.
@@ -74,7 +99,13 @@ def softmax_columns(problem: Problem) -> Config:
         # Latency is all that a small input costs, so it goes in many narrow tiles.
         lanes = min(next_power_of_2(cdiv(along, 4)), 16)
         return Loads.of(problem, 1).config("resident", THREADS // lanes, lanes, 1, THREADS)
-    return _resident_columns(problem) or _long_columns(problem)
+    resident = _resident_columns(problem)
+    if resident and resident.warps * WARP == THREADS and resident.block_reduced <= 8:
+        return resident
+    clustered = _clustered_columns(problem)
+    return (clustered if clustered and clustered.split > 1 else resident or clustered) or _long_columns(
+        problem
+    )
 
 
 def _shares_sectors(problem: Problem) -> bool:
@@ -93,14 +124,36 @@ def _resident_columns(problem: Problem) -> Config | None:
         choices.insert(1, (4, 256, 128))
     for limit, threads, strip_bytes in choices:
         loads = Loads.aligned(problem, 2 * limit if along < 4 else limit)
-        if loads.bytes < 4 or (along <= 32 and call.x.dtype.size == 2):  # shifts cost less than addresses
-            loads = Loads.of(problem, limit)
+        if problem.plan.inner.size >= WARP and (loads.bytes < 4 or (along <= 32 and call.x.dtype.size == 2)):
+            loads = Loads.of(problem, limit)  # shifts cost less than addresses
         inner = min(max(strip_bytes // loads.bytes, 4), 16, next_power_of_2(loads.across))
         lanes = next_power_of_2(cdiv(along * loads.vector * call.accumulator.size, 4 * held))
         lanes = max(lanes, next_power_of_2(cdiv(along, 24)))  # each row that a lane holds costs an address
         too_narrow = call.x.dtype.size == 4 and inner * loads.bytes < LINE_BYTES and inner < loads.across
         if lanes * inner <= threads and not (too_narrow and _shares_sectors(problem)):
             return loads.config("resident", threads // lanes * (2 if along == 1 else 1), lanes, 1, threads)
+    return None
+
+
+def _clustered_columns(problem: Problem) -> Config | None:
+    """The widest strips whose columns fit, where sectors are shared; otherwise those of a cache line."""
+    if not has_clusters(problem):
+        return None
+    loads, arrays = Loads.aligned(problem, 4), 1 if problem.call.extras.grad is None else 2
+    most = {1: 48, 2: 48, 4: 32}[loads.vector] // arrays  # rows in a lane
+    if _shares_sectors(problem):
+        widths = (16,) if loads.across < WARP else (64, 32, 16) if loads.vector == 4 else (128, 64)
+        choices = [(lanes, most) for lanes in widths]
+    else:
+        few = (
+            problem.plan.reduced_count <= 2 * most * THREADS // loads.line
+        )  # peers; they cost more than rows
+        choices = [(loads.line, most // 2 if few else most), (8, most)]
+    for lanes, rows in choices:
+        inner = min(lanes, next_power_of_2(loads.across))
+        inner = snug(loads.across, inner) if inner > 16 else inner
+        if (peers := cdiv(problem.plan.reduced_count, THREADS // inner * rows)) <= MAX_PEERS:
+            return replace(loads.config("cluster", inner, THREADS // inner, 1, THREADS), split=peers)
     return None
 
 
@@ -116,8 +169,16 @@ def _long_columns(problem: Problem) -> Config:
         tiling = fit(problem, relay)
         if tiling.steps <= most_parts(tiling, 8):
             return relay
-    loads = Loads.aligned(problem)
-    widest = THREADS if shares and loads.across > 256 else max(loads.line, 16)
-    inner = min(widest, next_power_of_2(loads.across))
-    config = loads.config("stream", inner, 256 // inner, loads.unroll, 256)
-    return spread(problem, config, 4 if loads.bytes > 4 else 8)
+    wide = widened(problem)
+    return _split_columns(problem) if wide is problem else replace(_split_columns(wide), variant="split")
+
+
+def _split_columns(problem: Problem) -> Config:
+    loads, shares = Loads.aligned(problem, 4), _shares_sectors(problem)
+    inner = (
+        inner_lanes(loads, 8 if shares else 2)
+        if loads.bytes > 4
+        else snug(loads.across, min(THREADS, next_power_of_2(loads.across)))
+    )
+    config = loads.config("stream", inner, THREADS // inner, 8 if problem.call.extras.grad else 16, THREADS)
+    return spread(problem, config, 3.9 if loads.bytes > 4 else 7.8)

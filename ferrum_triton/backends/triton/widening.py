@@ -1,0 +1,55 @@
+"""Lets a split read a tall, dense matrix as a wider one, several rows side by side, which are then aligned.
+
+Each column then has copies, and the split's merge takes them as more parts.
+"""
+
+import math
+from dataclasses import replace
+
+from ...layout.alignment import LINE_BYTES, VECTOR_BYTES
+from ...layout.strides import previous_power_of_2
+from ...plan import Dim, merge_dims
+from .. import Problem
+from .tiling import allowed_workspace
+from .vectors import Pass
+
+# Other reductions are not split, so their merge would be one more launch.
+_FEWEST_ROWS = 1024
+_WIDEST_BYTES = 64 * 1024
+
+_NARROW_BYTES = 1024  # in wider rows, a reduction's strips are wide enough to straddle cache lines
+
+
+def _can_widen(problem: Problem) -> bool:
+    call, plan, op = problem.call, problem.plan, problem.call.op
+    anchor, ordered = Pass.of(call)
+    if ordered or plan.inner.x != 1 or plan.reduced_count < _FEWEST_ROWS:
+        return False
+    if op.family == "rowwise":
+        dims = plan.reduced[-1], plan.inner
+    elif op.family == "reduce" and not (op.indexed or op.definition) and plan.outer_count == 1:
+        dims = plan.reduced[-1], plan.inner._replace(out=0)
+        if plan.inner.size * call.x.dtype.size > _WIDEST_BYTES:
+            return False
+    else:
+        return False
+    array, size = getattr(call, anchor), call.x.dtype.size
+    starts = [getattr(dim, anchor) * size for dim in (*plan.outer, *plan.reduced[:-1])]
+    aligned = math.gcd(array.misalignment if array else 0, *starts) % VECTOR_BYTES == 0
+    return aligned and len(merge_dims(dims)) == 1
+
+
+def widened(problem: Problem) -> Problem:
+    """The problem itself where that gains nothing."""
+    if not _can_widen(problem):
+        return problem
+    call, plan, rows = problem.call, problem.plan, problem.plan.reduced[-1]
+    row_bytes = plan.inner.size * call.x.dtype.size
+    wanted = LINE_BYTES if call.op.elementwise or row_bytes <= _NARROW_BYTES else VECTOR_BYTES
+    room = int(allowed_workspace(problem)) // (4 * call.accumulator.size * plan.kept_count)
+    copies = math.gcd(wanted // math.gcd(wanted, row_bytes), rows.size, previous_power_of_2(max(room, 1)))
+    if copies == 1:
+        return problem
+    rows = Dim(rows.size // copies, *(stride * copies for stride in rows.strides))
+    inner = plan.inner._replace(size=plan.inner.size * copies)
+    return replace(problem, plan=replace(plan, inner=inner, reduced=(*plan.reduced[:-1], rows)))

@@ -1,0 +1,118 @@
+"""How the programs of a cluster share their states (compute capability 9.0 and up).
+
+CUDA runs a cluster's programs together, and lets each write to the others' shared memory. Every program has
+a mailbox there: a barrier that counts the bytes that arrive, its own record, and a record from each peer. A
+record has a word for each slice of the tile. Triton cannot say any of this, so it is PTX.
+
+The interpreter runs one program at a time. There the first of a cluster plays all its members.
+"""
+
+import triton
+import triton.language as tl
+
+from .numerics import INTERPRETED, join_floats, split_word
+from .tiles import REDUCED_AXIS, UNROLL_AXIS, axis_range, slice_slots
+
+_HEADER = tl.constexpr(16)  # bytes for the barrier
+
+# Peers may write once they have passed the cluster's barrier.
+_OPEN = tl.constexpr("""{{
+    .shared .align 16 .b8 mailbox[{size}];
+    .reg .pred first;
+    mov.u32 $0, %tid.x;
+    setp.eq.u32 first, $0, 0;
+    mov.u32 $0, mailbox;
+    @first mbarrier.init.shared::cta.b64 [$0], 1;
+    @first mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], {peers} * {record};
+    fence.mbarrier_init.release.cluster;
+    barrier.cluster.arrive.relaxed.aligned;
+}}""")
+
+# Thread n copies our record to peer n. The second arrival says that all the copies to us are done.
+_SEND = tl.constexpr("""{{
+    .reg .pred sends, full;
+    .reg .b32 peer, place, bell;
+    fence.proxy.async.shared::cta;
+    barrier.cluster.wait.aligned;
+    bar.sync 0;
+    mov.u32 peer, %tid.x;
+    setp.lt.u32 sends, peer, {peers};
+    mov.u32 place, %cluster_ctarank;
+    mad.lo.u32 place, place, {record}, $1;
+    @sends mapa.shared::cluster.u32 place, place, peer;
+    @sends mapa.shared::cluster.u32 bell, $1, peer;
+    @sends cp.async.bulk.shared::cluster.shared::cta.mbarrier::complete_tx::bytes
+        [place + {header} + {record}], [$1 + {header}], {record}, [bell];
+WAIT:
+    mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 full, [$1], 0;
+    @!full bra WAIT;
+    barrier.cluster.arrive.relaxed;
+    mov.u32 $0, 0;
+}}""")
+
+
+@triton.constexpr_function
+def _record_bytes(slices: int) -> int:
+    return max(8 * slices, 16)  # a bulk copy moves no less
+
+
+@triton.constexpr_function
+def mailbox_bytes(slices: int, peers: int) -> int:
+    return int(_HEADER.value + _record_bytes(slices) * (1 + peers))
+
+
+@triton.constexpr_function
+def _filled_in(code: str, slices: int, peers: int) -> str:
+    size, record = mailbox_bytes(slices, peers), _record_bytes(slices)
+    return code.format(size=size, record=record, peers=peers, header=_HEADER.value)
+
+
+@triton.jit
+def _run(CODE: tl.constexpr, KINDS: tl.constexpr, arguments: tl.tuple) -> tl.tensor:
+    return tl.inline_asm_elementwise(CODE, KINDS, arguments, tl.int32, False, 1)
+
+
+@triton.jit
+def place_in_cluster(TILE: tl.constexpr) -> tl.tuple:
+    """This program's tile, and the ranks that it plays. A program that works alone has rank 0."""
+    program = tl.program_id(0).to(tl.uint32)
+    ranks: tl.tuple = ((program % TILE.peers).to(TILE.index),)
+    if INTERPRETED:
+        ranks = tuple(ranks[0] + rank for rank in range(0 if ranks[0] else TILE.peers))
+    return (program // TILE.peers).to(TILE.index), ranks
+
+
+@triton.jit
+def open_mailbox(TILE: tl.constexpr) -> tl.tensor:
+    """Gives its address. Call it early, since peers wait for it."""
+    return 0 if INTERPRETED else _run(_filled_in(_OPEN, TILE.slices, TILE.peers), "=r", ())
+
+
+@triton.jit
+def close_mailbox() -> None:
+    """A program must not end while its record is being copied."""
+    if not INTERPRETED:
+        _run("barrier.cluster.wait; mov.u32 $0, 0;", "=r", ())
+
+
+@triton.jit
+def share_states(mailbox: tl.tensor, states: tl.tuple, EMPTY: tl.constexpr, TILE: tl.constexpr) -> tl.tuple:
+    """From the states of the ranks that this program plays to those of all peers, as a `TILE.of_peers`.
+
+    A state is two float32, and `(EMPTY, 0)` fills the spare places.
+    """
+    PEERS: tl.constexpr = TILE.of_peers
+    peer = axis_range(PEERS.unroll, UNROLL_AXIS) * PEERS.reduced + axis_range(PEERS.reduced, REDUCED_AXIS)
+    words = join_floats(states[0][0], states[0][1])
+    if INTERPRETED:
+        for rank, state in enumerate(states):
+            words = tl.where(peer == rank, join_floats(*state), words)
+    else:
+        # The address comes back in the state's layout of threads, which what is received then takes on.
+        own = mailbox + _HEADER + 8 * slice_slots(TILE)
+        own = _run("st.shared.b64 [$1], $2; mov.u32 $0, $1;", "=r,r,l", (own, words))
+        _run(_filled_in(_SEND, TILE.slices, TILE.peers), "=r,r", (mailbox,))
+        received = own + (1 + tl.minimum(peer, TILE.peers - 1)) * _record_bytes(TILE.slices)
+        words = tl.inline_asm_elementwise("ld.shared.b64 $0, [$1];", "=l,r", [received], tl.int64, False, 1)
+    first, second = split_word(words)
+    return tl.where(peer < TILE.peers, first, EMPTY), tl.where(peer < TILE.peers, second, 0)
