@@ -90,6 +90,7 @@ def extras() -> list[Workload]:
         "softmax_softcap": {"op": "softmax", "shape": scores, "softcap": 50.0, **half},
         "softmax_in_place": {"op": "softmax", "shape": scores, "in_place": True, **half},
         "softmax_temperatures": {"op": "softmax", "shape": logits, "scale": "rows", **half},
+        "softmax_allowed_tokens": {"op": "softmax", "shape": logits, "mask": logits, **half},
         "log_softmax_softcap": {"op": "log_softmax", "shape": logits, "softcap": 30.0, **half},
         "masked_mean_pool": {
             "op": "mean",

@@ -129,6 +129,9 @@ def fit(problem: Problem, config: Config, walk: Pass | None = None) -> Tiling:
     if plan.transposes:  # a tile must be long on both sides, or either its reads or its writes scatter
         across = min(_TRANSPOSED_OUTER, next_power_of_2(plan.outer_count))
         inner = min(inner, max(config.block_kept // across, 1))
+    elif plan.outer_count >= config.block_kept:  # lanes that would be padding take other rows instead
+        while inner > WARP and snug(cdiv(plan.inner.size, vector), inner) < inner:
+            inner //= 2
 
     # Spare threads would repeat the loads of others, and could see other values when they poll.
     lanes = config.block_kept * reduced
@@ -226,6 +229,12 @@ def _check_held(held: int, config: Config) -> None:
             f"a thread would hold {held} elements with {config}, and the limit is {MAX_ELEMENTS_PER_THREAD}; "
             "use more warps, smaller blocks or another variant"
         )
+
+
+def snug(count: int, block: int) -> int:
+    """Halves the block when that spares much padding, which costs as many instructions as data does."""
+    half = block // 2
+    return half if half and cdiv(count, block) * block > 1.15 * cdiv(count, half) * half else block
 
 
 def resident_vectors(needed: int) -> tuple[int, int]:

@@ -9,7 +9,8 @@ from ..tiling import can_pack, is_light
 from ..widening import widened
 from .loads import THREADS, Loads, clamp, inner_lanes
 from .reductions import reduce_columns, reduce_rows
-from .softmaxes import softmax_columns, softmax_rows
+from .softmax_columns import softmax_columns
+from .softmax_rows import softmax_rows
 
 # Elements per multiprocessor. Each width compiles a kernel of its own, which a small input would not repay.
 _FEWEST_PACKED = 16384

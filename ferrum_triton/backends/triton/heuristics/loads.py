@@ -6,7 +6,7 @@ from ....config import Config
 from ....layout.alignment import LINE_BYTES
 from ....layout.strides import cdiv, next_power_of_2
 from ... import Problem
-from ..tiling import MAX_STEPS, WARP, Tiling, allowed_workspace, fit
+from ..tiling import MAX_STEPS, WARP, Tiling, allowed_workspace, fit, snug
 from ..vectors import fit_vectors
 
 THREADS = 128
@@ -71,12 +71,6 @@ def clamp(value: int, low: int, high: int) -> int:
     return max(low, min(value, high))
 
 
-def snug(count: int, block: int) -> int:
-    """Halves the block when that spares much padding, which costs as many instructions as data does."""
-    half = block // 2
-    return half if half and cdiv(count, block) * block > 1.15 * cdiv(count, half) * half else block
-
-
 def inner_lanes(loads: Loads, lines: int = 1) -> int:
     """Lanes for so many cache lines, or half as many where that divides the columns much better."""
     lanes = min(lines * loads.line, next_power_of_2(loads.across))
@@ -99,3 +93,10 @@ def spread(problem: Problem, config: Config, programs_per_core: float, least_ste
     if (split > 1 and tiling.steps > 2) or tiling.steps > MAX_STEPS:
         return replace(config, variant="split", split=max(split, 1))
     return config
+
+
+def in_full_waves(problem: Problem, config: Config, per_core: int, least_steps: int = 1) -> Config:
+    """`spread` for programs that are short of instructions: a wave that is half full takes as long as any."""
+    tiles, wave = fit(problem, config).tiles, per_core * problem.device.cores
+    slots = next((n * wave for n in (1, 2, 3) if n * wave // tiles * tiles >= 0.8 * n * wave), tiles)
+    return spread(problem, config, slots // tiles * tiles / problem.device.cores, least_steps)

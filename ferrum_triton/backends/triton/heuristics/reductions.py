@@ -6,8 +6,8 @@ from ....config import Config
 from ....layout.alignment import LINE_BYTES
 from ....layout.strides import cdiv, next_power_of_2, previous_power_of_2
 from ... import Problem
-from ..tiling import MAX_STEPS, WARP, fit, is_light
-from .loads import THREADS, Loads, clamp, inner_lanes, snug, spread
+from ..tiling import MAX_STEPS, WARP, fit, is_light, snug
+from .loads import THREADS, Loads, clamp, in_full_waves, inner_lanes, spread
 
 
 def _lies_across(problem: Problem) -> bool:
@@ -126,5 +126,6 @@ def _strips(problem: Problem) -> Config:
         else:
             config = replace(config, block_reduced=2 * lanes, warps=2 * config.warps)
     # Each part costs a state per column, so use only as many as keep the memory system busy.
-    programs_per_core = 32 if loads.bytes <= 4 else 3.9 if not light else 4.9 if wide else 3
-    return spread(problem, config, programs_per_core, least_steps=4)
+    if loads.bytes > 4 and not light:
+        return in_full_waves(problem, config, 4, least_steps=4)
+    return spread(problem, config, 32 if loads.bytes <= 4 else 4.9 if wide else 3, least_steps=4)

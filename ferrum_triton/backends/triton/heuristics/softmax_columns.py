@@ -1,0 +1,99 @@
+"""Configs for the ops that fold each column and then write all of it."""
+
+from dataclasses import replace
+
+from ....config import Config
+from ....dtypes import FLOAT32
+from ....layout.alignment import LINE_BYTES, SECTOR_BYTES
+from ....layout.strides import cdiv, next_power_of_2
+from ... import Problem
+from ..tiling import MAX_PEERS, WARP, fit, has_clusters, snug
+from ..widening import widened
+from .loads import THREADS, Loads, in_full_waves, most_parts
+
+
+def softmax_columns(problem: Problem) -> Config:
+    along = problem.plan.reduced_count
+    if along <= 256 and problem.plan.kept_count * along <= problem.device.cores * 2048:
+        # Latency is all that a small input costs, so it goes in many narrow tiles.
+        lanes = min(next_power_of_2(cdiv(along, 4)), 16)
+        return Loads.of(problem, 1).config("resident", THREADS // lanes, lanes, 1, THREADS)
+    resident = _resident_columns(problem)
+    if resident and resident.warps * WARP == THREADS and resident.block_reduced <= 8:
+        return resident
+    clustered = _clustered_columns(problem)
+    if clustered and (clustered.split > 1 or not resident):
+        return clustered
+    return resident or _long_columns(problem)
+
+
+def _shares_sectors(problem: Problem) -> bool:
+    """Whether neighbouring strips of columns write to the same sectors, which makes narrow strips slow."""
+    size = problem.call.result_dtype.size
+    return any(dim.out * size % SECTOR_BYTES for dim in problem.plan.slow)
+
+
+def _resident_columns(problem: Problem) -> Config | None:
+    """None where a strip of columns would take too many registers."""
+    call, along = problem.call, problem.plan.reduced_count
+    held = 80 if call.extras.grad is None else 40  # float32 values of each array in a lane
+    # Narrower vectors leave a lane more rows, and so fewer states to merge across lanes.
+    choices = [(4, 128, 128), (4, 128, 64), (2, 128, 64), (2, 256, 64), *((v, 512, 64) for v in (2, 4, 8))]
+    if call.extras.grad is not None:
+        choices.insert(1, (4, 256, 128))
+    for limit, threads, strip_bytes in choices:
+        loads = Loads.aligned(problem, 2 * limit if along < 4 else limit)
+        if problem.plan.inner.size >= WARP and (loads.bytes < 4 or (along <= 32 and call.x.dtype.size == 2)):
+            loads = Loads.of(problem, limit)  # shifts cost less than addresses
+        inner = min(max(strip_bytes // loads.bytes, 4), 16, next_power_of_2(loads.across))
+        lanes = next_power_of_2(cdiv(along * loads.vector * call.accumulator.size, 4 * held))
+        lanes = max(lanes, next_power_of_2(cdiv(along, 24)))  # each row that a lane holds costs an address
+        too_narrow = call.x.dtype.size == 4 and inner * loads.bytes < LINE_BYTES and inner < loads.across
+        if lanes * inner <= threads and not (too_narrow and _shares_sectors(problem)):
+            return loads.config("resident", threads // lanes * (2 if along == 1 else 1), lanes, 1, threads)
+    return None
+
+
+def _clustered_columns(problem: Problem) -> Config | None:
+    """The widest strips whose columns fit, where sectors are shared; otherwise those of a cache line."""
+    if not has_clusters(problem):
+        return None
+    loads, arrays = Loads.aligned(problem, 4), 1 if problem.call.extras.grad is None else 2
+    most = {1: 48, 2: 48, 4: 32}[loads.vector] // arrays  # rows in a lane
+    if _shares_sectors(problem):
+        widths = (16,) if loads.across < WARP else (64, 32, 16) if loads.vector == 4 else (128, 64)
+        choices = [(lanes, most) for lanes in widths]
+    else:
+        # Past four, more peers cost more than fuller ones do.
+        is_short = problem.plan.reduced_count <= 2 * most * THREADS // loads.line
+        choices = [(loads.line, most // 2 if is_short else most), (8, most)]
+    for lanes, rows in choices:
+        inner = min(lanes, next_power_of_2(loads.across))
+        inner = snug(loads.across, inner) if inner > 16 else inner
+        if (peers := cdiv(problem.plan.reduced_count, THREADS // inner * rows)) <= MAX_PEERS:
+            return replace(loads.config("cluster", inner, THREADS // inner, 1, THREADS), split=peers)
+    return None
+
+
+def _long_columns(problem: Problem) -> Config:
+    call, plan, narrow = problem.call, problem.plan, Loads.aligned(problem, 4)
+    shares = _shares_sectors(problem)
+    relay = None
+    if narrow.vector == 4 and not shares and plan.reduced_count <= 16384:
+        relay = narrow.config("relay", 8, 16, 16, THREADS)
+    elif call.x.dtype.size == 4 and narrow.vector > 1 and plan.reduced_count <= 4096:
+        relay = Loads.aligned(problem, 2).config("relay", WARP, 4, 32, THREADS)
+    if relay and call.accumulator is FLOAT32 and narrow.across * plan.outer_count >= 256:
+        tiling = fit(problem, relay)
+        if tiling.steps <= most_parts(tiling, 8):
+            return relay
+    wide = widened(problem)
+    return _split_columns(problem) if wide is problem else replace(_split_columns(wide), variant="split")
+
+
+def _split_columns(problem: Problem) -> Config:
+    loads = Loads.aligned(problem, 4)
+    widest = THREADS if loads.bytes <= 4 or _shares_sectors(problem) else 2 * loads.line
+    inner = snug(loads.across, min(widest, next_power_of_2(loads.across)))
+    config = loads.config("stream", inner, THREADS // inner, 8 if problem.call.extras.grad else 16, THREADS)
+    return in_full_waves(problem, config, 4 if loads.bytes > 4 else 8)
