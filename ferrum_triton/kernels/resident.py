@@ -7,13 +7,7 @@ from .cluster import close_mailbox, open_mailbox, place_in_cluster, share_states
 from .launch_order import take_turn
 from .memory import NORMALLY, prefetch, store
 from .row_op import Rows, Visit, begin, load_ends
-from .tiles import (
-    Site,
-    Slices,
-    locate_ends,
-    locate_slab,
-    locate_slices,
-)
+from .tiles import Site, Slices, locate_ends, locate_slab, locate_slices
 
 
 @triton.jit
@@ -36,13 +30,14 @@ def _load(
 
 @triton.jit
 def _prefetch(
-    tile: tl.tensor, rank: tl.tensor, visit: Visit, OP: tl.constexpr, TILE: tl.constexpr, SLABS: tl.constexpr
+    tile: tl.tensor, rank: tl.tensor, visit: Visit, TILE: tl.constexpr, SLABS: tl.constexpr
 ) -> None:
-    ARRAYS: tl.constexpr = OP.arrays
     slices = locate_slices(tile, visit.shape, TILE)
     for slab in tl.static_range(SLABS):
-        for array in tl.static_range(ARRAYS):
-            prefetch(visit.inputs[array], _site(rank, slab, slices, visit, TILE), TILE)
+        site = _site(rank, slab, slices, visit, TILE)
+        prefetch(visit.inputs[0], site, TILE)
+        if len(visit.inputs[1]) > 0:
+            prefetch(visit.inputs[1], site, TILE)
 
 
 @triton.jit
@@ -85,7 +80,7 @@ def rowwise_resident(
     rows = begin(tile, visit, OP, TILE)
     parts = [_load(rank, rows, visit, OP, TILE, SLABS) for rank in ranks]
     if len(ahead) > 0:
-        _prefetch(tile + ahead[0], ranks[0], visit, OP, TILE, SLABS)
+        _prefetch(tile + ahead[0], ranks[0], visit, TILE, SLABS)
     if TILE.peers == 1:
         state = OP.fold(visit.inputs, parts[0], rows.constants, TILE, True)
         _write(ranks[0], parts[0], OP.settle(state), rows, visit, OP, TILE)

@@ -27,10 +27,10 @@ from .values import Value
 class RowOp(Value):
     """An op that folds each slice and then writes all of it. Its `inputs` are a named tuple of its own.
 
+    The first two of them are operands with a value per element, and the second is optional.
     Its state is a pair of accumulators, the second never negative, and `(empty, 0)` is the identity.
 
     Attributes:
-        arrays: how many of the inputs, from the first, are operands as large as x.
         begin: `(inputs, slices, DTYPE, TILE) -> row`, whatever is constant along a slice.
         load: `(inputs, site, TILE, EVICT) -> loaded`. It computes nothing, so it does not stall.
         fold: `(inputs, (loaded, ...), row, TILE, WHOLE) -> state`, per lane or, with WHOLE, per slice.
@@ -44,7 +44,6 @@ class RowOp(Value):
 
     accumulator: tl.dtype
     empty: float
-    arrays: int
     begin: triton.JITFunction
     load: triton.JITFunction
     fold: triton.JITFunction

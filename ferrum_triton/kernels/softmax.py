@@ -150,4 +150,4 @@ def softmax_op(finish: str, accumulator: tl.dtype) -> RowOp:
         "softmax": (_fold_softmax, _origin_and_share, _rebase_share, _probabilities),
         "log_softmax": (_fold_log_softmax, _origin_and_log, _rebase_log, _log_probabilities),
     }[finish]
-    return RowOp(accumulator, -INF.value, 1, scaling_of, load_logits, fold, _combine, _merge_lanes, *writing)
+    return RowOp(accumulator, -INF.value, scaling_of, load_logits, fold, _combine, _merge_lanes, *writing)

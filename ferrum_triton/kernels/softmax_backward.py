@@ -118,4 +118,4 @@ def softmax_backward_op(finish: str, accumulator: tl.dtype) -> RowOp:
         "softmax_backward": (_fold_products, _softmax_gradient),
         "log_softmax_backward": (_fold_grads, _log_softmax_gradient),
     }[finish]
-    return RowOp(accumulator, 0.0, 2, _begin, _load, fold, _combine, _merge_lanes, _settle, _rebase, emit)
+    return RowOp(accumulator, 0.0, _begin, _load, fold, _combine, _merge_lanes, _settle, _rebase, emit)

@@ -49,10 +49,10 @@ def forced(variant, vector=16):
 @contextmanager
 def peers_absent():
     """Relay programs write at once and never wait, so they must compute their peers' states."""
-    from ferrum_triton.backends.triton import rowwise
+    from ferrum_triton.backends.triton.rowwise import relay
 
     with (
-        mock.patch.object(rowwise, "relay_timing", return_value=(0, 0)),
+        mock.patch.object(relay, "relay_timing", return_value=(0, 0)),
         mock.patch.object(dispatch, "_cache", {}),
     ):
         yield

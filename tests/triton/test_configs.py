@@ -102,6 +102,12 @@ def test_long_rows_are_shared_between_programs(width, gpu, rows, variant):
     assert kernel_backend("triton").heuristic(problem).variant == variant
 
 
+@pytest.mark.parametrize("width", [50257, 128256, 262144])
+def test_a_gpu_with_fewer_multiprocessors_gets_only_clusters_that_cuda_promises(width):
+    problem = replace(problem_of(ft.softmax, shaped(256, width)), device=Device("H100 PCIe", 114, 90))
+    assert program_of(problem).launches[0].cluster <= 8
+
+
 def test_a_gpu_with_no_clusters_says_so():
     with pytest.raises(ft.ConfigError, match="which A100 lacks"):
         program_of(

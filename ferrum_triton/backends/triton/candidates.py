@@ -9,7 +9,7 @@ from ...errors import ConfigError
 from ...layout.strides import cdiv
 from .. import Problem
 from .program import TritonProgram
-from .tiling import MAX_PEERS, WARP, Tiling, allowed_workspace, can_pack, fit, has_clusters
+from .tiling import WARP, Tiling, allowed_workspace, can_pack, fit, most_peers
 from .vectors import fit_vectors
 from .widening import widened
 
@@ -48,11 +48,9 @@ def _around(problem: Problem, default: Config) -> Iterator[Config]:
             if rows * problem.plan.reduced_count <= 64:
                 yield Config(variant="packed", block_kept=rows * warps * WARP, warps=warps)
     columns = problem.plan.fast_axis == "kept"
-    variants: tuple[str, ...] = (
-        ("resident", "stream", "relay") if problem.call.op.family == "rowwise" else ("stream",)
-    )
-    if problem.call.op.family == "rowwise" and has_clusters(problem):
-        variants += ("cluster",)
+    variants = ["stream"]
+    if problem.call.op.family == "rowwise":
+        variants = ["resident", "stream", "relay", "cluster"]
     vectors = {default.vector, 16, *((2, 4) if columns else (problem.plan.vector,))}
     fast_lanes = default.block_kept if columns else default.block_reduced
     for variant, vector, warps, factor, unroll in itertools.product(
@@ -65,9 +63,9 @@ def _around(problem: Problem, default: Config) -> Iterator[Config]:
         other = max(threads // lanes, 1)
         kept, reduced = (lanes, other) if columns else (other, lanes)
         config = Config(variant=variant, block_kept=kept, block_reduced=reduced, vector=vector, warps=warps)
-        if variant == "cluster":  # `unroll` stands for the vectors that a lane holds
+        if variant == "cluster":  # each lane holds up to twice `unroll`
             peers = cdiv(fit_vectors(problem, vector).per_slice, reduced * unroll * 2)
-            if not 1 < peers <= MAX_PEERS:
+            if not 1 < peers <= most_peers(problem):
                 continue
             config = replace(config, split=peers)
         config = replace(config, unroll=1 if variant in _HOLDING else unroll)
@@ -77,10 +75,8 @@ def _around(problem: Problem, default: Config) -> Iterator[Config]:
 
 
 def _with_splits(problem: Problem, config: Config, only_short: bool = False) -> Iterator[Config]:
-    try:
-        tiling = fit(
-            widened(problem) if config.variant == "stream" else problem, config
-        )  # as a split takes it
+    try:  # a stream is sized as its splits would take it
+        tiling = fit(widened(problem) if config.variant == "stream" else problem, config)
     except ConfigError:
         return
     if not _is_sensible(tiling, config) or (only_short and tiling.steps * tiling.tile.unroll > 3):
@@ -96,9 +92,7 @@ def _with_splits(problem: Problem, config: Config, only_short: bool = False) -> 
 
 
 def _is_sensible(tiling: Tiling, config: Config) -> bool:
-    tile = tiling.tile
-    slabs = tiling.steps if config.variant in _HOLDING else 1
-    held = tile.outer * tile.inner * tile.step // tile.peers * tile.vector * slabs // (tiling.warps * WARP)
+    held = tiling.held * (tiling.steps if config.variant in _HOLDING else 1)
     return held in _ELEMENTS_PER_THREAD and held * tiling.warps * WARP <= 32768
 
 

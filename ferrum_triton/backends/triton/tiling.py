@@ -12,6 +12,7 @@ from ...kernels.packed import Packing
 from ...kernels.tiles import LINED_UP, REPEATED, SHIFTED, Shape, Strides, Tile
 from ...layout.alignment import max_alignment
 from ...layout.strides import cdiv, next_power_of_2
+from ...plan import Plan
 from .. import Problem
 from .vectors import Pass, fit_vectors, lead_of, widest_vector
 
@@ -54,11 +55,20 @@ class Tiling:
         return cdiv(self.shape.slice_vectors, self.tile.step)
 
     @property
+    def held(self) -> int:
+        """The elements of a tile in each thread."""
+        tile = self.tile
+        return tile.unroll * tile.outer * tile.reduced * tile.inner * tile.vector // (WARP * self.warps)
+
+    @property
     def column_registers(self) -> int | None:
         """Columns need room for a step's loads. Where it can, this leaves room for four programs too."""
-        held = self.tile.slices * self.tile.step * self.problem.call.accumulator.size // (WARP * self.warps)
-        arrays = 2 if self.problem.call.extras.grad else 1
-        return None if not self.tile.columns else 128 if held * arrays <= 256 else ALL_REGISTERS
+        call = self.problem.call
+        if not self.tile.columns:
+            return None
+        held = self.held * (2 if call.extras.grad else 1)
+        plain = call.accumulator.size == 4 and not (call.mask or call.capped or call.op.definition)
+        return 128 if plain and held <= 64 else ALL_REGISTERS
 
     def cut(self, split: int) -> tuple[int, int]:
         """About `split` parts of a slice, or more if accuracy needs them, and the steps in each."""
@@ -111,10 +121,8 @@ def fit(problem: Problem, config: Config, walk: Pass | None = None) -> Tiling:
         )
     if config.variant == "packed":
         return _fit_packed(problem, config, walk.anchor)
-    vector, per_run, slice_vectors, _, ragged, trimmed, overhangs, group = fit_vectors(
-        problem, config.vector, walk
-    )
-    vectors = cdiv(slice_vectors, group)
+    cover = fit_vectors(problem, config.vector, walk)
+    vector, group, vectors = cover.width, cover.group, cdiv(cover.per_slice, cover.group)
     reduced = min(config.block_reduced, next_power_of_2(vectors))
     per_lane, peers, sure = cdiv(vectors, reduced), 1, 0
     if config.variant == "cluster":
@@ -125,31 +133,27 @@ def fit(problem: Problem, config: Config, walk: Pass | None = None) -> Tiling:
         unroll = per_lane & -per_lane  # the odd factor left is the number of slabs
     else:
         per_lane = unroll = min(config.unroll, next_power_of_2(per_lane))
-    inner = min(config.block_kept, next_power_of_2(cdiv(plan.inner.size, vector)))
-    if plan.transposes:  # a tile must be long on both sides, or either its reads or its writes scatter
-        across = min(_TRANSPOSED_OUTER, next_power_of_2(plan.outer_count))
-        inner = min(inner, max(config.block_kept // across, 1))
-    elif plan.outer_count >= config.block_kept:  # lanes that would be padding take other rows instead
-        while inner > WARP and snug(cdiv(plan.inner.size, vector), inner) < inner:
-            inner //= 2
+    inner = _inner_lanes(plan, config.block_kept, vector)
 
     # Spare threads would repeat the loads of others, and could see other values when they poll.
     lanes = config.block_kept * reduced
     warps = min(config.warps, cdiv(lanes, WARP))
     _check_held(cdiv(lanes, warps * WARP) * per_lane * vector * group, config)
-    columns = plan.fast_axis == "kept"
-    blocks = unroll * group, config.block_kept // inner, reduced, inner, vector
     tile = Tile(
-        *blocks,
-        columns,
-        ragged,
-        plan.index_bits,
-        trimmed,
-        overhangs,
-        walk.ordered,
-        group,
-        peers,
-        sure * group,
+        unroll=unroll * group,
+        outer=config.block_kept // inner,
+        reduced=reduced,
+        inner=inner,
+        vector=vector,
+        columns=plan.fast_axis == "kept",
+        ragged=cover.ragged,
+        index_bits=plan.index_bits,
+        trimmed=cover.trimmed,
+        overhangs=cover.overhangs,
+        ordered=walk.ordered,
+        group=group,
+        peers=peers,
+        sure=sure * group,
     )
     tile = replace(tile, peels=_is_worth_peeling(problem, tile, config.variant))
     shape = Shape(
@@ -157,10 +161,21 @@ def fit(problem: Problem, config: Config, walk: Pass | None = None) -> Tiling:
         outer_count=plan.outer_count,
         inner=plan.inner.size,
         reduced=tuple(dim.size for dim in plan.reduced),
-        run_vectors=per_run,
-        slice_vectors=slice_vectors,
+        run_vectors=cover.per_run,
+        slice_vectors=cover.per_slice,
     )
     return Tiling(problem, tile, warps, shape, walk.anchor)
+
+
+def _inner_lanes(plan: Plan, kept: int, vector: int) -> int:
+    """Those of the `kept` lanes that lie side by side along the inner dim."""
+    across = cdiv(plan.inner.size, vector)
+    inner = min(kept, next_power_of_2(across))
+    if plan.transposes:  # a tile must be long on both sides, or either its reads or its writes scatter
+        return min(inner, max(kept // min(_TRANSPOSED_OUTER, next_power_of_2(plan.outer_count)), 1))
+    while plan.outer_count >= kept and inner > WARP and snug(across, inner) < inner:
+        inner //= 2  # lanes that would be padding take other rows instead
+    return inner
 
 
 def is_light(call: Call) -> bool:
@@ -185,10 +200,13 @@ def allowed_workspace(problem: Problem) -> float:
     )
 
 
-def has_clusters(problem: Problem) -> bool:
-    """Whether to choose clusters unasked: on the GPUs of data centres, whole, which run the largest."""
+def most_peers(problem: Problem) -> int:
+    """The largest cluster to choose unasked, or 0. Only the GPUs of data centres get any."""
     device = problem.device
-    return device.capability // 10 in (9, 10) and device.cores >= 100 and problem.call.accumulator is FLOAT32
+    if device.capability // 10 not in (9, 10) or problem.call.accumulator is not FLOAT32:
+        return 0
+    # A cluster runs within one of 8 groups of multiprocessors, so some group must be as large as it is.
+    return MAX_PEERS if device.cores > 8 * (MAX_PEERS - 1) else 8 if device.cores > 8 * 7 else 0
 
 
 def can_pack(problem: Problem) -> bool:

@@ -13,7 +13,7 @@ from ....dtypes import FLOAT32
 from ....layout.strides import cdiv, next_power_of_2, previous_power_of_2
 from ... import Problem
 from .. import interpreter
-from ..rowwise import MAX_POLLS
+from ..rowwise.relay import MAX_POLLS
 from ..tiling import MAX_WARPS, WARP
 from ..vectors import widest_vector
 from .loads import THREADS

@@ -7,7 +7,7 @@ from ....dtypes import FLOAT32
 from ....layout.alignment import LINE_BYTES, SECTOR_BYTES
 from ....layout.strides import cdiv, next_power_of_2
 from ... import Problem
-from ..tiling import MAX_PEERS, WARP, fit, has_clusters, snug
+from ..tiling import WARP, fit, most_peers, snug
 from ..widening import widened
 from .loads import THREADS, Loads, in_full_waves, most_parts
 
@@ -56,8 +56,6 @@ def _resident_columns(problem: Problem) -> Config | None:
 
 def _clustered_columns(problem: Problem) -> Config | None:
     """The widest strips whose columns fit, where sectors are shared; otherwise those of a cache line."""
-    if not has_clusters(problem):
-        return None
     loads, arrays = Loads.aligned(problem, 4), 1 if problem.call.extras.grad is None else 2
     most = {1: 48, 2: 48, 4: 32}[loads.vector] // arrays  # rows in a lane
     if _shares_sectors(problem):
@@ -70,7 +68,7 @@ def _clustered_columns(problem: Problem) -> Config | None:
     for lanes, rows in choices:
         inner = min(lanes, next_power_of_2(loads.across))
         inner = snug(loads.across, inner) if inner > 16 else inner
-        if (peers := cdiv(problem.plan.reduced_count, THREADS // inner * rows)) <= MAX_PEERS:
+        if (peers := cdiv(problem.plan.reduced_count, THREADS // inner * rows)) <= most_peers(problem):
             return replace(loads.config("cluster", inner, THREADS // inner, 1, THREADS), split=peers)
     return None
 
@@ -95,5 +93,6 @@ def _split_columns(problem: Problem) -> Config:
     loads = Loads.aligned(problem, 4)
     widest = THREADS if loads.bytes <= 4 or _shares_sectors(problem) else 2 * loads.line
     inner = snug(loads.across, min(widest, next_power_of_2(loads.across)))
-    config = loads.config("stream", inner, THREADS // inner, 8 if problem.call.extras.grad else 16, THREADS)
+    unroll = 8 if problem.call.extras.grad or problem.call.accumulator is not FLOAT32 else 16
+    config = loads.config("stream", inner, THREADS // inner, unroll, THREADS)
     return in_full_waves(problem, config, 4 if loads.bytes > 4 else 8)

@@ -6,7 +6,7 @@ from ....config import Config
 from ....dtypes import FLOAT32
 from ....layout.strides import cdiv, next_power_of_2, previous_power_of_2
 from ... import Problem
-from ..tiling import MAX_PEERS, WARP, has_clusters
+from ..tiling import WARP, most_peers
 from .loads import THREADS, Loads, spread
 
 
@@ -21,8 +21,6 @@ def softmax_rows(problem: Problem) -> Config:
 def _clustered_rows(loads: Loads) -> Config | None:
     """Small programs, so that a multiprocessor has several, and some load while others wait."""
     problem = loads.problem
-    if not has_clusters(problem):
-        return None
     held = 64 // loads.vector if loads.vector > 1 else 32  # vectors in a lane
     halved = [(THREADS, held // 2), (2 * THREADS, held // 2), (2 * THREADS, held * 5 // 8)]
     if problem.call.extras.grad is not None:  # which holds two arrays
@@ -32,7 +30,7 @@ def _clustered_rows(loads: Loads) -> Config | None:
     else:
         choices = [(THREADS, held), (THREADS, held * 5 // 4), (2 * THREADS, held)]
     for lanes, per_lane in choices:
-        if (peers := cdiv(loads.along, lanes * per_lane)) <= MAX_PEERS:
+        if (peers := cdiv(loads.along, lanes * per_lane)) <= most_peers(problem):
             return replace(loads.config("cluster", 1, lanes, 1, lanes), split=peers)
     return None
 
