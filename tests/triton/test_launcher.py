@@ -38,6 +38,7 @@ def fake(library, monkeypatch):
         return driver.Binary(kernel.name, bytes([len(parameters(kernel))]), 512)
 
     monkeypatch.setattr(launch.Kernel, "binary", binary)
+    monkeypatch.setattr(launch, "_binaries", {})
     monkeypatch.setattr(launch, "_handles", {})
     fake_cuda.take_launches(library)
     with fake_cuda.installed(library):
