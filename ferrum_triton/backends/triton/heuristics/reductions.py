@@ -115,7 +115,8 @@ def _strips(problem: Problem) -> Config:
         kept = min(kept, max(inner, 64 // lanes)) if lanes > 1 else snug(loads.across, kept)
     threads = kept * lanes
     if plan.transposes or light or loads.bytes <= 4:  # short columns: several to a thread
-        kept *= clamp((16 if plan.transposes else unroll) // next_power_of_2(loads.along), 1, 4)
+        held = 16 if plan.transposes and loads.across < 8 else unroll
+        kept *= clamp(held // next_power_of_2(loads.along), 1, 4)
     config = loads.config("stream", kept, lanes, snug(cdiv(loads.along, lanes), unroll), threads)
 
     tiling = fit(problem, config)
