@@ -16,7 +16,7 @@ _INT32_LIMIT = 2**31 - 2**20
 _SHORTEST_TRANSPOSED_AXIS = 8
 
 # Slices shorter than this have so many results that the order in which those are written matters.
-_SHORT_SLICE = 64
+SHORT_SLICE = 64
 
 
 class Dim(NamedTuple):
@@ -130,7 +130,7 @@ def make_plan(call: Call) -> Plan:
     inner = UNIT
     if outer and (pace(outer[-1]) < pace(reduced[-1]) or _scatters_results(call, outer[-1])):
         inner = outer.pop()
-        if not call.op.elementwise and inner.out != 1 and call.reduced_count < _SHORT_SLICE:
+        if not call.op.elementwise and inner.out != 1 and call.reduced_count < SHORT_SLICE:
             outer.sort(key=lambda dim: -dim.out)
         outer.sort(key=lambda dim: dim.out == 1 and dim.size >= _SHORTEST_TRANSPOSED_AXIS)
 

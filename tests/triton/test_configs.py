@@ -108,6 +108,13 @@ def test_a_gpu_with_fewer_multiprocessors_gets_only_clusters_that_cuda_promises(
     assert program_of(problem).launches[0].cluster <= 8
 
 
+def test_long_slices_are_read_by_whole_lines_though_their_results_are_transposed():
+    problem = problem_of(ft.sum, shaped(256, 11889, 64).permute(2, 1, 0), 1)
+    tile = program_of(problem).tiling.tile
+    assert problem.plan.transposes
+    assert tile.inner * tile.vector == 64
+
+
 def test_a_gpu_with_no_clusters_says_so():
     with pytest.raises(ft.ConfigError, match="which A100 lacks"):
         program_of(

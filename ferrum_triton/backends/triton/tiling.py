@@ -12,7 +12,7 @@ from ...kernels.packed import Packing
 from ...kernels.tiles import LINED_UP, REPEATED, SHIFTED, Shape, Strides, Tile
 from ...layout.alignment import max_alignment
 from ...layout.strides import cdiv, next_power_of_2
-from ...plan import Plan
+from ...plan import SHORT_SLICE
 from .. import Problem
 from .vectors import Pass, fit_vectors, lead_of, widest_vector
 
@@ -133,7 +133,7 @@ def fit(problem: Problem, config: Config, walk: Pass | None = None) -> Tiling:
         unroll = per_lane & -per_lane  # the odd factor left is the number of slabs
     else:
         per_lane = unroll = min(config.unroll, next_power_of_2(per_lane))
-    inner = _inner_lanes(plan, config.block_kept, vector)
+    inner = _inner_lanes(problem, config.block_kept, vector)
 
     # Spare threads would repeat the loads of others, and could see other values when they poll.
     lanes = config.block_kept * reduced
@@ -167,13 +167,23 @@ def fit(problem: Problem, config: Config, walk: Pass | None = None) -> Tiling:
     return Tiling(problem, tile, warps, shape, walk.anchor)
 
 
-def _inner_lanes(plan: Plan, kept: int, vector: int) -> int:
+def is_transposed(problem: Problem) -> bool:
+    """Whether tiles are shaped for the results too. A reduction of long slices has too few to matter."""
+    return problem.plan.transposes and (
+        problem.call.op.elementwise or problem.plan.reduced_count < SHORT_SLICE
+    )
+
+
+def _inner_lanes(problem: Problem, kept: int, vector: int) -> int:
     """Those of the `kept` lanes that lie side by side along the inner dim."""
+    plan = problem.plan
     across = cdiv(plan.inner.size, vector)
     inner = min(kept, next_power_of_2(across))
-    if plan.transposes:  # a tile must be long on both sides, or either its reads or its writes scatter
-        return min(inner, max(kept // min(_TRANSPOSED_OUTER, next_power_of_2(plan.outer_count)), 1))
-    while plan.outer_count >= kept and inner > WARP and snug(across, inner) < inner:
+    fewest = WARP
+    if is_transposed(problem):  # a tile must be long on both sides, or its reads or its writes scatter
+        inner = min(inner, max(kept // min(_TRANSPOSED_OUTER, next_power_of_2(plan.outer_count)), 1))
+        fewest = 8
+    while plan.outer_count >= kept and inner > fewest and snug(across, inner) < inner:
         inner //= 2  # lanes that would be padding take other rows instead
     return inner
 

@@ -6,7 +6,7 @@ from ....config import Config
 from ....layout.alignment import LINE_BYTES
 from ....layout.strides import cdiv, next_power_of_2, previous_power_of_2
 from ... import Problem
-from ..tiling import MAX_STEPS, WARP, fit, is_light, snug
+from ..tiling import MAX_STEPS, WARP, fit, is_light, is_transposed, snug
 from .loads import THREADS, Loads, clamp, in_full_waves, inner_lanes, spread
 
 
@@ -111,11 +111,11 @@ def _strips(problem: Problem) -> Config:
         lanes = min(lanes, next_power_of_2(cdiv(1024 * cores, loads.across * plan.outer_count)))
     lanes = min(max(lanes, THREADS // available), next_power_of_2(loads.along))
     kept = THREADS // lanes
-    if loads.across > inner and not plan.transposes:
+    if loads.across > inner and not is_transposed(problem):
         kept = min(kept, max(inner, 64 // lanes)) if lanes > 1 else snug(loads.across, kept)
     threads = kept * lanes
-    if plan.transposes or light or loads.bytes <= 4:  # short columns: several to a thread
-        held = 16 if plan.transposes and loads.across < 8 else unroll
+    if is_transposed(problem) or light or loads.bytes <= 4:  # short columns: several to a thread
+        held = 16 if is_transposed(problem) and loads.across < 8 else unroll
         kept *= clamp(held // next_power_of_2(loads.along), 1, 4)
     config = loads.config("stream", kept, lanes, snug(cdiv(loads.along, lanes), unroll), threads)
 
