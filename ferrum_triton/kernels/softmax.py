@@ -1,4 +1,4 @@
-"""Softmax and log_softmax, as ops for the kernels of `rowwise.py`."""
+"""Softmax and log_softmax, as ops for the row-wise kernels."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""The gradients of softmax and log_softmax from their results, as ops for the kernels of `rowwise.py`.
+"""The gradients of softmax and log_softmax from their results, as ops for the row-wise kernels.
 
 The state is a sum, and a second field that stays 0.
 """
