@@ -7,16 +7,7 @@ import triton.language as tl
 
 from .launch_order import take_turn
 from .memory import slice_pointers
-from .row_op import (
-    Rows,
-    Visit,
-    begin,
-    fold_part,
-    identity,
-    write_ends,
-    write_part,
-    write_step,
-)
+from .row_op import Rows, Visit, begin, fold_part, identity, write_ends, write_part, write_step
 from .tiles import (
     REDUCED_AXIS,
     Operand,

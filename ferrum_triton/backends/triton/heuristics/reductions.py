@@ -12,14 +12,9 @@ from .loads import THREADS, Loads, clamp, in_full_waves, inner_lanes, spread
 
 def _lies_across(problem: Problem) -> bool:
     """Whether a slice is short runs, each of which lies beside those of the neighbouring slices."""
-    plan = problem.plan
+    plan, beside = problem.plan, problem.plan.outer[-1]
     is_short = plan.fast.size * problem.call.x.dtype.size <= LINE_BYTES // 2
-    return (
-        len(plan.reduced) > 1
-        and is_short
-        and plan.outer[-1].x == plan.fast.size
-        and plan.outer[-1].size >= WARP
-    )
+    return len(plan.reduced) > 1 and is_short and beside.x == plan.fast.size and beside.size >= WARP
 
 
 def reduce_rows(problem: Problem) -> Config:
@@ -39,10 +34,8 @@ def reduce_rows(problem: Problem) -> Config:
         fewest = 4 if problem.call.x.dtype.size <= 2 else 8
         lanes = clamp(previous_power_of_2(along // (4 * unroll)), fewest, widest)
     if _lies_across(problem):
-        lanes, unroll = (
-            min(lanes, max(next_power_of_2(cdiv(problem.plan.fast.size, loads.vector)), 4)),
-            2 * unroll,
-        )
+        per_run = next_power_of_2(cdiv(problem.plan.fast.size, loads.vector))
+        lanes, unroll = min(lanes, max(per_run, 4)), 2 * unroll
     # With few rows, wider blocks fill the device without a second launch.
     idle = problem.plan.kept_count * lanes < cores * 512
     if idle and along > 4 * unroll:
