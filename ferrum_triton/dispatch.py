@@ -72,7 +72,7 @@ def run(op: Op, operands: Operands, axis: object, keepdims: object = False, dtyp
     prepared = _cache.get(key)
     if prepared is None:
         prepared = _decide(key, normalize.make_call(op, operands, axis, keepdims, dtype), x)
-    if out is not None and _may_overlap(prepared.call, operands, framework):
+    if out is not None:
         normalize.check_out_overlap(prepared.call, operands, framework)
     dry_run = DRY_RUN.get()
     if dry_run is not None:
@@ -136,18 +136,6 @@ def _other_arrays(operands: Operands, framework: Framework) -> Hashable:
 
 def _signature(array: Array, argument: str) -> Hashable:
     return framework_of(array, argument).signature(array, argument)
-
-
-def _may_overlap(call: Call, operands: Operands, framework: Framework) -> bool:
-    """Spares most calls with an `out` the exact test, which takes longer than all the rest of a call."""
-    for array in (
-        None if call.in_place else operands.x,
-        operands.mask,
-        operands.scale if call.scale else None,
-    ):
-        if array is not None and framework.may_overlap(array, operands.out):
-            return True
-    return False
 
 
 def _is_in_place(framework: Framework, x: Array, out: Array) -> bool:

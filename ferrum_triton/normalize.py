@@ -131,17 +131,16 @@ def make_call(op: Op, operands: Operands, axis: AxisSpec, keepdims: bool, dtype:
 
 def check_out_overlap(call: Call, operands: Operands, framework: Framework) -> None:
     """Overlap depends on addresses, so this check runs on every call that has an `out`."""
-    target = framework.memory(operands.out)
-    if target is None:
-        return
-    inputs = {
-        "x": None if call.in_place else operands.x,
-        "mask": operands.mask,
-        "scale": operands.scale if call.scale else None,
-    }
-    for name, array in inputs.items():
-        source = None if array is None else framework.memory(array)
-        if source is not None and overlaps(target, source):
+    for name, array in (
+        ("x", None if call.in_place else operands.x),
+        ("mask", operands.mask),
+        ("scale", operands.scale if call.scale else None),
+    ):
+        # The exact test takes longer than all the rest of a call, so the cheap one goes first.
+        if array is None or not framework.may_overlap(array, operands.out):
+            continue
+        target, source = framework.memory(operands.out), framework.memory(array)
+        if target is not None and source is not None and overlaps(target, source):
             raise ValueError(f"out overlaps {name} in memory; it must be x itself or share no memory with it")
 
 

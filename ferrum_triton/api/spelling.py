@@ -26,7 +26,7 @@ def axis_or_dim(axis: object, dim: object) -> object:
 
 
 def axis_and_keepdims(axis: object, dim: object, keepdims: object, keepdim: object) -> tuple[object, object]:
-    return _either(axis, dim, "axis and dim"), _either(keepdims, keepdim, "keepdims and keepdim")
+    return axis_or_dim(axis, dim), _either(keepdims, keepdim, "keepdims and keepdim")
 
 
 def _either(ours: object, theirs: object, names: str) -> object:

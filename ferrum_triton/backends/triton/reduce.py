@@ -22,8 +22,8 @@ from .custom import custom_reduction
 from .launch import triton_dtype
 from .placeholders import Fixed, Number
 from .program import TritonProgram
-from .tiling import ALL_REGISTERS, MAX_STEPS, WARP, fit
-from .widening import widened
+from .tiling import ALL_REGISTERS, MAX_STEPS, WARP
+from .widening import fit_as_read
 
 _FIELD_ALIGNMENT = 128
 
@@ -74,7 +74,7 @@ class ReduceProgram(TritonProgram):
             raise ConfigError(
                 f"variant for {op.name} must be 'stream', 'split' or 'packed'; got {config.variant!r}"
             )
-        super().__init__(fit(widened(problem) if config.variant == "split" else problem, config))
+        super().__init__(fit_as_read(problem, config))
         tiling, tile = self.tiling, self.tiling.tile
         reduction = reduction_of(call)
         compiled_in = reduction, tile, plan.transposes and tile.outer > 1

@@ -4,20 +4,23 @@ Each column then has copies, and the split's merge takes them as more parts.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
+from ...config import Config
 from ...layout.alignment import LINE_BYTES, VECTOR_BYTES
 from ...layout.strides import previous_power_of_2
 from ...plan import Dim, merge_dims
 from .. import Problem
-from .tiling import allowed_workspace
+from .tiling import Tiling, allowed_workspace, fit
 from .vectors import Pass
 
 # Other reductions are not split, so their merge would be one more launch.
 _FEWEST_ROWS = 1024
 _WIDEST_BYTES = 64 * 1024
 
-_NARROW_BYTES = 1024  # in wider rows, a reduction's strips are wide enough to straddle cache lines
+# A reduction aligns rows up to this wide to cache lines. Wider rows have wide strips, so vectors suffice.
+_NARROW_BYTES = 1024
 
 
 def _can_widen(problem: Problem) -> bool:
@@ -53,3 +56,14 @@ def widened(problem: Problem) -> Problem:
     rows = Dim(rows.size // copies, *(stride * copies for stride in rows.strides))
     inner = plan.inner._replace(size=plan.inner.size * copies)
     return replace(problem, plan=replace(plan, inner=inner, reduced=(*plan.reduced[:-1], rows)))
+
+
+def fit_as_read(problem: Problem, config: Config) -> Tiling:
+    """The tiling that a program runs: only a split can merge the copies of a column."""
+    return fit(widened(problem) if config.variant == "split" else problem, config)
+
+
+def choose_as_read(problem: Problem, choose: Callable[[Problem], Config]) -> Config:
+    """What `choose` picks for the widened problem, which takes a split however few its parts."""
+    wide = widened(problem)
+    return choose(problem) if wide is problem else replace(choose(wide), variant="split")

@@ -1,12 +1,10 @@
 """Configs for problems that no table covers. The thresholds come from sweeps on an H100 and an H200."""
 
-from dataclasses import replace
-
 from ....config import Config
 from ....layout.strides import cdiv, next_power_of_2, previous_power_of_2
 from ... import Problem
 from ..tiling import can_pack, is_light
-from ..widening import widened
+from ..widening import choose_as_read
 from .loads import THREADS, Loads, clamp, inner_lanes
 from .reductions import reduce_columns, reduce_rows
 from .softmax_columns import softmax_columns
@@ -24,8 +22,7 @@ def heuristic(problem: Problem) -> Config:
         return softmax_columns(problem) if columns else _packed(problem) or softmax_rows(problem)
     if not columns:
         return _packed(problem) or reduce_rows(problem)
-    wide = widened(problem)
-    return reduce_columns(problem) if wide is problem else replace(reduce_columns(wide), variant="split")
+    return choose_as_read(problem, reduce_columns)
 
 
 def _packed(problem: Problem) -> Config | None:

@@ -73,12 +73,12 @@ def _straddles_lines(problem: Problem) -> bool:
 
 
 def reduce_columns(problem: Problem) -> Config:
-    return _wide_strips(problem) or _strips(problem)
-
-
-def _wide_strips(problem: Problem) -> Config | None:
-    """The widest that fill the device with no split, where that matters and there are so many columns."""
     loads = _column_loads(problem)
+    return _wide_strips(problem, loads) or _strips(problem, loads)
+
+
+def _wide_strips(problem: Problem, loads: Loads) -> Config | None:
+    """The widest that fill the device with no split, where that matters and there are so many columns."""
     if loads.bytes < 16 or loads.along < 64 or not (is_light(problem.call) and _straddles_lines(problem)):
         return None
     for inner in (128, 64, 32, 16):
@@ -88,9 +88,9 @@ def _wide_strips(problem: Problem) -> Config | None:
     return None
 
 
-def _strips(problem: Problem) -> Config:
+def _strips(problem: Problem, loads: Loads) -> Config:
     call, plan, cores = problem.call, problem.plan, problem.device.cores
-    loads, light = _column_loads(problem), is_light(call)
+    light = is_light(call)
     unroll = 8 if (light or (call.op.indexed and loads.along <= 64)) and loads.bytes > 4 else 16
     if call.op.monoid == "logsumexp" and 16 < loads.along <= 32:
         unroll = 4  # its exponentials cost more than its merges, and padding has them too

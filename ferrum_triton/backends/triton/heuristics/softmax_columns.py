@@ -8,7 +8,7 @@ from ....layout.alignment import LINE_BYTES, SECTOR_BYTES
 from ....layout.strides import cdiv, next_power_of_2
 from ... import Problem
 from ..tiling import WARP, fit, most_peers, snug
-from ..widening import widened
+from ..widening import choose_as_read
 from .loads import THREADS, Loads, in_full_waves, most_parts
 
 
@@ -85,8 +85,7 @@ def _long_columns(problem: Problem) -> Config:
         tiling = fit(problem, relay)
         if tiling.steps <= most_parts(tiling, 8):
             return relay
-    wide = widened(problem)
-    return _split_columns(problem) if wide is problem else replace(_split_columns(wide), variant="split")
+    return choose_as_read(problem, _split_columns)
 
 
 def _split_columns(problem: Problem) -> Config:

@@ -16,8 +16,8 @@ from ... import Problem
 from ..arguments import logits, operand
 from ..launch import triton_dtype
 from ..program import TritonProgram
-from ..tiling import Tiling, fit
-from ..widening import widened
+from ..tiling import Tiling
+from ..widening import fit_as_read
 from .relay import add_relay
 from .resident import add_resident
 from .split import add_split
@@ -25,7 +25,7 @@ from .split import add_split
 
 class RowwiseProgram(TritonProgram, ABC):
     def __init__(self, problem: Problem, config: Config) -> None:
-        super().__init__(fit(widened(problem) if config.variant == "split" else problem, config))
+        super().__init__(fit_as_read(problem, config))
         op, tiling = self.row_op(), self.tiling
         if config.variant in ("cluster", "relay") and self.call.accumulator is not FLOAT32:
             raise ConfigError(
