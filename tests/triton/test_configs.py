@@ -76,13 +76,15 @@ def test_candidates_fit_and_begin_with_the_heuristic(problem):
     assert all(program_of(problem, config).launches for config in candidates)
 
 
-def test_new_shapes_reuse_a_few_kernels():
-    shapes = itertools.product(range(1, 65, 3), range(1028, 1104), (0, 4))
+# A trimmed row of up to 1027 has no more whole vectors than one of 1024, so it takes a smaller tile.
+@pytest.mark.parametrize(("widths", "most"), [(range(1025, 1028), 2), (range(1028, 1104), 4)])
+def test_new_shapes_reuse_a_few_kernels(widths, most):
+    shapes = itertools.product(range(1, 65, 3), widths, (0, 4))
     problems = (
         problem_of(ft.log_softmax, shaped(rows, width, dtype=torch.float32), misalignment=misalignment)
         for rows, width, misalignment in shapes
     )
-    assert len({kernel.key for problem in problems for kernel in program_of(problem).launches}) <= 4
+    assert len({kernel.key for problem in problems for kernel in program_of(problem).launches}) <= most
 
 
 @pytest.mark.parametrize("width", [65536, 65537, 151936])
