@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from ferrum_triton.bench import report, spelling
-from ferrum_triton.bench.contenders import CONTENDERS, USUAL
-from ferrum_triton.bench.rigs import best_rig
-from ferrum_triton.bench.session import Session, jobs_for
-from ferrum_triton.bench.workload import load_workloads, with_unique_names
-from ferrum_triton.jsonfile import InputError, check_writable
+from ferrum_triton.core.jsonfile import InputError, check_writable
+from ferrum_triton.tools.bench import report, spelling
+from ferrum_triton.tools.bench.contenders import CONTENDERS, USUAL
+from ferrum_triton.tools.bench.rigs import best_rig
+from ferrum_triton.tools.bench.session import Session, jobs_for
+from ferrum_triton.tools.bench.workload import load_workloads, with_unique_names
 
 _RESULTS = pytest.StashKey[dict]()
 

@@ -18,14 +18,15 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest import mock
 
-from ferrum_triton import dispatch
-from ferrum_triton.backends import kernel_backend
-from ferrum_triton.bench import report
-from ferrum_triton.bench.contenders import ours
-from ferrum_triton.bench.rigs import rig_named
-from ferrum_triton.bench.workers import usable_cores
-from ferrum_triton.bench.workload import parse_workload
-from ferrum_triton.jsonfile import write_json
+from ferrum_triton.backends.selection import kernel_backend
+
+from ferrum_triton.core.jsonfile import write_json
+from ferrum_triton.runtime import pipeline
+from ferrum_triton.tools.bench import report
+from ferrum_triton.tools.bench.contenders import ours
+from ferrum_triton.tools.bench.rigs import rig_named
+from ferrum_triton.tools.bench.workers import usable_cores
+from ferrum_triton.tools.bench.workload import parse_workload
 
 CASES = [
     {"op": "softmax", "shape": "4096x4096", "dtype": "bf16"},
@@ -51,7 +52,7 @@ def first_call(case: dict, rig_name: str = "cuda") -> dict:
         return backend
 
     rig.finish(inputs)
-    with mock.patch.object(dispatch, "kernel_backend", timed_backend):
+    with mock.patch.object(pipeline, "kernel_backend", timed_backend):
         start = time.perf_counter()
         rig.finish(subject(inputs))
         total = time.perf_counter() - start
@@ -84,7 +85,7 @@ def main() -> None:
             sys.exit("No GPU found.")
         print(json.dumps(first_call(options.only)))
         return
-    compileall.compile_dir(Path(dispatch.__file__).parent, quiet=2)
+    compileall.compile_dir(Path(pipeline.__file__).parent, quiet=2)
     with ThreadPoolExecutor(options.at_once) as threads:
         lines = list(threads.map(in_fresh_process, CASES))
     if options.output:

@@ -11,10 +11,10 @@ import math
 import random
 from pathlib import Path
 
-from ferrum_triton.bench.floor import LARGE_BYTES, input_bytes
-from ferrum_triton.bench.workload import INDEX_OPS, SOFTMAXES, Workload, save_workloads
-from ferrum_triton.dtypes import DTYPES
+from ferrum_triton.core.dtypes import DTYPES
 from ferrum_triton.layout.strides import dense_strides
+from ferrum_triton.tools.bench.floor import LARGE_BYTES, input_bytes
+from ferrum_triton.tools.bench.workload import INDEX_OPS, SOFTMAXES, Workload, save_workloads
 
 _DRAWN_OPS = (*SOFTMAXES, "softmax", "sum", "sum", "mean", "max", "min", "argmax", "var", "norm", "logsumexp")
 _SWEEP_BYTES = 256 * 2**20

@@ -7,8 +7,8 @@ import argparse
 import re
 from pathlib import Path
 
-from ferrum_triton.bench import plot, report
-from ferrum_triton.jsonfile import InputError
+from ferrum_triton.core.jsonfile import InputError
+from ferrum_triton.tools.bench import plot, report
 
 
 def update_page(path: Path, section: str, text: str) -> None:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ferrum_triton.bench.contenders import OURS
+from ferrum_triton.tools.bench.contenders import OURS
 
 
 class DeviceClock:

@@ -15,14 +15,14 @@ import time
 from pathlib import Path
 from unittest import mock
 
-from ferrum_triton.bench import report
-from ferrum_triton.bench.rigs import Rig, best_rig
-from ferrum_triton.bench.workload import Workload, parse_workload
-from ferrum_triton.jsonfile import write_json
-from ferrum_triton.tables.table import read_table
-from ferrum_triton.tuning.compiling import CompilePool, default_workers
-from ferrum_triton.tuning.trial import Trial, problem_of
-from ferrum_triton.tuning.tuner import Outcome, Tuner
+from ferrum_triton.core.jsonfile import write_json
+from ferrum_triton.runtime.tables.table import read_table
+from ferrum_triton.tools.bench import report
+from ferrum_triton.tools.bench.rigs import Rig, best_rig
+from ferrum_triton.tools.bench.workload import Workload, parse_workload
+from ferrum_triton.tools.tuning.compiling import CompilePool, default_workers
+from ferrum_triton.tools.tuning.trial import Trial, problem_of
+from ferrum_triton.tools.tuning.tuner import Outcome, Tuner
 
 # A workload to tune, and the shape of its untuned neighbour.
 CASES = {
@@ -119,7 +119,7 @@ def main() -> None:
     with (
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
         mock.patch.dict(os.environ, TRITON_CACHE_DIR=scratch),
-        mock.patch("ferrum_triton.lookup.tables", tuple),
+        mock.patch("ferrum_triton.runtime.lookup.tables", tuple),
         CompilePool(rig.backend, default_workers(rig.backend)) as pool,
     ):
         lines = measure(rig, pool, options, Path(scratch))

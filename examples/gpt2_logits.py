@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 import ferrum_triton as ft
-from ferrum_triton.bench.rigs import rig_named
+from ferrum_triton.tools.bench.rigs import rig_named
 
 # Abraham Lincoln at Gettysburg, 1863.
 TEXT = (

@@ -16,7 +16,7 @@ from gpt2_logits import ids_path, run_gpt2
 from transformers.loss.loss_utils import ForCausalLMLoss
 
 import ferrum_triton as ft
-from ferrum_triton.bench.rigs import rig_named
+from ferrum_triton.tools.bench.rigs import rig_named
 
 TOLERANCE = 1e-5
 

@@ -25,10 +25,10 @@ from .api.reductions import (
     var_mean,
 )
 from .api.softmaxes import log_softmax, softmax
-from .config import Config, use_config
+from .core.config import Config, use_config
+from .core.errors import AxisError, BackendError, ConfigError
 from .dropin import TakeoverReport, disable, enable, enabled
-from .errors import AxisError, BackendError, ConfigError
-from .invariance import batch_invariant
+from .runtime.invariance import batch_invariant
 
 __version__ = "0.1.0"
 

@@ -5,8 +5,8 @@ Each takes traced values or Python numbers, and gives a traced value.
 
 from math import inf as _inf
 
-from .custom.tracer import Traced as _Traced
-from .custom.tracer import apply as _apply
+from .trace.tracer import Traced as _Traced
+from .trace.tracer import apply as _apply
 
 __all__ = [
     "abs",

@@ -6,10 +6,11 @@ import operator
 from dataclasses import replace
 from typing import Any
 
-from .call import NO_EXTRAS, PER_SLICE, Array, ArrayInfo, Call, Extras, Operands
-from .dtypes import BOOL, DTYPES, DType
-from .errors import AxisError
-from .frameworks import Framework, framework_of, type_name
+from .arrays.adapters import framework_of
+from .arrays.interface import Framework, type_name
+from .core.call import NO_EXTRAS, PER_SLICE, Array, ArrayInfo, Call, Extras, Operands
+from .core.dtypes import BOOL, DTYPES, DType
+from .core.errors import AxisError
 from .layout.overlap import overlaps, overlaps_itself
 from .layout.strides import broadcast_strides, dense_strides
 from .ops import Op

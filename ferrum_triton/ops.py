@@ -7,8 +7,8 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-from .custom.definition import Definition
-from .dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT32, UINT64, DType
+from .core.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT32, UINT64, DType
+from .trace.definition import Definition
 
 Map = Literal["identity", "absolute", "square", "nonzero"]
 Monoid = Literal[

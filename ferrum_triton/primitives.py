@@ -17,9 +17,9 @@ import sys
 from typing import Any, NamedTuple
 
 from . import ops
-from .call import Array, Extras, Operands
-from .dispatch import DRY_RUN, run
-from .frameworks import framework_of
+from .arrays.adapters import framework_of
+from .core.call import Array, Extras, Operands
+from .runtime.pipeline import DRY_RUN, run
 
 Axes = tuple[int, ...]
 

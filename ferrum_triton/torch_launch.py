@@ -5,11 +5,12 @@ from typing import Any
 
 import torch
 
-from . import invariance, normalize, ops
-from .call import NO_EXTRAS, Array, Extras, Operands
-from .dispatch import run
-from .frameworks.torch_tensors import torch_dtype
-from .plan import result_strides
+from . import normalize, ops
+from .arrays.torch_tensors import torch_dtype
+from .core.call import NO_EXTRAS, Array, Extras, Operands
+from .core.plan import result_strides
+from .runtime import invariance
+from .runtime.pipeline import run
 
 LIBRARY = torch.library.Library("ferrum_triton", "FRAGMENT")  # type: ignore[no-untyped-call]
 

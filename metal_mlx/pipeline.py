@@ -69,7 +69,7 @@ class Pipeline:
     ) -> list[mx.array]:
         """The results, lazily. `mask` and an array `scale` broadcast to x.
 
-        `extras` has a primitive's further arrays, under their names in `ferrum_triton.call.Extras`.
+        `extras` has a primitive's further arrays, under their names in `ferrum_triton.core.call.Extras`.
         """
         corrected = self.kernels[0].op.monoid.startswith("Moments")
         divisor = self.launches[0].reduced_count - (correction if corrected else 0)

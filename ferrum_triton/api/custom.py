@@ -4,14 +4,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .. import ops
-from ..call import Array
-from ..custom import laws
-from ..custom.definition import Definition, element_kind, trace
-from ..custom.metal_source import metal_source
-from ..custom.triton_source import triton_source
-from ..dtypes import FLOAT32, FLOAT64
-from ..frameworks import element_type
+from ..arrays.interface import element_type
+from ..core.call import Array
+from ..core.dtypes import FLOAT32, FLOAT64
 from ..gradients.custom import apply_custom
+from ..trace import laws
+from ..trace.definition import Definition, element_kind, trace
+from ..trace.metal_source import metal_source
+from ..trace.triton_source import triton_source
 from .spelling import FALSE, NONE, Axis, axis_and_keepdims
 
 

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..call import Array
-from ..config import Config
-from ..dispatch import DRY_RUN, Prepared
+from ..core.call import Array
+from ..core.config import Config
+from ..runtime.pipeline import DRY_RUN, Prepared
 
 
 @dataclass(frozen=True, repr=False)

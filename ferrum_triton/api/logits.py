@@ -1,7 +1,7 @@
 """Functions of logits that never make the probabilities. They read x once, and give float32 for halves."""
 
 from .. import normalize, ops
-from ..call import Array, Operands
+from ..core.call import Array, Operands
 from ..gradients import apply, call, shape_of
 from ..gradients.function import Function, Inputs
 from .spelling import FALSE, LAST, Axis, axis_and_keepdims

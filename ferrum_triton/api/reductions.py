@@ -11,7 +11,7 @@ import math
 from typing import Any, SupportsIndex
 
 from .. import normalize, ops
-from ..call import Array, Operands
+from ..core.call import Array, Operands
 from ..gradients import apply
 from .spelling import FALSE, NONE, Axis, Omitted, axis_and_keepdims
 

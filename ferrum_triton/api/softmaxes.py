@@ -3,7 +3,7 @@
 from typing import Any
 
 from .. import normalize, ops
-from ..call import Array, Operands
+from ..core.call import Array, Operands
 from ..gradients import apply
 from .spelling import LAST, Axis, Omitted, axis_or_dim
 

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
-from ..call import Array, Call, Operands
-from ..config import Config
-from ..dtypes import FLOAT64
-from ..errors import BackendError
-from ..plan import Plan
+from ..core.call import Array, Call, Operands
+from ..core.config import Config
+from ..core.dtypes import FLOAT64
+from ..core.errors import BackendError
+from ..core.plan import Plan
 
 _MODULES = {"triton": "triton", "metal": "metal", "cpu": "portable"}
 

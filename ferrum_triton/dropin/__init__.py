@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from ..errors import BackendError
+from ..core.errors import BackendError
 from .report import TakeoverReport
 
 if TYPE_CHECKING:

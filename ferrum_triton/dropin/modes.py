@@ -8,7 +8,7 @@ import weakref
 
 import torch
 
-from .. import invariance
+from ..runtime import invariance
 
 _SAVED: "weakref.WeakSet[torch.UntypedStorage]" = weakref.WeakSet()
 

@@ -7,9 +7,10 @@ from typing import Any
 
 import torch
 
-from .. import invariance
-from ..backends import forced_backend, interpreting, kernel_backend
-from ..errors import BackendError, ConfigError
+from ..backends.selection import kernel_backend
+from ..core.environment import forced_backend, interpreting
+from ..core.errors import BackendError, ConfigError
+from ..runtime import invariance
 from .modes import mode_of_forward
 from .report import TakeoverReport
 from .routes import ROUTES, UNSUPPORTED, Route

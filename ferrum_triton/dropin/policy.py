@@ -4,7 +4,7 @@ import math
 
 import torch
 
-from .. import invariance
+from ..runtime import invariance
 
 # A call through Python costs some 20 µs more on the host than torch's own. From this size on, the device
 # is busy for longer than that, so the host keeps ahead of it.

@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .. import dispatch, invariance, ops, primitives
-from ..backends import forced_backend
-from ..call import Operands
+from .. import ops, primitives
+from ..core.call import Operands
+from ..core.environment import forced_backend
+from ..runtime import invariance, pipeline
 from .modes import remember
 from .policy import reason_to_decline
 
@@ -62,7 +63,7 @@ def _reduce(
     if isinstance(axes, str):
         return axes
     axis: Any = dim if op is ops.ARGMAX else axes
-    result: torch.Tensor = dispatch.run(op, Operands(x), axis, keepdim, dtype)
+    result: torch.Tensor = pipeline.run(op, Operands(x), axis, keepdim, dtype)
     return result
 
 
@@ -77,7 +78,7 @@ def _var(x: torch.Tensor, dim: Dims = None, *, correction: Any = None, keepdim: 
     correction = 1 if correction is None else correction
     if type(correction) not in (int, float) or not 0 <= correction < math.prod([x.shape[a] for a in axes]):
         return UNSUPPORTED
-    result: torch.Tensor = dispatch.run(ops.VAR, Operands(x, correction=float(correction)), axes, keepdim)
+    result: torch.Tensor = pipeline.run(ops.VAR, Operands(x, correction=float(correction)), axes, keepdim)
     if x.requires_grad:
         remember(x)  # the backward takes its mean
     return result
@@ -100,7 +101,7 @@ def _softmax(op: ops.Op, x: torch.Tensor, dim: int, half_to_float: bool) -> Outc
         if not invariance.is_on():
             return UNSUPPORTED
         out = x.new_empty(x.shape, dtype=dtype)
-    result: torch.Tensor = dispatch.run(op, Operands(x, out=out), axes, False, dtype)
+    result: torch.Tensor = pipeline.run(op, Operands(x, out=out), axes, False, dtype)
     if x.requires_grad:
         remember(result)
     return result

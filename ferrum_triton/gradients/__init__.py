@@ -9,11 +9,11 @@ import sys
 from typing import Any, Protocol
 
 from .. import normalize
-from ..call import Array, Operands
-from ..collector import paused_collector
-from ..dispatch import DRY_RUN, run
-from ..frameworks import framework_of
+from ..arrays.adapters import framework_of
+from ..core.call import Array, Operands
+from ..core.collector import paused_collector
 from ..ops import Op
+from ..runtime.pipeline import DRY_RUN, run
 from .function import Arrays, Function, Inputs, split_call
 
 

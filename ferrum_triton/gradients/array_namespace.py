@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from types import ModuleType
 
-from .. import halving, invariance
-from ..call import Array
-from ..dtypes import DType
-from ..frameworks import element_type, framework_of
+from ..arrays import halving
+from ..arrays.adapters import framework_of
+from ..arrays.interface import element_type
+from ..core.call import Array
+from ..core.dtypes import DType
+from ..runtime import invariance
 from .function import Axes
 
 

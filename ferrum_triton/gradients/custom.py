@@ -3,10 +3,10 @@
 from typing import Any, NoReturn
 
 from .. import normalize
-from ..call import Array, Operands
-from ..dispatch import DRY_RUN, run
-from ..frameworks import framework_of
+from ..arrays.adapters import framework_of
+from ..core.call import Array, Operands
 from ..ops import Op
+from ..runtime.pipeline import DRY_RUN, run
 from . import _is_compiling, _is_dtensor, _is_torch, _sharded_route
 
 

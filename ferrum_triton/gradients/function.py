@@ -6,9 +6,9 @@ from types import ModuleType
 from typing import NamedTuple, Protocol
 
 from .. import normalize
-from ..call import Array, Operands
-from ..dtypes import DTYPES, FLOAT32, FLOAT64, DType
-from ..frameworks import Framework
+from ..arrays.interface import Framework
+from ..core.call import Array, Operands
+from ..core.dtypes import DTYPES, FLOAT32, FLOAT64, DType
 from ..ops import Op
 
 Arrays = tuple[Array, ...]

@@ -3,7 +3,7 @@
 import math
 
 from .. import normalize, ops, primitives
-from ..call import Array, Extras
+from ..core.call import Array, Extras
 from .function import Arrays, Function, Inputs, Namespace, Tape, wide
 from .rule import (
     Rule,

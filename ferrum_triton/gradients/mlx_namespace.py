@@ -6,8 +6,9 @@ from types import ModuleType
 
 import mlx.core as mx
 
-from .. import halving, invariance
-from ..call import Array
+from ..arrays import halving
+from ..core.call import Array
+from ..runtime import invariance
 from .array_namespace import ArrayNamespace
 from .function import Arrays, Function, Inputs
 

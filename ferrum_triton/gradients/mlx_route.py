@@ -11,9 +11,10 @@ from typing import Any, cast
 
 import mlx.core as mx
 
-from .. import invariance, ops
-from ..call import Array, Operands
-from ..dispatch import DRY_RUN
+from .. import ops
+from ..core.call import Array, Operands
+from ..runtime import invariance
+from ..runtime.pipeline import DRY_RUN
 from . import rules
 from .function import Arrays, Function, Inputs, Tape
 from .mlx_export import is_exporting

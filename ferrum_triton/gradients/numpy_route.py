@@ -5,7 +5,7 @@ from typing import cast
 
 import numpy as np
 
-from ..call import Operands
+from ..core.call import Operands
 from . import rules
 from .array_namespace import ArrayNamespace
 from .function import Arrays, Function, Inputs, Namespace

@@ -4,8 +4,8 @@ import math
 from typing import NamedTuple
 
 from .. import ops, primitives
-from ..call import Array, Operands
-from ..dtypes import DType
+from ..core.call import Array, Operands
+from ..core.dtypes import DType
 from .function import Arrays, Function, Inputs, Namespace, Tape, wide
 from .rule import Rule, across, as_result, for_kernel, per_slice, result_dtype, select
 

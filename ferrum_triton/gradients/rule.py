@@ -1,9 +1,11 @@
 """What every function can do: run, run and save state, and give its derivatives."""
 
-from .. import halving, invariance, normalize, ops, primitives
-from ..call import Array, Operands
-from ..dtypes import DType
-from ..frameworks import framework_of
+from .. import normalize, ops, primitives
+from ..arrays import halving
+from ..arrays.adapters import framework_of
+from ..core.call import Array, Operands
+from ..core.dtypes import DType
+from ..runtime import invariance
 from .function import Arrays, Function, Inputs, Namespace, Tape, wide
 
 

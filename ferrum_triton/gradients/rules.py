@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from ..call import Array
+from ..core.call import Array
 from . import logits, reductions, tokens
 from .function import Arrays, Function, Inputs, Namespace, Tape, is_empty
 from .rule import Rule, result_shape

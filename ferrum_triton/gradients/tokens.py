@@ -3,8 +3,8 @@
 import math
 
 from .. import normalize, ops, primitives
-from ..call import Array
-from ..dtypes import INT64
+from ..core.call import Array
+from ..core.dtypes import INT64
 from .function import Arrays, Function, Inputs, Namespace, Tape, is_empty, wide
 from .logits import LogitsRule, distribution, entropy_slope, entropy_weights, fused_backward
 from .rule import across, logits_of, per_slice, select, total_across

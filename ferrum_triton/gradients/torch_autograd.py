@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
-from .. import invariance
-from ..call import Array
+from ..core.call import Array
+from ..runtime import invariance
 from . import rules, torch_sealed
 from .function import Arrays, Function, Inputs, Tape
 from .torch_namespace import TorchOperations

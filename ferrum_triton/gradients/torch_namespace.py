@@ -5,11 +5,12 @@ from types import ModuleType
 
 import torch
 
-from .. import halving, invariance
-from ..call import Array
-from ..dtypes import DTYPES, DType
-from ..frameworks import element_type
-from ..frameworks.torch_tensors import torch_dtype
+from ..arrays import halving
+from ..arrays.interface import element_type
+from ..arrays.torch_tensors import torch_dtype
+from ..core.call import Array
+from ..core.dtypes import DTYPES, DType
+from ..runtime import invariance
 from .function import Axes, is_empty
 
 _OURS = {torch_dtype(dtype): dtype for dtype in DTYPES.values()}

@@ -5,11 +5,12 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
-from .. import invariance, normalize
-from ..call import Array, Operands
-from ..dispatch import DRY_RUN, run
-from ..frameworks.torch_tensors import FRAMEWORK, in_jit_trace, is_traced
+from .. import normalize
+from ..arrays.torch_tensors import FRAMEWORK, in_jit_trace, is_traced
+from ..core.call import Array, Operands
 from ..ops import Op
+from ..runtime import invariance
+from ..runtime.pipeline import DRY_RUN, run
 from ..torch_ops import APPLY
 from . import rules
 from .function import Arrays, Function, Inputs, split_call

@@ -10,10 +10,10 @@ from typing import Any
 
 import torch
 
-from .. import invariance
-from ..call import Array
-from ..dtypes import DTYPES
-from ..frameworks.torch_tensors import is_traced
+from ..arrays.torch_tensors import is_traced
+from ..core.call import Array
+from ..core.dtypes import DTYPES
+from ..runtime import invariance
 from ..torch_launch import define_opaque
 from . import rules
 from .function import Arrays, Function, Inputs, Tape

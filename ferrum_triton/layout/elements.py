@@ -4,7 +4,7 @@ import operator
 import struct
 from typing import Any, NamedTuple
 
-from ..dtypes import DTYPES
+from ..core.dtypes import DTYPES
 
 _FLOAT_FORMATS = {16: "<e", 32: "<f", 64: "<d"}
 

@@ -5,14 +5,14 @@ from typing import Any
 
 import torch
 
-from .. import invariance
-from ..call import Array
+from ..core.call import Array
 from ..gradients import rules
 from ..gradients.function import Arrays, Axes, Function, Inputs, Tape, wide
 from ..gradients.rule import per_slice, result_dtype, result_shape
 from ..gradients.tokens import TokenRule
 from ..gradients.torch_autograd import XP
 from ..gradients.torch_namespace import TorchOperations
+from ..runtime import invariance
 from . import logits, reductions
 from .split import Split
 

@@ -5,14 +5,14 @@ import functools
 import torch
 
 from .. import ops
-from ..call import Array, Call, Operands
-from ..custom.definition import Definition
-from ..custom.evaluate import Evaluator
-from ..custom.graph import Graph, Kind, Number, pruned
-from ..custom.tracer import arguments, record
-from ..dispatch import run
-from ..frameworks.torch_tensors import torch_dtype
+from ..arrays.torch_tensors import torch_dtype
+from ..core.call import Array, Call, Operands
 from ..gradients.function import Arrays, Axes
+from ..runtime.pipeline import run
+from ..trace.definition import Definition
+from ..trace.evaluate import Evaluator
+from ..trace.graph import Graph, Kind, Number, pruned
+from ..trace.tracer import arguments, record
 from .split import Split
 
 

@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 import torch
 
-from .. import invariance, ops, primitives
-from ..call import Array, Extras, Operands
+from .. import ops, primitives
+from ..core.call import Array, Extras, Operands
 from ..gradients.function import Arrays, Function, Inputs, wide
 from ..gradients.rule import logits_of, result_dtype, select
 from ..gradients.tokens import per_row
 from ..gradients.torch_autograd import XP
+from ..runtime import invariance
 from .reductions import Forward
 from .split import Split, fold, shard_length
 

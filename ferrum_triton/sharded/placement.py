@@ -6,7 +6,7 @@ import torch
 from torch.distributed._functional_collectives import AsyncCollectiveTensor
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 
-from ..call import Array
+from ..core.call import Array
 from ..gradients.function import Axes
 from ..layout.strides import dense_strides
 from .split import Split

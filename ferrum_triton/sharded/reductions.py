@@ -9,9 +9,9 @@ from collections.abc import Callable
 import torch
 
 from .. import ops, primitives
-from ..call import Array, Operands
-from ..dtypes import FLOAT64, INT64, DType
-from ..frameworks.torch_tensors import FRAMEWORK
+from ..arrays.torch_tensors import FRAMEWORK
+from ..core.call import Array, Operands
+from ..core.dtypes import FLOAT64, INT64, DType
 from ..gradients.function import Arrays, Axes, Function, Inputs, wide
 from ..gradients.rule import result_dtype, result_shape
 from ..gradients.torch_autograd import XP

@@ -7,14 +7,14 @@ import torch.distributed as dist
 from torch.distributed.tensor import DTensor
 
 from .. import normalize, ops
-from ..call import Array, Operands
-from ..dispatch import DRY_RUN, run
-from ..frameworks import type_name
-from ..frameworks.torch_tensors import FRAMEWORK
+from ..arrays.interface import type_name
+from ..arrays.torch_tensors import FRAMEWORK
+from ..core.call import Array, Operands
 from ..gradients.function import Arrays, Function, Inputs, split_call
 from ..gradients.rule import logits_of, result_dtype
 from ..gradients.torch_autograd import XP, differentiate, in_torch_func
 from ..gradients.torch_route import autocast_widens
+from ..runtime.pipeline import DRY_RUN, run
 from .autograd import SOFTMAXES, differentiate_split, result_shapes
 from .custom import reduce_split
 from .placement import Placement

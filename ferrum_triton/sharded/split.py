@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 import torch.distributed as dist
 
-from ..call import Array
+from ..core.call import Array
 from ..gradients.function import Arrays, Axes
 
 

@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from ferrum_triton.bench.floor import LARGE_BYTES, Floor, moved_bytes
-from ferrum_triton.bench.workload import load_workloads
+from ferrum_triton.tools.bench.floor import LARGE_BYTES, Floor, moved_bytes
+from ferrum_triton.tools.bench.workload import load_workloads
 
 WORKLOADS = {
     item.name: item for item in load_workloads(Path(__file__).parents[2] / "benchmarks/workloads.json")

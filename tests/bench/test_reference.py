@@ -4,10 +4,10 @@ import math
 
 import pytest
 
-from ferrum_triton.bench.contenders import CONTENDERS
-from ferrum_triton.bench.reference import Reference
-from ferrum_triton.bench.rigs import available_rigs
-from ferrum_triton.bench.workload import LOGITS_OPS, OPS, SOFTMAXES, Workload, parse_workload
+from ferrum_triton.tools.bench.contenders import CONTENDERS
+from ferrum_triton.tools.bench.reference import Reference
+from ferrum_triton.tools.bench.rigs import available_rigs
+from ferrum_triton.tools.bench.workload import LOGITS_OPS, OPS, SOFTMAXES, Workload, parse_workload
 
 from .. import host, oracle
 
@@ -73,7 +73,7 @@ def test_one_damaged_element_fails(op, damage):
 
 
 def test_a_large_result_is_sampled_to_its_last_slice_and_searched_for_nan(monkeypatch):
-    monkeypatch.setattr("ferrum_triton.bench.reference._CHUNK", 64)
+    monkeypatch.setattr("ferrum_triton.tools.bench.reference._CHUNK", 64)
     rig, workload = RIGS["numpy"], parse_workload({"op": "softmax", "shape": [100, 32]})
     inputs = rig.inputs(workload)
     reference, softmax = Reference(rig, workload, inputs), CONTENDERS["eager"].build("numpy", workload)

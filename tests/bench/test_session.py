@@ -8,13 +8,13 @@ from pathlib import Path
 
 import pytest
 
-from ferrum_triton.bench import measure, report
-from ferrum_triton.bench.floor import LARGE_BYTES, Floor, moved_bytes
-from ferrum_triton.bench.measure import Job, Measurement
-from ferrum_triton.bench.rigs import rig_named
-from ferrum_triton.bench.session import Session, jobs_for
-from ferrum_triton.bench.workers import Worker
-from ferrum_triton.bench.workload import Workload, load_workloads
+from ferrum_triton.tools.bench import measure, report
+from ferrum_triton.tools.bench.floor import LARGE_BYTES, Floor, moved_bytes
+from ferrum_triton.tools.bench.measure import Job, Measurement
+from ferrum_triton.tools.bench.rigs import rig_named
+from ferrum_triton.tools.bench.session import Session, jobs_for
+from ferrum_triton.tools.bench.workers import Worker
+from ferrum_triton.tools.bench.workload import Workload, load_workloads
 
 ROOT = Path(__file__).parents[2]
 
@@ -33,7 +33,7 @@ def python(*arguments):
     ("subject", "status"), [(lambda inputs: 1 / 0, "error"), (lambda inputs: inputs.x[:, 0], "wrong")]
 )
 def test_a_failing_peer_is_recorded_and_the_run_goes_on(monkeypatch, tmp_path, subject, status):
-    monkeypatch.setattr("ferrum_triton.bench.contenders.numpy_ops.eager", lambda workload: subject)
+    monkeypatch.setattr("ferrum_triton.tools.bench.contenders.numpy_ops.eager", lambda workload: subject)
     rig = rig_named("numpy")
     jobs = jobs_for(rig, [Workload(name=status, op="sum", shape=(64, 64))], ["eager", "ours"], ["forward"])
     with Session(rig, jobs, path=tmp_path / "results.json") as session:

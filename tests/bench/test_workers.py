@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from ferrum_triton.bench.workers import ForkedWorker, Worker, WorkerError
+from ferrum_triton.tools.bench.workers import ForkedWorker, Worker, WorkerError
 
 
 @pytest.fixture(params=["started", "forked"])

@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 
 import ferrum_triton as ft
-from ferrum_triton import cli
-from ferrum_triton.bench.rigs import rig_named
-from ferrum_triton.bench.rigs.base import Rig
-from ferrum_triton.bench.workload import Workload
-from ferrum_triton.cli import check, main
+from ferrum_triton.tools import cli
+from ferrum_triton.tools.bench.rigs import rig_named
+from ferrum_triton.tools.bench.rigs.base import Rig
+from ferrum_triton.tools.bench.workload import Workload
+from ferrum_triton.tools.cli import check, main
 
 from ..targets import installed
 
@@ -23,7 +23,7 @@ ROOT = Path(__file__).parents[2]
 def numpy_only(monkeypatch):
     """A machine with no GPU and no framework, and little to time."""
     for module in ("bench", "check", "tune", "warmup"):
-        monkeypatch.setattr(f"ferrum_triton.cli.{module}.best_rig", lambda: rig_named("numpy"))
+        monkeypatch.setattr(f"ferrum_triton.tools.cli.{module}.best_rig", lambda: rig_named("numpy"))
     monkeypatch.setattr(Rig, "rotation_bytes", 2**12)
     monkeypatch.setitem(check._SIZES, "cpu", (16, 64))
     monkeypatch.setattr(check, "find_spec", lambda name: None)

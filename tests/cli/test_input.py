@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from ferrum_triton.bench import spelling
-from ferrum_triton.bench.workload import load_workloads, save_workloads
-from ferrum_triton.cli import main
-from ferrum_triton.jsonfile import SIZE_LIMIT
+from ferrum_triton.core.jsonfile import SIZE_LIMIT
+from ferrum_triton.tools.bench import spelling
+from ferrum_triton.tools.bench.workload import load_workloads, save_workloads
+from ferrum_triton.tools.cli import main
 
 SAMPLE = Path(__file__).with_name("workloads-v1.json")
 

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from ferrum_triton.bench.workload import load_workloads
-from ferrum_triton.cli import main
+from ferrum_triton.tools.bench.workload import load_workloads
+from ferrum_triton.tools.cli import main
 
 TORCH_PROGRAM = """
 import sys, threading, torch

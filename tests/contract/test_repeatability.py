@@ -4,7 +4,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import ferrum_triton as ft
-from ferrum_triton.dispatch import clear_cache
+from ferrum_triton.runtime.pipeline import clear_cache
 
 from .. import host, oracle
 

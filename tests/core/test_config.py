@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import ferrum_triton as ft
-from ferrum_triton.config import OVERRIDE
+from ferrum_triton.core.config import OVERRIDE
 
 from .. import host
 

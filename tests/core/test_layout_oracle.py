@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ferrum_triton.core.plan import Dim, merge_dims
 from ferrum_triton.layout import BankedTile, Swizzle, bank_conflicts
-from ferrum_triton.plan import Dim, merge_dims
 
 cute = pytest.importorskip("tensor_layouts", reason="tensor-layouts is not installed")
 analysis = pytest.importorskip("tensor_layouts.analysis")

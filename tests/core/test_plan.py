@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ferrum_triton import ops
-from ferrum_triton.call import ArrayInfo, Call
-from ferrum_triton.dtypes import BOOL, FLOAT16, FLOAT32, UINT8
+from ferrum_triton.core.call import ArrayInfo, Call
+from ferrum_triton.core.dtypes import BOOL, FLOAT16, FLOAT32, UINT8
+from ferrum_triton.core.plan import UNIT, make_plan
 from ferrum_triton.layout.strides import dense_strides
-from ferrum_triton.plan import UNIT, make_plan
 
 from .. import host, strategies
 

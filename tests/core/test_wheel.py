@@ -43,7 +43,7 @@ def test_the_wheel_holds_the_packages_with_their_data_and_nothing_else(site):
 
 def test_the_wheel_runs_outside_the_checkout(site, tmp_path):
     code = (
-        "import numpy as np, ferrum_triton as ft, ferrum_triton.cli\n"
+        "import numpy as np, ferrum_triton as ft, ferrum_triton.tools.cli\n"
         "print(ft.__file__, ft.sum(np.arange(5)), ft.softmax(np.zeros(2))[0], sep='\\n')"
     )
     environment = {**os.environ, "PYTHONPATH": str(site)}

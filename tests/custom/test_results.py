@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import ferrum_triton as ft
-from ferrum_triton.bench.custom import value_range
+from ferrum_triton.tools.bench.custom import value_range
 
 from .. import host, oracle
 from ..targets import all_targets

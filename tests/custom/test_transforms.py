@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from ferrum_triton.bench.custom import value_range
+from ferrum_triton.tools.bench.custom import value_range
 
 from .definitions import census
 

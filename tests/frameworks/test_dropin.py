@@ -6,7 +6,7 @@ import threading
 import pytest
 
 import ferrum_triton as ft
-from ferrum_triton import dispatch
+from ferrum_triton.runtime import pipeline
 
 torch = pytest.importorskip("torch")
 pytest.importorskip("triton")
@@ -228,6 +228,6 @@ def test_torchs_backward_takes_the_mode_of_its_forward(name, mode):
     with ft.enabled():
         with ft.batch_invariant(mode):
             result = getattr(sample(3, 37).requires_grad_(), name)(-1)
-        dispatch.clear_cache()
+        pipeline.clear_cache()
         result.backward(torch.ones_like(result))
-    assert {prepared.call.invariant for prepared in dispatch.decisions()} == {mode}
+    assert {prepared.call.invariant for prepared in pipeline.decisions()} == {mode}

@@ -14,8 +14,8 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
 import ferrum_triton as ft
-from ferrum_triton import dispatch, invariance
 from ferrum_triton.gradients import torch_sealed
+from ferrum_triton.runtime import invariance, pipeline
 
 from .cases import each_case, ids, inputs, randn, value_and_grads
 
@@ -27,9 +27,9 @@ def _forget_compiled_code():
 
 def modes_of(action):
     """Those of the launches that `action` makes."""
-    dispatch.clear_cache()
+    pipeline.clear_cache()
     action()
-    return {prepared.call.invariant for prepared in dispatch.decisions()}
+    return {prepared.call.invariant for prepared in pipeline.decisions()}
 
 
 def loss(x):
@@ -111,7 +111,7 @@ def test_the_block_may_be_inside_a_compiled_function(x, mode):
 
     with ft.batch_invariant(not mode):
         modes_of(lambda: torch.compile(partly, backend="aot_eager", fullgraph=True)(x))
-    modes = {prepared.call.op.name: prepared.call.invariant for prepared in dispatch.decisions()}
+    modes = {prepared.call.op.name: prepared.call.invariant for prepared in pipeline.decisions()}
     assert modes == {"sum": mode, "prod": not mode}
 
 

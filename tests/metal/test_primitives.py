@@ -8,7 +8,7 @@ import pytest
 
 import ferrum_triton as ft
 from ferrum_triton import ops, primitives
-from ferrum_triton.call import Extras
+from ferrum_triton.core.call import Extras
 from ferrum_triton.primitives import Logits
 
 from .. import host

@@ -23,7 +23,7 @@ import pytest
 
 import ferrum_triton as ft
 from ferrum_triton.api.explanation import dry_run
-from ferrum_triton.dispatch import Prepared
+from ferrum_triton.runtime.pipeline import Prepared
 
 from .. import host, oracle
 from ._arrays import Arrays, MLXArrays, NumPyArrays, TorchArrays, installed

@@ -5,10 +5,13 @@ from contextlib import contextmanager
 from dataclasses import replace
 from unittest import mock
 
+from ferrum_triton.backends.interface import Problem
+from ferrum_triton.backends.selection import kernel_backend
+from ferrum_triton.core.environment import interpreting
+
 import ferrum_triton as ft
-from ferrum_triton import dispatch
-from ferrum_triton.backends import Problem, interpreting, kernel_backend
 from ferrum_triton.layout.strides import cdiv, next_power_of_2
+from ferrum_triton.runtime import pipeline
 
 from . import Target, TorchArrays, installed
 
@@ -53,7 +56,7 @@ def peers_absent():
 
     with (
         mock.patch.object(relay, "relay_timing", return_value=(0, 0)),
-        mock.patch.object(dispatch, "_cache", {}),
+        mock.patch.object(pipeline, "_cache", {}),
     ):
         yield
 

@@ -8,8 +8,7 @@ collect_ignore_glob = [] if installed("torch") and installed("triton") else ["te
 @pytest.fixture
 def cuda():
     import torch
-
-    from ferrum_triton.backends import interpreting
+    from ferrum_triton.core.environment import interpreting
 
     if not torch.cuda.is_available() or interpreting():
         pytest.skip("needs an NVIDIA GPU")

@@ -17,7 +17,7 @@ import triton
 
 import ferrum_triton as ft
 from ferrum_triton.backends.triton import launcher
-from ferrum_triton.bench.custom import value_range
+from ferrum_triton.tools.bench.custom import value_range
 
 from ..custom.definitions import REDEFINED, census, operations
 from .primitive_cases import Case

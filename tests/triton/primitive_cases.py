@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import torch
 
 from ferrum_triton import ops, primitives
-from ferrum_triton.call import Extras
+from ferrum_triton.core.call import Extras
 from ferrum_triton.primitives import Logits
 
 

@@ -3,11 +3,12 @@
 from dataclasses import replace
 
 import torch
+from ferrum_triton.backends.interface import Device, Problem
+from ferrum_triton.backends.selection import kernel_backend
 
 from ferrum_triton.api.explanation import dry_run
-from ferrum_triton.backends import Device, Problem, kernel_backend
-from ferrum_triton.dispatch import DRY_RUN
-from ferrum_triton.plan import make_plan
+from ferrum_triton.core.plan import make_plan
+from ferrum_triton.runtime.pipeline import DRY_RUN
 
 from .primitive_cases import PRIMITIVES
 

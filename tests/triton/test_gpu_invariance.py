@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import ferrum_triton as ft
-from ferrum_triton.tables.sources import tables
+from ferrum_triton.runtime.tables.sources import tables
 
 from ..custom.definitions import census
 

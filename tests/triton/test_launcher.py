@@ -16,8 +16,8 @@ import ferrum_triton as ft
 from ferrum_triton.backends.triton import driver, launch
 from ferrum_triton.backends.triton.launcher import Launcher, code, parameters
 from ferrum_triton.backends.triton.placeholders import Fixed
-from ferrum_triton.bench.rigs.torch_rig import TorchRig
-from ferrum_triton.call import Operands
+from ferrum_triton.core.call import Operands
+from ferrum_triton.tools.bench.rigs.torch_rig import TorchRig
 
 from . import fake_cuda
 from .problems import problem_of, program_of

@@ -1,7 +1,7 @@
 import pytest
 
-from ferrum_triton import dispatch
-from ferrum_triton.tables import sources
+from ferrum_triton.runtime import pipeline
+from ferrum_triton.runtime.tables import sources
 
 
 @pytest.fixture(autouse=True)
@@ -12,7 +12,7 @@ def no_tables(tmp_path, monkeypatch):
     monkeypatch.delenv("FERRUM_AUTOTUNE", raising=False)
     monkeypatch.setattr(sources, "shipped_folder", lambda: tmp_path / "shipped")
     sources.forget()
-    dispatch.clear_cache()
+    pipeline.clear_cache()
     yield
     sources.forget()
-    dispatch.clear_cache()
+    pipeline.clear_cache()

@@ -1,8 +1,8 @@
 """Rigs that run the real kernels, and read their times from a script."""
 
-from ferrum_triton.bench.floor import Floor
-from ferrum_triton.bench.rigs import best_rig, rig_named
-from ferrum_triton.config import OVERRIDE
+from ferrum_triton.core.config import OVERRIDE
+from ferrum_triton.tools.bench.floor import Floor
+from ferrum_triton.tools.bench.rigs import best_rig, rig_named
 
 
 def scripted_rig(script, backend="triton"):

@@ -4,13 +4,13 @@ import operator
 import pickle
 
 import pytest
+from ferrum_triton.backends.selection import kernel_backend
 
 import ferrum_triton as ft
-from ferrum_triton.backends import kernel_backend
-from ferrum_triton.bench.workload import Workload
-from ferrum_triton.tuning import first_use, tuner
-from ferrum_triton.tuning.agreement import Agreement
-from ferrum_triton.tuning.trial import Trial, problem_of
+from ferrum_triton.tools.bench.workload import Workload
+from ferrum_triton.tools.tuning import first_use, tuner
+from ferrum_triton.tools.tuning.agreement import Agreement
+from ferrum_triton.tools.tuning.trial import Trial, problem_of
 
 from ..custom.definitions import census
 from .scripted import scripted_rig

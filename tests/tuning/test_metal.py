@@ -3,13 +3,13 @@
 from itertools import islice
 
 import pytest
+from ferrum_triton.backends.selection import kernel_backend
 
 import ferrum_triton as ft
-from ferrum_triton import dispatch
-from ferrum_triton.backends import kernel_backend
-from ferrum_triton.bench.workload import Workload
-from ferrum_triton.tuning.trial import problem_of
-from ferrum_triton.tuning.tuner import Tuner
+from ferrum_triton.runtime import pipeline
+from ferrum_triton.tools.bench.workload import Workload
+from ferrum_triton.tools.tuning.trial import problem_of
+from ferrum_triton.tools.tuning.tuner import Tuner
 
 from ..metal import gpu
 from .scripted import scripted_rig
@@ -40,7 +40,7 @@ def test_a_tuned_config_is_checked_saved_and_used(monkeypatch):
     monkeypatch.setattr(backend, "candidates", lambda problem: iter([default, winner]))
     with gpu.running():
         (outcome,) = Tuner(rig, budget=600).run([workload])
-    dispatch.clear_cache()
+    pipeline.clear_cache()
     assert outcome.entry.config == ft.explain(ft.sum, mx.ones((40, 8)), 0).config == winner
 
 

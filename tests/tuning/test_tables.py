@@ -7,13 +7,13 @@ from dataclasses import asdict
 from pathlib import Path
 
 import pytest
+from ferrum_triton.backends.selection import kernel_backend
 
 import ferrum_triton as ft
-from ferrum_triton import dispatch
 from ferrum_triton.api.explanation import dry_run
-from ferrum_triton.backends import kernel_backend
-from ferrum_triton.tables import sources
-from ferrum_triton.tables.table import read_table
+from ferrum_triton.runtime import pipeline
+from ferrum_triton.runtime.tables import sources
+from ferrum_triton.runtime.tables.table import read_table
 
 torch = pytest.importorskip("torch")
 pytest.importorskip("triton")
@@ -41,7 +41,7 @@ def save(path, text):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(text, encoding="utf-8")
     sources.forget()
-    dispatch.clear_cache()
+    pipeline.clear_cache()
     return str(path)
 
 

@@ -6,21 +6,21 @@ from concurrent.futures import Future
 from dataclasses import replace
 
 import pytest
+from ferrum_triton.backends.selection import kernel_backend
 
 import ferrum_triton as ft
-from ferrum_triton import dispatch
-from ferrum_triton.backends import kernel_backend
-from ferrum_triton.bench.rigs import best_rig
-from ferrum_triton.bench.workload import Workload
-from ferrum_triton.cli import main
-from ferrum_triton.jsonfile import InputError
-from ferrum_triton.tables import sources
-from ferrum_triton.tables.scope import Scope
-from ferrum_triton.tables.table import Entry, read_table
-from ferrum_triton.tuning import first_use, store
-from ferrum_triton.tuning.compiling import Compilation, CompilePool
-from ferrum_triton.tuning.trial import problem_of
-from ferrum_triton.tuning.tuner import Tuner
+from ferrum_triton.core.jsonfile import InputError
+from ferrum_triton.runtime import pipeline
+from ferrum_triton.runtime.tables import sources
+from ferrum_triton.runtime.tables.scope import Scope
+from ferrum_triton.runtime.tables.table import Entry, read_table
+from ferrum_triton.tools.bench.rigs import best_rig
+from ferrum_triton.tools.bench.workload import Workload
+from ferrum_triton.tools.cli import main
+from ferrum_triton.tools.tuning import first_use, store
+from ferrum_triton.tools.tuning.compiling import Compilation, CompilePool
+from ferrum_triton.tools.tuning.trial import problem_of
+from ferrum_triton.tools.tuning.tuner import Tuner
 
 from .scripted import scripted_rig
 
@@ -57,7 +57,7 @@ def tune(rig, *workloads, **options):
 
 
 def explained(shape=SUM.shape):
-    dispatch.clear_cache()
+    pipeline.clear_cache()
     return ft.explain(ft.sum, torch.ones(shape, device=DEVICE), -1)
 
 
@@ -151,8 +151,8 @@ def test_ctrl_c_keeps_what_was_finished(space, monkeypatch, tmp_path, capsys):
 
     rig, table, shapes = scripted_rig(interrupted), tmp_path / "table.json", tmp_path / "shapes.json"
     shapes.write_text(json.dumps([SUM.to_json(), replace(WIDER, count=1000).to_json()]))
-    monkeypatch.setattr("ferrum_triton.cli.tune.best_rig", lambda: rig)
-    monkeypatch.setattr("ferrum_triton.tuning.tuner.default_workers", lambda backend: 0)
+    monkeypatch.setattr("ferrum_triton.tools.cli.tune.best_rig", lambda: rig)
+    monkeypatch.setattr("ferrum_triton.tools.tuning.tuner.default_workers", lambda backend: 0)
     assert main(["tune", str(shapes), "-o", str(table), "--json"]) == 130
     assert [line["status"] for line in json.loads(capsys.readouterr().out)["workloads"]] == [
         "not reached",
@@ -234,7 +234,7 @@ def test_a_slow_compilation_holds_up_only_its_own_wave(space):
 
 
 def test_a_fruitless_search_ends_unless_it_is_exhaustive(space, monkeypatch):
-    monkeypatch.setattr("ferrum_triton.tuning.search._PATIENCE", 5)
+    monkeypatch.setattr("ferrum_triton.tools.tuning.search._PATIENCE", 5)
     space(CANDIDATES)
     for exhaustive in (False, True):
         (outcome,) = tune(rig := rig_with({}), SUM, exhaustive=exhaustive, retune=True)
@@ -253,7 +253,7 @@ def test_a_config_that_fails_to_launch_is_never_timed(space, monkeypatch):
 
 
 def test_warmup_names_the_kernels(monkeypatch, capsys):
-    monkeypatch.setattr("ferrum_triton.cli.warmup.best_rig", lambda: rig_with({}))
+    monkeypatch.setattr("ferrum_triton.tools.cli.warmup.best_rig", lambda: rig_with({}))
     assert main(["warmup", "--op", "sum", "--shape", "4x64", "--axis", "-1", "--json"]) == 0
     (line,) = json.loads(capsys.readouterr().out)["workloads"]
     assert (line["status"], tuple(line["kernels"])) == ("compiled", explained().kernels)
@@ -266,7 +266,7 @@ class TestFirstUse:
         monkeypatch.setenv("FERRUM_AUTOTUNE", "1")
         monkeypatch.setattr(first_use, "rig_for", lambda backend: rig)
         monkeypatch.setattr(first_use, "_attempted", [])
-        monkeypatch.setattr("ferrum_triton.tuning.tuner.default_workers", lambda backend: 0)
+        monkeypatch.setattr("ferrum_triton.tools.tuning.tuner.default_workers", lambda backend: 0)
         return rig
 
     def test_it_tunes_once_on_buffers_of_its_own(self, rig):

@@ -8,11 +8,11 @@ import mlx.core as mx
 from metal_mlx.ops import builtin_op
 from metal_mlx.pipeline import Pipeline
 
-from ...call import Array, Call, Operands
-from ...config import Config
-from ...errors import ConfigError
-from ...frameworks.mlx_arrays import LONGEST_AXIS, mlx_dtype
-from .. import Device, Problem
+from ...arrays.mlx_arrays import LONGEST_AXIS, mlx_dtype
+from ...core.call import Array, Call, Operands
+from ...core.config import Config
+from ...core.errors import ConfigError
+from ..interface import Device, Problem
 from .candidates import candidates
 from .custom import custom_op
 from .heuristic import heuristic

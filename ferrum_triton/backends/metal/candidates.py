@@ -6,9 +6,9 @@ from itertools import product
 
 from metal_mlx.launch import MAX_THREADS, SIMD_WIDTH
 
-from ...config import Config, distance
-from ...errors import ConfigError
-from .. import Problem
+from ...core.config import Config, distance
+from ...core.errors import ConfigError
+from ..interface import Problem
 from .heuristic import heuristic
 from .tiling import make_tiling
 

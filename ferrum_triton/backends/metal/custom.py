@@ -2,10 +2,10 @@
 
 from metal_mlx.ops import MetalOp, metal_type
 
-from ...call import Call
-from ...custom.definition import Definition, element_kind
-from ...custom.metal_source import metal_source, state_words
-from ...frameworks.mlx_arrays import mlx_dtype
+from ...arrays.mlx_arrays import mlx_dtype
+from ...core.call import Call
+from ...trace.definition import Definition, element_kind
+from ...trace.metal_source import metal_source, state_words
 
 
 def custom_op(definition: Definition, call: Call) -> MetalOp:

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from metal_mlx.launch import MAX_THREADS, RESIDENT_ELEMENTS, SIMD_WIDTH, VECTOR
 
-from ...config import Config
+from ...core.config import Config
 from ...layout.strides import cdiv, next_power_of_2
-from .. import Problem
+from ..interface import Problem
 from .tiling import lanes_to_cover, make_tiling, tile_swizzle, walks_rows
 
 _GROUPS_PER_CORE = 4  # enough threadgroups to hide the latency of memory

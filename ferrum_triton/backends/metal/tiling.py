@@ -11,13 +11,13 @@ from dataclasses import astuple
 
 from metal_mlx.launch import LONGEST_CHAIN, MAX_THREADS, SIMD_WIDTH, VECTOR, Tiling
 
-from ...config import Config
-from ...errors import ConfigError
+from ...core.config import Config
+from ...core.errors import ConfigError
 from ...layout.alignment import align_up
 from ...layout.banks import transposing_swizzle
 from ...layout.strides import cdiv, next_power_of_2, previous_power_of_2
 from ...layout.swizzle import IDENTITY, Swizzle
-from .. import Problem
+from ..interface import Problem
 
 
 def make_tiling(problem: Problem, config: Config) -> Tiling:

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import cast
 
-from ...call import Call
-from .. import Program
+from ...core.call import Call
+from ..interface import Program
 from .backward import Affine, LogitsBackward, SoftmaxBackward
 from .custom import CustomReduction
 from .fixed_order import FixedOrder, depends_on_order

@@ -2,7 +2,7 @@
 
 from types import ModuleType
 
-from ...call import Array
+from ...core.call import Array
 from .library import Axes, Extreme
 
 

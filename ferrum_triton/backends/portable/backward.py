@@ -2,8 +2,8 @@
 
 import math
 
-from ...call import Array, Operands
-from ...dtypes import INT64
+from ...core.call import Array, Operands
+from ...core.dtypes import INT64
 from .logits import logits_of
 from .monoids import Simple, Tile, fold_tiles
 from .program import Elementwise

@@ -4,12 +4,12 @@ import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ...call import Array, Call, Operands
-from ...custom.definition import Functions
-from ...custom.evaluate import Evaluator
-from ...custom.graph import Kind, Number
-from ...dtypes import BOOL, INT64
-from ...halving import flattened, fold_fields
+from ...arrays.halving import flattened, fold_fields
+from ...core.call import Array, Call, Operands
+from ...core.dtypes import BOOL, INT64
+from ...trace.definition import Functions
+from ...trace.evaluate import Evaluator
+from ...trace.graph import Kind, Number
 from .library import Library
 from .monoids import State, Tile, fold_tiles
 from .program import PortableProgram

@@ -3,8 +3,8 @@
 import operator
 from typing import Any
 
-from ... import halving
-from ...call import Array, Call
+from ...arrays import halving
+from ...core.call import Array, Call
 from .library import Axes, Extreme, Library
 
 

@@ -5,8 +5,8 @@ from contextlib import AbstractContextManager
 from types import ModuleType
 from typing import Literal, Protocol
 
-from ...call import Array
-from ...dtypes import DType
+from ...core.call import Array
+from ...core.dtypes import DType
 
 Axes = tuple[int, ...]
 Extreme = Literal["max", "min"]

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from ...call import Array, Operands
+from ...core.call import Array, Operands
 from .monoids import Tile
 from .program import FloatProgram
 from .tiling import Index, Reader, part

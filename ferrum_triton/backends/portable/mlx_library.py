@@ -6,9 +6,9 @@ from types import ModuleType
 
 import mlx.core as mx
 
-from ...call import Array
-from ...dtypes import DType
-from ...frameworks.mlx_arrays import mlx_dtype
+from ...arrays.mlx_arrays import mlx_dtype
+from ...core.call import Array
+from ...core.dtypes import DType
 from .array_methods import ArrayMethods
 from .library import Axes, Library
 from .summation import axis_by_axis, staged_sum

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from ...call import Array
-from ...dtypes import INT64
-from ...halving import flattened
+from ...arrays.halving import flattened
+from ...core.call import Array
+from ...core.dtypes import INT64
 from ...layout.strides import cdiv
 from . import tiling
 from .library import Axes, Extreme, Library

@@ -6,8 +6,8 @@ from types import ModuleType
 
 import numpy as np
 
-from ...call import Array
-from ...dtypes import DType
+from ...core.call import Array
+from ...core.dtypes import DType
 from .array_methods import ArrayMethods
 from .library import Axes, Library
 from .summation import axis_by_axis, contiguous_run, staged_sum

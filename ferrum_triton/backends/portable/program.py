@@ -3,10 +3,10 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 
-from ...call import Array, Call, Operands
-from ...dtypes import FLOAT64
+from ...core.call import Array, Call, Operands
+from ...core.dtypes import FLOAT64
+from ...core.plan import result_strides
 from ...layout.strides import dense_strides
-from ...plan import result_strides
 from .library import Library
 from .tiling import Frame, Index, Reader, part
 

@@ -3,8 +3,8 @@
 import functools
 import math
 
-from ...call import Array, Call, Operands
-from ...dtypes import BFLOAT16, FLOAT16, INT64, DType
+from ...core.call import Array, Call, Operands
+from ...core.dtypes import BFLOAT16, FLOAT16, INT64, DType
 from ...ops import SUM
 from .library import Library
 from .monoids import ArgExtreme, CountedAdd, LogSumExp, Moments, Monoid, Simple, State, Tile, fold_tiles

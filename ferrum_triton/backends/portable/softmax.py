@@ -2,7 +2,7 @@
 
 import math
 
-from ...call import Array, Operands
+from ...core.call import Array, Operands
 from .logits import logits_of
 from .monoids import LogSumExp, Tile, fold_tiles
 from .program import Elementwise

@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from ...call import Array, Operands
-from ...dtypes import INT64
+from ...core.call import Array, Operands
+from ...core.dtypes import INT64
 from .logits import Logits, logits_of
 from .monoids import STACKED, LogSumExp, State, Tile, fold_tiles
 from .program import FloatProgram

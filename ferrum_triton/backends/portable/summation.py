@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from ...call import Array
+from ...core.call import Array
 from .library import Axes
 
 # n float32 additions in a row can be off by n * 2**-25 of the total: 2e-6 here, for each stage.

@@ -6,8 +6,8 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ...call import Array, Call
-from ...dtypes import DType
+from ...core.call import Array, Call
+from ...core.dtypes import DType
 from ...layout.strides import cdiv, dense_strides
 from .library import Axes, Library
 

@@ -6,9 +6,9 @@ from types import ModuleType
 
 import torch
 
-from ...call import Array
-from ...dtypes import FLOAT64, DType
-from ...frameworks.torch_tensors import torch_dtype
+from ...arrays.torch_tensors import torch_dtype
+from ...core.call import Array
+from ...core.dtypes import FLOAT64, DType
 from .library import Axes, Extreme, Library
 from .summation import axis_by_axis, contiguous_run
 

@@ -6,11 +6,12 @@ from collections.abc import Iterator
 
 import torch
 
-from ...call import Call
-from ...config import Config
-from ...errors import BackendError
+from ...core.call import Call
+from ...core.config import Config
+from ...core.environment import interpreting
+from ...core.errors import BackendError
 from ...kernels.numerics import INTERPRETED
-from .. import Device, Problem, interpreting
+from ..interface import Device, Problem
 from . import interpreter
 from .candidates import candidates
 from .heuristics import heuristic

@@ -3,7 +3,7 @@
 from operator import attrgetter
 from typing import Any
 
-from ...call import Call
+from ...core.call import Call
 from ...kernels.softmax import Logits
 from ...kernels.tiles import Operand
 from .placeholders import Given, Number

@@ -4,10 +4,10 @@ import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from ...config import Config, distance
-from ...errors import ConfigError
+from ...core.config import Config, distance
+from ...core.errors import ConfigError
 from ...layout.strides import cdiv
-from .. import Problem
+from ..interface import Problem
 from .program import TritonProgram
 from .tiling import WARP, Tiling, allowed_workspace, can_pack, fit, most_peers
 from .vectors import fit_vectors

@@ -13,8 +13,8 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, CompiledKernel
 from triton.runtime import cache
 
-from ...collector import paused_collector
-from ...errors import BackendError
+from ...core.collector import paused_collector
+from ...core.errors import BackendError
 from .driver import Binary
 from .tiling import WARP
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import triton.language as tl
 
-from ...custom.definition import Definition
-from ...custom.triton_source import triton_source
-from ...dtypes import DType
+from ...core.dtypes import DType
 from ...kernels.monoids import Monoid, Reduction, unchanged
+from ...trace.definition import Definition
+from ...trace.triton_source import triton_source
 from .launch import triton_dtype
 
 

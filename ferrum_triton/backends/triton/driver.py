@@ -8,7 +8,7 @@ import functools
 from ctypes import byref, c_char_p, c_int, c_uint, c_void_p
 from typing import Any, NamedTuple
 
-from ...errors import BackendError
+from ...core.errors import BackendError
 
 _LIBRARY = "libcuda.so.1"
 _CLUSTER_DIMENSION = 4

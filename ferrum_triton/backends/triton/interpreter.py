@@ -9,8 +9,8 @@ import numpy as np
 from triton.language import core
 from triton.runtime import interpreter
 
-from ...config import Config
-from .. import Device, Problem
+from ...core.config import Config
+from ..interface import Device, Problem
 from .tiling import MAX_WARPS, fit
 
 DEVICE = Device("Triton interpreter", cores=1)

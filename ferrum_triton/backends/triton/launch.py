@@ -15,8 +15,8 @@ import triton
 import triton.language as tl
 from triton.compiler import CompiledKernel
 
-from ...collector import paused_collector
-from ...dtypes import INT32, INT64, DType
+from ...core.collector import paused_collector
+from ...core.dtypes import INT32, INT64, DType
 from . import driver
 from .compiler import binary_of, compile_function
 from .interpreter import interpreting_quickly

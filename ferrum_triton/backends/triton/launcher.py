@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 
 import torch
 
-from ...call import Operands
-from ...dtypes import INT64
-from ...frameworks.torch_tensors import torch_dtype
+from ...arrays.torch_tensors import torch_dtype
+from ...core.call import Operands
+from ...core.dtypes import INT64
 from . import driver
 from .launch import Kernel, compile_together
 from .placeholders import Fixed, Fresh, Given, Leaf, Number, Pointer, leaves

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from ...call import Extras, Operands
+from ...core.call import Extras, Operands
 from ...layout.alignment import VECTOR_BYTES
 from ...layout.strides import offset_range
 

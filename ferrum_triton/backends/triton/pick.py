@@ -2,12 +2,12 @@
 
 from operator import attrgetter
 
-from ...config import Config
-from ...dtypes import INT64
+from ...core.config import Config
+from ...core.dtypes import INT64
 from ...kernels.pick import pick_tokens
 from ...kernels.tiles import Operand, Shape, Strides, Tile
 from ...layout.strides import cdiv
-from .. import Problem
+from ..interface import Problem
 from .arguments import laid_out, logits
 from .placeholders import Number
 from .program import TritonProgram

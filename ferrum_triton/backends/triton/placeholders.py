@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from ...call import Operands
-from ...dtypes import DType
+from ...core.call import Operands
+from ...core.dtypes import DType
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,11 @@ from abc import ABC, abstractmethod
 from dataclasses import replace
 from typing import Any
 
-from ...config import Config
+from ...core.config import Config
 from ...kernels.logits_backward import Affine, LogitsGradient, Tokens, point_op
 from ...kernels.pointwise import pointwise
 from ...kernels.tiles import Operand, Strides
-from .. import Problem
+from ..interface import Problem
 from .arguments import laid_out, logits, operand
 from .launch import triton_dtype
 from .program import TritonProgram

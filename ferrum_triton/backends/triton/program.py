@@ -8,10 +8,10 @@ from typing import Any
 import torch
 import triton
 
-from ...call import Operands
-from ...dtypes import DType
-from ...errors import ConfigError
-from ...frameworks.torch_tensors import torch_dtype
+from ...arrays.torch_tensors import torch_dtype
+from ...core.call import Operands
+from ...core.dtypes import DType
+from ...core.errors import ConfigError
 from ...kernels.numerics import INTERPRETED
 from .launch import Kernel
 from .launcher import Launcher

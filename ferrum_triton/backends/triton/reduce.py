@@ -3,10 +3,10 @@
 import math
 from typing import Any
 
-from ...call import Call, Operands
-from ...config import Config
-from ...dtypes import FLOAT32, FLOAT64, UINT8, DType
-from ...errors import ConfigError
+from ...core.call import Call, Operands
+from ...core.config import Config
+from ...core.dtypes import FLOAT32, FLOAT64, UINT8, DType
+from ...core.errors import ConfigError
 from ...kernels.finishes import FINISHES, without_negative_zero
 from ...kernels.monoids import MAPS, MONOIDS, Reduction, index_in_two, logical_index
 from ...kernels.packed import reduce_packed
@@ -16,7 +16,7 @@ from ...kernels.stats import stats_op
 from ...kernels.tiles import Operand
 from ...layout import Workspace
 from ...layout.strides import cdiv, next_power_of_2
-from .. import Problem
+from ..interface import Problem
 from .arguments import logits, operand
 from .custom import custom_reduction
 from .launch import triton_dtype

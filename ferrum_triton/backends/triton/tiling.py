@@ -4,16 +4,16 @@ import operator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ...call import ArrayInfo, Call
-from ...config import Config
-from ...dtypes import FLOAT32
-from ...errors import ConfigError
+from ...core.call import ArrayInfo, Call
+from ...core.config import Config
+from ...core.dtypes import FLOAT32
+from ...core.errors import ConfigError
+from ...core.plan import SHORT_SLICE
 from ...kernels.packed import Packing
 from ...kernels.tiles import LINED_UP, REPEATED, SHIFTED, Shape, Strides, Tile
 from ...layout.alignment import max_alignment
 from ...layout.strides import cdiv, next_power_of_2
-from ...plan import SHORT_SLICE
-from .. import Problem
+from ..interface import Problem
 from .vectors import Pass, fit_vectors, lead_of, widest_vector
 
 WARP = 32

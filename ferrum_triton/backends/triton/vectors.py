@@ -3,10 +3,10 @@
 import math
 from typing import NamedTuple
 
-from ...call import ArrayInfo, Call
+from ...core.call import ArrayInfo, Call
 from ...layout.alignment import VECTOR_BYTES, max_alignment
 from ...layout.strides import cdiv, next_power_of_2, previous_power_of_2
-from .. import Problem
+from ..interface import Problem
 
 _FEWEST_RAGGED = 4  # vectors in a row; in a shorter one, the ends would cost more than shifts do
 

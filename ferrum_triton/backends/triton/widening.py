@@ -7,11 +7,11 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
-from ...config import Config
+from ...core.config import Config
+from ...core.plan import Dim, merge_dims
 from ...layout.alignment import LINE_BYTES, VECTOR_BYTES
 from ...layout.strides import previous_power_of_2
-from ...plan import Dim, merge_dims
-from .. import Problem
+from ..interface import Problem
 from .tiling import Tiling, allowed_workspace, fit
 from .vectors import Pass
 

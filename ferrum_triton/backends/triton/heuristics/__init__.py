@@ -1,8 +1,8 @@
 """Configs for problems that no table covers. The thresholds come from sweeps on an H100 and an H200."""
 
-from ....config import Config
+from ....core.config import Config
 from ....layout.strides import cdiv, next_power_of_2, previous_power_of_2
-from ... import Problem
+from ...interface import Problem
 from ..tiling import can_pack, is_light
 from ..widening import choose_as_read
 from .loads import THREADS, Loads, clamp, inner_lanes

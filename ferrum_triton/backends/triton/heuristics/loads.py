@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, replace
 
-from ....config import Config
+from ....core.config import Config
 from ....layout.alignment import LINE_BYTES
 from ....layout.strides import cdiv, next_power_of_2
-from ... import Problem
+from ...interface import Problem
 from ..tiling import MAX_STEPS, WARP, Tiling, allowed_workspace, fit, snug
 from ..vectors import fit_vectors
 

@@ -7,11 +7,11 @@ Changing any figure in `_order` changes the bits that users get.
 
 from dataclasses import replace
 
-from ....call import Call
-from ....config import Config
-from ....dtypes import FLOAT32
+from ....core.call import Call
+from ....core.config import Config
+from ....core.dtypes import FLOAT32
 from ....layout.strides import cdiv, next_power_of_2, previous_power_of_2
-from ... import Problem
+from ...interface import Problem
 from .. import interpreter
 from ..rowwise.relay import MAX_POLLS
 from ..tiling import MAX_WARPS, WARP

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from ....config import Config
+from ....core.config import Config
 from ....layout.alignment import LINE_BYTES
 from ....layout.strides import cdiv, next_power_of_2, previous_power_of_2
-from ... import Problem
+from ...interface import Problem
 from ..tiling import MAX_STEPS, WARP, fit, is_light, is_transposed, snug
 from .loads import THREADS, Loads, clamp, in_full_waves, inner_lanes, spread
 

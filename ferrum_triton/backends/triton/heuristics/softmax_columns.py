@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from ....config import Config
-from ....dtypes import FLOAT32
+from ....core.config import Config
+from ....core.dtypes import FLOAT32
 from ....layout.alignment import LINE_BYTES, SECTOR_BYTES
 from ....layout.strides import cdiv, next_power_of_2
-from ... import Problem
+from ...interface import Problem
 from ..tiling import WARP, fit, most_peers, snug
 from ..widening import choose_as_read
 from .loads import THREADS, Loads, in_full_waves, most_parts

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from ....config import Config
-from ....dtypes import FLOAT32
+from ....core.config import Config
+from ....core.dtypes import FLOAT32
 from ....layout.strides import cdiv, next_power_of_2, previous_power_of_2
-from ... import Problem
+from ...interface import Problem
 from ..tiling import WARP, most_peers
 from .loads import THREADS, Loads, spread
 

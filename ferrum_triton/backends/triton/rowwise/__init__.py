@@ -3,16 +3,16 @@
 from abc import ABC, abstractmethod
 from typing import Any
 
-from ....config import Config
-from ....dtypes import FLOAT32
-from ....errors import ConfigError
+from ....core.config import Config
+from ....core.dtypes import FLOAT32
+from ....core.errors import ConfigError
 from ....kernels import rowwise
 from ....kernels.packed import rowwise_packed
 from ....kernels.row_op import RowOp, Visit
 from ....kernels.softmax import Logits, softmax_op
 from ....kernels.softmax_backward import SoftmaxGradient, softmax_backward_op
 from ....kernels.tiles import Operand
-from ... import Problem
+from ...interface import Problem
 from ..arguments import logits, operand
 from ..launch import triton_dtype
 from ..program import TritonProgram

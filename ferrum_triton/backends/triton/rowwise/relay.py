@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from ....config import Config
-from ....dtypes import INT64
-from ....errors import ConfigError
+from ....core.config import Config
+from ....core.dtypes import INT64
+from ....core.errors import ConfigError
 from ....kernels.relay import rowwise_relay
 from ....kernels.row_op import RowOp, Visit
 from ....layout.strides import cdiv, next_power_of_2

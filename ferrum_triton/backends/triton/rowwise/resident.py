@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from ....config import Config
-from ....errors import ConfigError
+from ....core.config import Config
+from ....core.errors import ConfigError
 from ....kernels.cluster import mailbox_bytes
 from ....kernels.resident import rowwise_resident
 from ....kernels.row_op import RowOp, Visit

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from ....config import Config
+from ....core.config import Config
 from ....kernels import rowwise
 from ....kernels.row_op import RowOp, Visit
 from ....kernels.rowwise import STATE_GRAIN, States
 from ....kernels.tiles import Operand, Strides
 from ....layout.strides import cdiv, dense_strides
-from ... import Problem
+from ...interface import Problem
 from ..program import TritonProgram
 from ..tiling import WARP, Tiling, fit
 from ..vectors import is_ordered

@@ -1,0 +1,56 @@
+"""The ops as NumPy spells them. MLX spells most the same way."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ....core.call import Array
+from ..rigs import Subject
+from ..workload import INDEX_OPS, TRUTH_OPS, Workload
+from .composed import compose
+
+
+def eager(workload: Workload) -> Subject:
+    def logsumexp(x: Array, axis: tuple[int, ...], keepdims: bool = False) -> Array:
+        top = x.max(axis, keepdims=True)
+        total = top + np.log(np.exp(x - top).sum(axis, keepdims=True))
+        return total if keepdims else total.squeeze(axis)
+
+    def softmax(x: Array, axis: tuple[int, ...]) -> Array:
+        weights = np.exp(x - x.max(axis, keepdims=True))
+        return weights / weights.sum(axis, keepdims=True)
+
+    return compose(
+        np, workload, spelled(np, workload, np.dtype(workload.result_dtype.name), logsumexp, softmax)
+    )
+
+
+def spelled(
+    xp: Any, workload: Workload, dtype: Any, logsumexp: Callable[..., Array], softmax: Callable[..., Array]
+) -> Callable[[Array, Array], Any]:
+    name, axes, order = workload.op, workload.axes, workload.ord
+    if name in (*INDEX_OPS, *TRUTH_OPS, "max", "min"):
+        return lambda x, _: getattr(xp, name)(x, workload.axis_argument)
+
+    def token_logprobs(x: Array, targets: Array) -> Array:
+        return xp.take_along_axis(x, targets[..., None], -1)[..., 0] - logsumexp(x, axes)
+
+    def norm(x: Array, _: Array) -> Array:
+        if order == 2:
+            return xp.sqrt(xp.sum(xp.square(x), axes))
+        return (xp.sum if order == 1 else xp.max)(xp.abs(x), axes)
+
+    ops: dict[str, Callable[[Array, Any], Any]] = {
+        "var_mean": lambda x, _: (xp.var(x, axes), xp.mean(x, axes)),
+        "norm": norm,
+        "value_range": lambda x, _: xp.max(x, axes) - xp.min(x, axes),
+        "logsumexp": lambda x, _: logsumexp(x, axes),
+        "softmax": lambda x, _: softmax(x, axes),
+        "log_softmax": lambda x, _: x - logsumexp(x, axes, keepdims=True),
+        "entropy": lambda x, _: logsumexp(x, axes) - xp.sum(softmax(x, axes) * x, axes),
+        "token_logprobs": token_logprobs,
+        "cross_entropy": lambda x, targets: -token_logprobs(x, targets),
+    }
+    op = ops.get(name, lambda x, _: getattr(xp, name)(x, axes))
+    return lambda x, targets: op(x if x.dtype == dtype else x.astype(dtype), targets)

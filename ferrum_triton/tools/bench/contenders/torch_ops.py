@@ -1,0 +1,88 @@
+"""torch's own ops, eager and under `torch.compile`."""
+
+import types
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from ....core.call import Array
+from ..rigs import Subject
+from ..workload import SOFTMAXES, Workload
+from .composed import compose
+
+
+def eager(workload: Workload) -> Subject:
+    return compose(torch, workload, _op(workload))
+
+
+def compiled(workload: Workload, **options: Any) -> Subject:
+    function: Any = eager(workload)
+    # Dynamo caches by code object. A copy each keeps workloads from sharing guards and the recompile limit.
+    own = types.FunctionType(function.__code__.replace(), function.__globals__, closure=function.__closure__)
+    return torch.compile(own, fullgraph=True, dynamic=False, options=options)
+
+
+def compiled_invariant(workload: Workload) -> Subject:
+    """As under TORCHINDUCTOR_BATCH_INVARIANT=1."""
+    return compiled(workload, batch_invariant=True)
+
+
+def _op(workload: Workload) -> Callable[[Array, Array], Any]:
+    name, axes, axis, order = workload.op, workload.axes, workload.axis_argument, workload.ord
+    dtype = getattr(torch, workload.result_dtype.name)
+    if name in SOFTMAXES and len(axes) == 1:
+        softmax = getattr(torch, name)
+        # A float32 scale array promotes a half x, so fused calls convert afterwards.
+        if workload.scale == "rows":
+            return lambda x, _: softmax(x, axes[0]).to(dtype)
+        return lambda x, _: softmax(x, axes[0], dtype=dtype)
+
+    def log_softmax(x: Array) -> Array:
+        return x - torch.logsumexp(x, axes, keepdim=True)
+
+    def prod(x: Array, _: Array) -> Array:
+        for one in reversed(axes):
+            x = torch.prod(x, one, dtype=dtype)
+        return x
+
+    def entropy(x: Array, _: Array) -> Array:
+        z = x.to(dtype)
+        p = torch.softmax(z, axes[0]) if len(axes) == 1 else log_softmax(z).exp()
+        return torch.logsumexp(z, axes) - (p * z).sum(axes)
+
+    def cross_entropy(x: Array, targets: Array) -> Array:
+        rows = x.to(dtype).reshape(-1, x.shape[-1])
+        return torch.nn.functional.cross_entropy(rows, targets.view(-1), reduction="none").view(targets.shape)
+
+    def value_range(x: Array, _: Array) -> Array:
+        if len(axes) == 1:  # one pass, but only over one axis
+            low, high = torch.aminmax(x, dim=axes[0])
+        else:
+            low, high = torch.amin(x, axes), torch.amax(x, axes)
+        return high.to(dtype) - low.to(dtype)
+
+    widen = not workload.element.is_float or workload.result_dtype.size < workload.element.size
+    ops: dict[str, Callable[[Array, Any], Any]] = {
+        "sum": lambda x, _: torch.sum(x, axes, dtype=dtype),
+        "mean": lambda x, _: torch.mean(x, axes, dtype=dtype),
+        "prod": prod,
+        "max": lambda x, _: torch.amax(x, axes),
+        "min": lambda x, _: torch.amin(x, axes),
+        "argmax": lambda x, _: torch.argmax(x, None if axis is None else axes[0]),
+        "argmin": lambda x, _: torch.argmin(x, None if axis is None else axes[0]),
+        "any": lambda x, _: torch.any(x, axes),
+        "all": lambda x, _: torch.all(x, axes),
+        "var": lambda x, _: torch.var(x.to(dtype), axes, correction=0),
+        "std": lambda x, _: torch.std(x.to(dtype), axes, correction=0),
+        "var_mean": lambda x, _: torch.var_mean(x.to(dtype), axes, correction=0),
+        "norm": lambda x, _: torch.linalg.vector_norm(x.to(dtype) if widen else x, order, axes, dtype=dtype),
+        "logsumexp": lambda x, _: torch.logsumexp(x.to(dtype), axes),
+        "softmax": lambda x, _: log_softmax(x.float()).exp().to(dtype),
+        "log_softmax": lambda x, _: log_softmax(x.float()).to(dtype),
+        "value_range": value_range,
+        "entropy": entropy,
+        "token_logprobs": lambda x, t: torch.log_softmax(x, -1, dtype=dtype).gather(-1, t[..., None])[..., 0],
+        "cross_entropy": cross_entropy,
+    }
+    return ops[name]

@@ -1,0 +1,52 @@
+"""The floor: one empty launch, plus the bytes that must move at the speed of a copy."""
+
+import math
+from dataclasses import dataclass
+
+from ...layout.alignment import SECTOR_BYTES
+from ...layout.strides import cdiv
+from .workload import SOFTMAXES, WITH_TARGETS, Workload
+
+# Targets for speed apply to workloads that move at least this much.
+LARGE_BYTES = 64 * 2**20
+
+
+@dataclass(frozen=True)
+class Floor:
+    launch_us: float
+    copy_gbps: float  # counting bytes read and written
+
+    def microseconds(self, moved_bytes: int) -> float:
+        return self.launch_us + moved_bytes / self.copy_gbps / 1e3
+
+
+def input_bytes(workload: Workload) -> int:
+    """The bytes of the memory sectors that hold any of x."""
+    size = workload.element.size
+    run, runs = size, 1
+    for stride, length in sorted(zip(workload.x_strides, workload.shape, strict=True)):
+        if runs == 1 and stride * size - run < SECTOR_BYTES:
+            run += (length - 1) * stride * size
+        else:
+            runs *= length
+    return runs * cdiv(run, SECTOR_BYTES) * SECTOR_BYTES
+
+
+def result_bytes(workload: Workload) -> int:
+    results = 2 if workload.op == "var_mean" else 1
+    return results * math.prod(workload.result_shape) * workload.result_dtype.size
+
+
+def moved_bytes(workload: Workload, backward: bool = False) -> int:
+    """The least traffic of the forward, or of the forward and backward together."""
+    slices, result = math.prod(workload.kept_shape), result_bytes(workload)
+    companions = math.prod(workload.mask) if workload.mask else 0
+    companions += 4 * slices * (workload.scale == "rows") + 8 * slices * (workload.op in WITH_TARGETS)
+    forward = input_bytes(workload) + companions + result
+    if not backward:
+        return forward
+    if workload.op in ("sum", "mean") and not workload.mask:
+        return forward + result  # the gradient can be a broadcast view
+    saved = result if workload.op in SOFTMAXES else input_bytes(workload)
+    gradient = math.prod(workload.shape) * workload.element.size
+    return forward + saved + companions + result + gradient

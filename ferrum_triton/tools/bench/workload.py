@@ -1,0 +1,263 @@
+"""A workload: one call, described without its data. `docs/cli.md` has the file format."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+from ... import ops
+from ...core.dtypes import DTYPES, FLOAT64, UINT64, DType
+from ...core.jsonfile import InputError, check_schema, read_json, write_json
+from ...layout.strides import dense_strides, offset_range
+from . import spelling
+
+SCHEMA = 1
+
+SOFTMAXES = ("softmax", "log_softmax")
+WITH_TARGETS = ("token_logprobs", "cross_entropy")
+LOGITS_OPS = ("entropy", *WITH_TARGETS)
+INDEX_OPS = ("argmax", "argmin")
+TRUTH_OPS = ("any", "all")
+_WITH_MASK = ("sum", "prod", "mean", "max", "min", "logsumexp", *SOFTMAXES)
+OPS = (*_WITH_MASK, *INDEX_OPS, *TRUTH_OPS, "var", "std", "var_mean", "norm", *LOGITS_OPS)
+CUSTOM_OP = "value_range"  # made with `ft.reduction`, in custom.py
+
+# The ops whose gradient has a kernel of its own. For norm, that is with ord=2.
+FUSED_BACKWARD = (*SOFTMAXES, *LOGITS_OPS, "logsumexp", "var", "std", "var_mean", "norm")
+
+# The fields that only some ops take.
+_TAKEN_BY = {
+    "out_dtype": tuple(op for op in OPS if op not in ("max", "min", *INDEX_OPS, *TRUTH_OPS)),
+    "ord": ("norm",),
+    "mask": _WITH_MASK,
+    "scale": (*SOFTMAXES, "entropy", "token_logprobs"),
+    "softcap": (*SOFTMAXES, *LOGITS_OPS),
+    "in_place": SOFTMAXES,
+    "backward": tuple(op for op in OPS if op not in (*INDEX_OPS, *TRUTH_OPS)),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Workload:
+    name: str = ""
+    group: str = ""
+    op: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...] | None = None  # in elements; None is row-major
+    offset: int = 0  # elements past an aligned address
+    axis: tuple[int, ...] | None = (-1,)
+    dtype: str = "float32"
+    out_dtype: str | None = None
+    ord: float = 2
+    mask: tuple[int, ...] | None = None  # its shape
+    scale: float | str | None = None  # a number, or "rows" for an array with a value per slice
+    softcap: float | None = None
+    in_place: bool = False
+    backward: bool = False  # measured with its backward too
+    count: int = 1
+    origin: str = ""  # "from" in the file
+    reduction: Any = None  # a user's, which stands in for `op`; no file can hold one
+
+    @property
+    def label(self) -> str:
+        if self.name:
+            return self.name
+        axis = "all" if self.axis is None else "axis" + ",".join(map(str, self.axis))
+        layout = ["strided"] if self.strides else []
+        return "_".join([self.op, "x".join(map(str, self.shape)), axis, self.dtype, *layout])
+
+    @property
+    def axes(self) -> tuple[int, ...]:
+        rank = len(self.shape)
+        return tuple(range(rank)) if self.axis is None else tuple(sorted(axis % rank for axis in self.axis))
+
+    @property
+    def axis_argument(self) -> int | tuple[int, ...] | None:
+        return None if self.axis is None else self.axes[0] if len(self.axes) == 1 else self.axes
+
+    @property
+    def element(self) -> DType:
+        return DTYPES[self.dtype]
+
+    @property
+    def result_dtype(self) -> DType:
+        return DTYPES[self.out_dtype] if self.out_dtype else _default_result(self.op, self.element)
+
+    @property
+    def x_strides(self) -> tuple[int, ...]:
+        return self.strides or dense_strides(self.shape)
+
+    @property
+    def span(self) -> int:
+        """The elements of storage behind x."""
+        return self.offset + offset_range(self.shape, self.x_strides)[1] + 1
+
+    @property
+    def reduced_count(self) -> int:
+        return math.prod(self.shape[axis] for axis in self.axes)
+
+    @property
+    def kept_shape(self) -> tuple[int, ...]:
+        return tuple(size for axis, size in enumerate(self.shape) if axis not in self.axes)
+
+    @property
+    def per_slice_shape(self) -> tuple[int, ...]:
+        return tuple(1 if axis in self.axes else size for axis, size in enumerate(self.shape))
+
+    @property
+    def result_shape(self) -> tuple[int, ...]:
+        return self.shape if self.op in SOFTMAXES else self.kept_shape
+
+    @property
+    def fused(self) -> bool:
+        return bool(self.mask or self.scale is not None or self.softcap or self.in_place)
+
+    def to_json(self) -> dict[str, Any]:
+        entry = {
+            _key(field.name): getattr(self, field.name)
+            for field in fields(self)
+            if getattr(self, field.name) != field.default or field.name in ("axis", "dtype")
+        }
+        if self.axis is not None and len(self.axis) == 1:
+            entry["axis"] = self.axis[0]
+        if self.ord == math.inf:
+            entry["ord"] = "inf"
+        return {"name": self.label, **entry}
+
+
+def _default_result(op: str, element: DType) -> DType:
+    """An op that the table has under no such name gives a float, as mean does."""
+    return (ops.STATS if op in LOGITS_OPS else ops.BY_KEY.get(op, ops.MEAN)).default_result(element)
+
+
+def _key(field: str) -> str:
+    return "from" if field == "origin" else field
+
+
+def _scale(value: object) -> float | str:
+    return "rows" if value == "rows" else spelling.number('scale, unless it is "rows",', value)
+
+
+_PARSERS: dict[str, Any] = {
+    "name": str,
+    "group": str,
+    "origin": str,
+    "op": lambda value: spelling.choice("op", str(value).strip().replace("-", "_"), (*OPS, CUSTOM_OP)),
+    "shape": spelling.shape,
+    "strides": lambda value: spelling.integers("strides", value, "8192,2", least=0),
+    "offset": lambda value: spelling.integer("offset", value, least=0),
+    "axis": spelling.axes,
+    "dtype": spelling.dtype,
+    "out_dtype": spelling.dtype,
+    "ord": lambda value: float(spelling.choice("ord", str(value).removesuffix(".0"), ("1", "2", "inf"))),
+    "mask": lambda value: spelling.shape(value, "mask"),
+    "scale": _scale,
+    "softcap": lambda value: spelling.number("softcap", value),
+    "in_place": lambda value: spelling.flag("in_place", value),
+    "backward": lambda value: spelling.flag("backward", value),
+    "count": lambda value: spelling.integer("count", value, least=1),
+}
+_FIELDS = {_key(field): field for field in _PARSERS}
+
+
+def parse_workload(entry: object) -> Workload:
+    if not isinstance(entry, Mapping):
+        raise InputError(f'a workload must be an object with "op" and "shape"; got {entry!r:.60}')
+    values = {}
+    for key, value in entry.items():
+        field = _FIELDS[spelling.choice("field", key, _FIELDS)]
+        if value is not None or field == "axis":
+            values[field] = _PARSERS[field](value)
+    for field in ("op", "shape"):
+        if field not in values:
+            raise InputError(f'"{field}" is missing')
+    values.setdefault("axis", (-1,) if values["op"] in (*SOFTMAXES, *LOGITS_OPS) else None)
+    workload = Workload(**values)
+    _check_layout(workload)
+    _check_arguments(workload)
+    return workload
+
+
+def _check_layout(workload: Workload) -> None:
+    shape, rank = workload.shape, len(workload.shape)
+    if not shape or workload.axis == ():
+        raise InputError("shape and axis need at least one number each")
+    for axis in workload.axis or ():
+        if not -rank <= axis < rank:
+            raise InputError(f"axis {axis} is out of range for shape {shape}; use {-rank} to {rank - 1}")
+    if len(set(workload.axes)) < len(workload.axes):
+        raise InputError(f"axis {workload.axis} names an axis twice")
+    if workload.strides is not None and len(workload.strides) != rank:
+        raise InputError(f"strides {workload.strides} must have one number for each axis of shape {shape}")
+    if max(workload.span, math.prod(shape)) >= 2**59:
+        raise InputError(f"shape {shape} is beyond what 64-bit addresses reach")
+    mask = workload.mask or ()
+    if len(mask) > rank or any(a not in (1, b) for a, b in zip(mask[::-1], shape[::-1], strict=False)):
+        raise InputError(f"mask {mask} must be a shape that broadcasts to {shape}")
+
+
+def _check_arguments(workload: Workload) -> None:
+    op, element, result = workload.op, workload.element, workload.result_dtype
+    for field, takers in _TAKEN_BY.items():
+        if op not in takers and getattr(workload, field) != getattr(Workload, field):
+            raise InputError(f"{op} takes no {field}; these do: {', '.join(takers)}")
+    if op in INDEX_OPS and workload.axis and len(workload.axis) > 1:
+        raise InputError(f"{op} takes one axis, or all; got {workload.axis}")
+    if op in WITH_TARGETS and workload.axes != (len(workload.shape) - 1,):
+        raise InputError(f"{op} takes its classes on the last axis; got axis {workload.axis}")
+    if not element.is_float and (op in (*SOFTMAXES, *LOGITS_OPS) or workload.backward):
+        what = "backward" if workload.backward else op
+        raise InputError(f"{what} needs float16, bfloat16, float32 or float64; got {element}")
+    takes_integers = op in ("sum", "prod") and not element.is_float and result.kind != "bool"
+    if workload.out_dtype and not result.is_float and not takes_integers:
+        raise InputError(f"out_dtype for {op} of {element} must be a float type; got {result}")
+    if op in LOGITS_OPS and result is FLOAT64 and element is not FLOAT64:
+        raise InputError(f"{op} of {element} gives float32; for a float64 result, make the dtype float64")
+    if op == CUSTOM_OP and element is UINT64:
+        raise InputError(f"{op} computes on int64, which cannot hold uint64")
+    if workload.softcap is not None and workload.softcap <= 0:
+        raise InputError(f"softcap must be above zero; got {workload.softcap}")
+    if workload.in_place and (workload.backward or result is not element or 0 in workload.x_strides):
+        raise InputError("in_place goes with no backward, no other out_dtype and no stride of 0")
+
+
+def load_workloads(path: Path) -> list[Workload]:
+    """Reads a list of workloads, a single one, or `{"schema": 1, "workloads": [...]}`."""
+    document = read_json(path)
+    place = str(path)
+    try:
+        if isinstance(document, dict) and "op" in document:
+            document = [document]
+        elif isinstance(document, dict) and "workloads" in document:
+            check_schema({"schema": SCHEMA, **document}, SCHEMA)
+            document = document["workloads"]
+        if not isinstance(document, list):
+            raise InputError('not a workload file, which is a list of objects with "op" and "shape"')
+        if not document:
+            raise InputError("holds no workloads")
+        workloads = []
+        for number, entry in enumerate(document, 1):
+            name = f" ({entry['name']!r})" if isinstance(entry, dict) and "name" in entry else ""
+            place = f"{path}: workload {number}{name}"
+            workloads.append(parse_workload(entry))
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
+    return with_unique_names(workloads)
+
+
+def with_unique_names(workloads: Iterable[Workload]) -> list[Workload]:
+    """Results are keyed by name, so repeats get a number."""
+    named: dict[str, Workload] = {}
+    repeats: dict[str, int] = {}
+    for workload in workloads:
+        name = workload.label
+        while name in named:
+            repeats[workload.label] = repeats.get(workload.label, 1) + 1
+            name = f"{workload.label}_{repeats[workload.label]}"
+        named[name] = replace(workload, name=name)
+    return list(named.values())
+
+
+def save_workloads(path: Path, workloads: Iterable[Workload]) -> None:
+    write_json(path, [workload.to_json() for workload in with_unique_names(workloads)])
