@@ -4,30 +4,26 @@ The names in `__all__` are the public API. So are those of `language`, `layout` 
 `torch_ops`. Every other module is private.
 """
 
-from . import math
-from .api.custom import Reduction, reduction
-from .api.explanation import Explanation, explain
-from .api.logits import cross_entropy, entropy, token_logprobs
-from .api.reductions import (
-    all,
-    any,
-    argmax,
-    argmin,
-    logsumexp,
-    max,
-    mean,
-    min,
-    norm,
-    prod,
-    std,
-    sum,
-    var,
-    var_mean,
-)
-from .api.softmaxes import log_softmax, softmax
+from typing import Any as _Any
+
+from . import _moved, math  # noqa: F401
 from .core.config import Config, use_config
 from .core.errors import AxisError, BackendError, ConfigError
 from .dropin import TakeoverReport, disable, enable, enabled
+from .explanation import Explanation, explain
+from .ops.cross_entropy import cross_entropy
+from .ops.custom import Reduction, reduction
+from .ops.entropy import entropy
+from .ops.extrema import argmax, argmin, max, min
+from .ops.logsumexp import logsumexp
+from .ops.moments import std, var, var_mean
+from .ops.norms import norm
+from .ops.products import prod
+from .ops.softmax import log_softmax, softmax
+from .ops.sums import mean, sum
+from .ops.token_logprobs import token_logprobs
+from .ops.truths import all, any
+from .runtime import pipeline as _pipeline
 from .runtime.invariance import batch_invariant
 
 __version__ = "0.1.0"
@@ -68,3 +64,12 @@ __all__ = [
     "var",
     "var_mean",
 ]
+
+
+def _tune_on_first_use(*call: _Any) -> bool:
+    from .tools.tuning.first_use import tune_now  # which takes long to import
+
+    return tune_now(*call)
+
+
+_pipeline.TUNERS.append(_tune_on_first_use)

@@ -4,10 +4,10 @@ from collections.abc import Hashable
 
 import mlx.core as mx
 
-from ..core.call import Array, ArrayInfo
+from ..core.call import Array, ArrayInfo, Shape
 from ..core.dtypes import BOOL, DType
 from ..layout.strides import dense_strides
-from .interface import element_type
+from .interface import Framework, element_type
 
 LONGEST_AXIS = 2**31 - 1
 
@@ -16,36 +16,30 @@ def mlx_dtype(dtype: DType) -> mx.Dtype:
     return mx.bool_ if dtype is BOOL else getattr(mx, dtype.name)
 
 
-class MLX:
-    name = "mlx"
+class MLXArrays(Framework):
+    name, lib = "mlx", mx
 
-    def signature(self, array: Array, argument: str) -> Hashable:
-        return self.name, array.shape, self.dtype_name(array.dtype), mx.default_device().type.name
+    def signature(self, array: Array) -> Hashable:
+        return mx.array, array.shape, array.dtype, mx.default_device().type
 
     def describe(self, array: Array, argument: str) -> ArrayInfo:
-        dtype = element_type(self.dtype_name(array.dtype) or "", argument)
-        return ArrayInfo(
-            self.name, mx.default_device().type.name, dtype, array.shape, dense_strides(array.shape)
-        )
+        dtype, device = element_type(self.dtype_name(array.dtype) or "", argument), mx.default_device()
+        return ArrayInfo(self.name, device.type.name, dtype, array.shape, dense_strides(array.shape))
 
     def dtype_name(self, dtype: object) -> str | None:
         return str(dtype).removeprefix("mlx.core.") if isinstance(dtype, (str, mx.Dtype)) else None
 
-    def has_dtype(self, dtype: DType) -> bool:
-        return True
-
-    def same_view(self, a: Array, b: Array) -> bool:
-        return a is b
-
-    def may_overlap(self, a: Array, b: Array) -> bool:
-        return False
-
-    def memory(self, array: Array) -> None:
-        return None
-
-    def full(self, like: Array, shape: tuple[int, ...], value: float, dtype: DType) -> Array:
+    def full(self, like: Array, shape: Shape, value: float, dtype: DType) -> Array:
         device = mx.cpu if dtype.name == "float64" else None  # Metal has no float64
         return mx.full(shape, value, mlx_dtype(dtype), stream=device)
 
+    def cast(self, array: Array, dtype: DType) -> Array:
+        return array.astype(mlx_dtype(dtype))
 
-FRAMEWORK = MLX()
+    def scatter(self, values: Array, index: Array, length: int) -> Array:
+        """MLX's scatter along an axis has every transform, but Python reaches it only as this gradient."""
+        zeros = mx.zeros((*index.shape[:-1], length), values.dtype)
+        return mx.vjp(lambda array: self.take(array, index), [zeros], [values])[1][0]
+
+
+MLX = MLXArrays()

@@ -5,25 +5,25 @@ from typing import Any
 
 import numpy as np
 
-from ..core.call import Array, ArrayInfo
+from ..core.call import Array, ArrayInfo, Shape
 from ..core.dtypes import DType
 from ..layout.overlap import Memory
-from .interface import element_type
+from .interface import Framework, element_type
 
 
-class NumPy:
-    name = "numpy"
+class NumPyArrays(Framework):
+    name, lib = "numpy", np
 
-    def signature(self, array: Array, argument: str) -> Hashable:
-        if argument == "out" and not array.flags.writeable:
-            raise ValueError("out must be writeable; got a read-only array")
+    def signature(self, array: Array) -> Hashable:
         kind: type = type(array)
         return kind, array.shape, array.strides, array.dtype
 
     def describe(self, array: Array, argument: str) -> ArrayInfo:
         if isinstance(array, np.ma.MaskedArray):
+            advice = "pass x.data, and mask=~x.mask: our mask is True for the elements to keep"
             raise TypeError(
-                f"{argument} must be a plain array; got a masked array (pass its data, and mask=)"
+                f"{argument} must be a plain array; got a masked array "
+                f"({advice if argument == 'x' else f'pass {argument}.filled(value)'})"
             )
         dtype = element_type(array.dtype.name, argument)
         # Rounded up: a field of a packed record has strides that are no multiple of its size.
@@ -41,6 +41,10 @@ class NumPy:
     def has_dtype(self, dtype: DType) -> bool:
         return dtype.name in np.sctypeDict  # bfloat16 appears once ml_dtypes is imported
 
+    def check_writable(self, out: Array) -> None:
+        if not out.flags.writeable:
+            raise ValueError("out must be writeable; got a read-only array")
+
     def same_view(self, a: Array, b: Array) -> bool:
         return a is b or self.memory(a) == self.memory(b)
 
@@ -51,8 +55,14 @@ class NumPy:
         array = np.asarray(array)
         return Memory.of(array.__array_interface__["data"][0], array.itemsize, array.shape, array.strides)
 
-    def full(self, like: Array, shape: tuple[int, ...], value: float, dtype: DType) -> Array:
+    def full(self, like: Array, shape: Shape, value: float, dtype: DType) -> Array:
         return np.full(shape, value, dtype.name)
 
+    def cast(self, array: Array, dtype: DType) -> Array:
+        return np.asarray(array, dtype.name)
 
-FRAMEWORK = NumPy()
+    def copy(self, array: Array, dtype: DType) -> Array:
+        return np.array(array, dtype.name, order="C")
+
+
+NUMPY = NumPyArrays()

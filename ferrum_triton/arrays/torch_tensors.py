@@ -1,18 +1,15 @@
 """torch tensors."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
 
 import torch
-from torch._subclasses.fake_tensor import FakeTensor
 
-from ..core.call import Array, ArrayInfo
-from ..core.dtypes import DType
+from ..core.call import Array, ArrayInfo, Axes, Shape
+from ..core.dtypes import DTYPES, DType
 from ..layout.alignment import VECTOR_BYTES
 from ..layout.overlap import Memory
-from .interface import element_type, type_name
-
-_modes = torch._C._len_torch_dispatch_stack
-in_jit_trace = torch._C._is_tracing
+from .interface import Framework, element_type, type_name
 
 
 def torch_dtype(dtype: DType) -> torch.dtype:
@@ -20,40 +17,41 @@ def torch_dtype(dtype: DType) -> torch.dtype:
     return result
 
 
-class Torch:
-    name = "torch"
+_OURS = {torch_dtype(dtype): dtype for dtype in DTYPES.values()}
 
-    def signature(self, array: Array, argument: str) -> Hashable:
-        if argument == "out" and array.is_inference() and not torch.is_inference_mode_enabled():
-            raise ValueError("out is an inference tensor, which only torch.inference_mode() may write to")
-        try:
-            shape, strides, misalignment = array.shape, array.stride(), array.data_ptr() % VECTOR_BYTES
-        except RuntimeError:
-            raise _not_plain(array, argument) from None
+
+class TorchTensors(Framework):
+    name, lib = "torch", torch
+
+    def signature(self, array: Array) -> Hashable:
         kind: type = type(array)
-        return kind, array.dtype, array.device, shape, strides, misalignment, array.is_neg()
+        misalignment = array.data_ptr() % VECTOR_BYTES
+        return kind, array.dtype, array.device, array.shape, array.stride(), misalignment, array.is_neg()
 
     def describe(self, array: Array, argument: str) -> ArrayInfo:
-        wrapper = type(array).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
-        if wrapper or array.layout is not torch.strided or array.is_nested:
-            raise _not_plain(array, argument)
+        if array.is_nested or array.layout is not torch.strided:
+            raise _not_plain(argument, "a nested tensor" if array.is_nested else f"layout {array.layout}")
         dtype = element_type(self.dtype_name(array.dtype) or "", argument)
-        misalignment = array.data_ptr() % VECTOR_BYTES
-        return ArrayInfo(
-            self.name,
-            str(array.device),
-            dtype,
-            tuple(array.shape),
-            array.stride(),
-            misalignment,
-            array.is_neg(),
-        )
+        return ArrayInfo(self.name, str(array.device), dtype, tuple(array.shape), array.stride())
+
+    def locate(self, array: Array, argument: str) -> ArrayInfo:
+        info = self.describe(array, argument)
+        if is_wrapper(array):
+            raise _not_plain(argument, type_name(array))
+        try:
+            return replace(info, misalignment=array.data_ptr() % VECTOR_BYTES, negated=array.is_neg())
+        except RuntimeError:
+            raise _not_plain(argument, "a tensor without storage") from None
 
     def dtype_name(self, dtype: object) -> str | None:
         return str(dtype).removeprefix("torch.") if isinstance(dtype, (str, torch.dtype)) else None
 
-    def has_dtype(self, dtype: DType) -> bool:
-        return True
+    def dtype(self, array: Array) -> DType:
+        return _OURS.get(array.dtype) or super().dtype(array)
+
+    def check_writable(self, out: Array) -> None:
+        if out.is_inference() and not torch.is_inference_mode_enabled():
+            raise ValueError("out is an inference tensor, which only torch.inference_mode() may write to")
 
     def same_view(self, a: Array, b: Array) -> bool:
         return a is b or ((a.data_ptr() == b.data_ptr() or a.is_meta) and self.memory(a) == self.memory(b))
@@ -69,25 +67,47 @@ class Torch:
         size = array.element_size()
         return Memory.of(array.data_ptr(), size, array.shape, [stride * size for stride in array.stride()])
 
-    def full(self, like: Array, shape: tuple[int, ...], value: float, dtype: DType) -> Array:
-        return torch.full(shape, value, dtype=torch_dtype(dtype), device=like.device)
+    def full(self, like: Array, shape: Shape, value: float, dtype: DType) -> Array:
+        return like.new_full(shape, value, dtype=torch_dtype(dtype))
+
+    def cast(self, array: Array, dtype: DType) -> Array:
+        return array if _OURS[array.dtype] is dtype else array.to(torch_dtype(dtype))
+
+    def copy(self, array: Array, dtype: DType) -> Array:
+        return array.to(torch_dtype(dtype), copy=True, memory_format=torch.contiguous_format)
+
+    def broadcast(self, array: Array, shape: Sequence[int]) -> Array:
+        return array.expand(shape)  # `is_grads_batched` has no rule for broadcast_to
+
+    def dense(self, array: Array) -> Array:
+        return array.contiguous()
+
+    def may_differentiate(self) -> bool:
+        return torch.is_grad_enabled()
+
+    def sum(self, array: Array, axes: Axes) -> Array:
+        return array.sum(axes, keepdim=True)
+
+    def take(self, array: Array, index: Array) -> Array:
+        return array.gather(-1, index)
+
+    def scatter(self, values: Array, index: Array, length: int) -> Array:
+        return values.new_zeros((*values.shape[:-1], length)).scatter_add(-1, index, values)
+
+    def products_of_others(self, array: Array) -> Array:
+        def before(values: Array) -> Array:
+            return torch.nn.functional.pad(values, (1, -1), value=1).cumprod(-1)
+
+        return before(array) * before(array.flip(-1)).flip(-1)
 
 
-def is_traced(tensor: torch.Tensor) -> bool:
-    """Whether a tracer or a dispatch mode must see our launches, which it would otherwise miss."""
-    return _modes() > 0 or type(tensor) is FakeTensor or in_jit_trace()
+def is_wrapper(tensor: torch.Tensor) -> bool:
+    """Whether it is of a subclass that gives torch's ops a meaning of its own, and has no memory to read."""
+    return type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
 
 
-def _not_plain(tensor: torch.Tensor, argument: str) -> TypeError:
-    if tensor.is_nested:
-        given = "a nested tensor"
-    elif tensor.layout is not torch.strided:
-        given = f"layout {tensor.layout}"
-    elif type(tensor) is torch.Tensor:
-        given = "a tensor without storage"
-    else:
-        given = type_name(tensor)
+def _not_plain(argument: str, given: str) -> TypeError:
     return TypeError(f"{argument} must be a dense, strided tensor with storage of its own; got {given}")
 
 
-FRAMEWORK = Torch()
+TORCH = TorchTensors()

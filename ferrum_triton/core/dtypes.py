@@ -46,3 +46,8 @@ DTYPES = {dtype.name: dtype for dtype in (BOOL, *_INTEGERS, FLOAT16, BFLOAT16, F
 
 def _by_name(name: str) -> DType:
     return DTYPES[name]
+
+
+def wide(*dtypes: DType | None) -> DType:
+    """The float type that these are computed in."""
+    return FLOAT64 if FLOAT64 in dtypes else FLOAT32

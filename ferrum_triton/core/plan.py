@@ -1,7 +1,7 @@
 """The planner: the facts of a call's memory layout. The choices belong to `Config`."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -20,28 +20,30 @@ SHORT_SLICE = 64
 
 
 class Dim(NamedTuple):
-    """One axis, or several merged, with its stride in each operand.
+    """One axis, or several merged, with its stride in each operand and in the result, which is "out".
 
     A reduction has no `out` stride on a reduced dim. There `out` is 0, or for argmax and argmin the
-    stride of the logical index, which leaves the planner free to reorder those dims too.
-
-    `slice` is the stride of a slice's row-major number, which indexes the per-slice extras; it is 0 on a
-    reduced dim, and in a call with no such extras. `tokens` leads to a slice's first token.
+    stride of the logical index, which leaves the planner free to reorder those dims too. The strides of an
+    operand with tokens lead to each slice's first.
     """
 
     size: int
-    x: int = 0
-    out: int = 0
-    mask: int = 0
-    scale: int = 0
-    grad: int = 0
-    logits: int = 0
-    slice: int = 0
-    tokens: int = 0
+    strides: Mapping[str, int] = {}
+
+    def stride(self, name: str) -> int:
+        return self.strides.get(name, 0)
 
     @property
-    def strides(self) -> tuple[int, ...]:
-        return self[1:]
+    def x(self) -> int:
+        return self.stride("x")
+
+    @property
+    def out(self) -> int:
+        return self.stride("out")
+
+    def stepped(self, size: int, step: int) -> "Dim":
+        """A dim of this size, which takes one in every `step` of our elements."""
+        return Dim(size, {name: stride * step for name, stride in self.strides.items()})
 
 
 UNIT = Dim(1)
@@ -104,18 +106,15 @@ class Plan:
 
 def make_plan(call: Call) -> Plan:
     """Drops unit axes, sorts the rest by stride and merges neighbours. The input must not be empty."""
-    x, rank = call.x, len(call.x.shape)
-    broadcast, strides = _is_broadcast(x), result_strides(call)
-    out_strides = strides if call.op.elementwise else _reduction_out_strides(call)
-    companions = (call.mask, call.scale, call.extras.grad, call.extras.logits)
-    columns = (
-        x.shape,
-        x.strides,
-        out_strides,
-        *(_strides(array, rank) for array in companions),
-        *_per_slice_strides(call),
-    )
-    dims = [Dim(*values) for values in zip(*columns, strict=True)]
+    x, broadcast, strides = call.x, _is_broadcast(call.x), result_strides(call)
+    by_operand = {
+        **_operand_strides(call),
+        "out": strides if call.op.elementwise else _reduction_out_strides(call),
+    }
+    dims = [
+        Dim(size, {name: each[axis] for name, each in by_operand.items()})
+        for axis, size in enumerate(x.shape)
+    ]
 
     def pace(dim: Dim) -> float:
         # Lanes follow the operand that moves the most memory. A broadcast dim moves none, so it goes first.
@@ -140,7 +139,7 @@ def make_plan(call: Call) -> Plan:
         reduced=tuple(reduced),
         inner=inner,
         vector=_aligned_vector(x, fast, slow),
-        index_bits=_index_bits([fast, *slow], call.extras.tokens),
+        index_bits=_index_bits(call, by_operand),
         result_strides=strides,
     )
 
@@ -154,22 +153,22 @@ def merge_dims(dims: Iterable[Dim]) -> list[Dim]:
     """Joins neighbours that every operand steps through as one."""
     merged: list[Dim] = []
     for dim in dims:
-        if merged and merged[-1].strides == tuple(stride * dim.size for stride in dim.strides):
+        if merged and merged[-1].strides == dim.stepped(1, dim.size).strides:
             merged[-1] = dim._replace(size=merged[-1].size * dim.size)
         else:
             merged.append(dim)
     return merged
 
 
-def _strides(array: ArrayInfo | None, rank: int) -> tuple[int, ...]:
-    return (0,) * rank if array is None else broadcast_strides(array.shape, array.strides, rank)
-
-
-def _per_slice_strides(call: Call) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """The `slice` and `tokens` strides of each axis."""
-    extras, rank = call.extras, len(call.x.shape)
-    numbers = _strides(extras.top or extras.weight, rank)
-    return numbers, tuple(0 if a in call.axes else s for a, s in enumerate(_strides(extras.tokens, rank)))
+def _operand_strides(call: Call) -> dict[str, tuple[int, ...]]:
+    """Along each axis of x. Only an operand with a value per element moves along a reduced one."""
+    found = {}
+    for operand in call.op.operands:
+        if array := call.arrays.get(operand.name):
+            strides = broadcast_strides(array.shape, array.strides, len(call.x.shape))
+            still = () if operand.role == "element" else call.axes
+            found[operand.name] = tuple(0 if axis in still else each for axis, each in enumerate(strides))
+    return found
 
 
 def _is_broadcast(x: ArrayInfo) -> bool:
@@ -178,8 +177,8 @@ def _is_broadcast(x: ArrayInfo) -> bool:
 
 def result_strides(call: Call) -> tuple[int, ...]:
     """Row-major, but softmax keeps x's order in memory, as `empty_like` does, to spare a transpose."""
-    if call.out is not None:
-        return call.out.strides
+    if "out" in call.arrays:
+        return call.arrays["out"].strides
     if not call.op.elementwise or _is_broadcast(call.x):
         return dense_strides(call.result_shape)
     shape, strides = call.x.shape, call.x.strides
@@ -202,9 +201,10 @@ def _aligned_vector(x: ArrayInfo, fast: Dim, slow: list[Dim]) -> int:
     return max(max_alignment(x.misalignment, fast.size * size, *(dim.x * size for dim in slow)) // size, 1)
 
 
-def _index_bits(dims: list[Dim], tokens: ArrayInfo | None) -> Literal[32, 64]:
-    sizes, *operands = zip(*dims, strict=True)
-    reach = max(max(-low, high) for low, high in (offset_range(sizes, strides) for strides in operands))
-    if tokens is not None:
-        reach = max(reach, math.prod(tokens.shape), *map(abs, offset_range(tokens.shape, tokens.strides)))
-    return 32 if max(reach, math.prod(sizes)) < _INT32_LIMIT else 64
+def _index_bits(call: Call, by_operand: Mapping[str, tuple[int, ...]]) -> Literal[32, 64]:
+    layouts = [(array.shape, array.strides) for array in call.arrays.values()]
+    for shape, strides in (*layouts, (call.x.shape, by_operand["out"])):
+        low, high = offset_range(shape, strides)
+        if math.prod(shape) >= _INT32_LIMIT or high >= _INT32_LIMIT or -low >= _INT32_LIMIT:
+            return 64
+    return 32

@@ -7,11 +7,9 @@ from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-from ..core.environment import switched_on
+from ..core.environment import INVARIANT, switched_on
 
 _Result = TypeVar("_Result")
-
-VARIABLE = "FERRUM_BATCH_INVARIANT"
 
 # None leaves it to the environment.
 REQUESTED: ContextVar[bool | None] = ContextVar("ferrum_triton_batch_invariant", default=None)
@@ -30,7 +28,7 @@ THREAD = _Thread()
 
 def is_on() -> bool:
     requested = REQUESTED.get()
-    return switched_on(VARIABLE) if requested is None else requested
+    return switched_on(INVARIANT) if requested is None else requested
 
 
 def __getattr__(name: str) -> bool:
@@ -56,6 +54,18 @@ def batch_invariant(enabled: bool = True) -> Iterator[None]:
     """Within this, on this thread, a row's result has the same bits in any batch and at any address.
 
     So has its gradient, wherever the backward pass is started.
+
+    Args:
+        enabled: False turns it off for a block, even under FERRUM_BATCH_INVARIANT=1.
+
+    Returns:
+        A context manager, which also serves as a decorator.
+
+    Example:
+        >>> x = np.linspace(0, 1, 3000, dtype="float32").reshape(3, 1000)
+        >>> with ft.batch_invariant():
+        ...     bool(ft.sum(x, 1)[0] == ft.sum(x[0]))
+        True
     """
     if type(enabled) is not bool:
         raise TypeError(f"enabled must be True or False; got {enabled!r}")

@@ -1,167 +1,174 @@
-"""The one pipeline: check, plan, choose a config, run. All but the last is cached by call signature."""
+"""The one way down: check a call, record its steps, run the routine. All but the last is cached."""
 
-import importlib
-import os
-from collections.abc import Hashable
-from contextvars import ContextVar
-from dataclasses import dataclass, replace
-from typing import Any
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Literal
 
-from .. import normalize
 from ..arrays.adapters import framework_of
-from ..arrays.interface import Framework
-from ..backends.interface import Problem, Program
-from ..backends.selection import kernel_backend, select_backend
-from ..core.call import NO_EXTRAS, Array, Call, Operands
-from ..core.collector import paused_collector
-from ..core.config import OVERRIDE, Config
-from ..core.environment import switched_on
-from ..core.plan import Plan, make_plan
-from ..ops import Op
-from ..trace.evaluate import results_of_nothing
-from . import invariance
+from ..backends.interface import Routine
+from ..core import environment
+from ..core.call import ArrayInfo, Arrays, Axes
+from ..core.config import OVERRIDE
+from ..core.primitive import Primitive
+from . import checks, invariance
+from .checked import Checked
 from .invariance import REQUESTED
-from .lookup import choose
+from .launches import Launch
+from .op import Op
+from .recording import Recording
+
+Stage = Literal["evaluate", "forward", "backward"]
 
 _CACHE_LIMIT = 4096
 
-# The dict behind `os.environ`, whose own `get` takes a microsecond to miss: it raises and catches two errors.
-_ENVIRONMENT: dict[object, Hashable] = vars(os.environ)["_data"]
-_BACKEND, _INTERPRET, _INVARIANT = map(
-    os.environ.encodekey, ("FERRUM_BACKEND", "TRITON_INTERPRET", invariance.VARIABLE)
-)
+# Each is shown a routine as it is made, with its launches, and returns the routine to run instead.
+OBSERVERS: list[Callable[["Prepared", Stage, Sequence[Launch], Routine], Routine]] = []
+
+# Under FERRUM_AUTOTUNE, each is offered an op's pass over x that no table covers, with x itself. It returns
+# False when this is no time to tune, and a later call may be.
+TUNERS: list[Callable[[Op, Launch, Any], bool]] = []
+
+_cache: dict[Hashable, Any] = {}
+_launches: list[Launch] = []
+_signatures: dict[type, Callable[[Any], Hashable]] = {float: type, int: type}
 
 
-@dataclass(frozen=True)
-class Prepared:
-    """Everything that was decided about a call."""
+class Prepared(Checked):
+    """A call with its routines, each of which is recorded when it is first needed.
 
-    call: Call
-    backend: str
-    program: Program
-    plan: Plan | None = None
-    config: Config | None = None
-    config_source: str = "none"
-    untuned: Problem | None = None  # the problem, when no table covers it
+    `evaluate` gives the results. `forward` gives them and then the state.
+    """
+
+    def __init__(self, op: Op, described: Any, invariant: bool, in_place: bool) -> None:
+        super().__init__(op, described, invariant)
+        self.in_place = in_place
+        self.evaluate: Routine = functools.partial(self._run_first, "evaluate")
+        self.forward: Routine = functools.partial(self._run_first, "forward")
+        self.attached: dict[Hashable, Any] = {}  # whatever an integration builds once for each signature
+
+    def record(self, stage: Stage) -> tuple[Recording, Arrays]:
+        recording = Recording(list(self.described.operands.values()), self.invariant, self.in_place)
+        args = self.arguments(recording.values)
+        if stage == "evaluate" or self.is_empty:
+            return recording, self.op.evaluate(recording, args)
+        results, state = self.op.forward(recording, args)
+        return recording, (*results, *state)
+
+    def _run_first(self, stage: Stage, values: Sequence[Any]) -> Arrays:
+        recording, results = self.record(stage)
+        final = True
+        if recording.launches[0].untuned and environment.switched_on("FERRUM_AUTOTUNE"):
+            final = all(tune(self.op, recording.launches[0], values[0]) for tune in TUNERS)
+            recording, results = self.record(stage)
+        routine = self._finish(stage, recording, results)
+        if final:
+            setattr(self, stage, routine)
+        return routine(values)
+
+    def backward(self, saved: Sequence[Any], grads: Sequence[Any], numbers: Sequence[Any]) -> Arrays:
+        """The gradients in `self.fused`. What was saved may have been moved or made again since."""
+        arrays = (*saved, *grads)
+        framework = framework_of(grads[0])
+        key = (self, OVERRIDE.get(), environment.snapshot(), *map(framework.signature, arrays))
+        routine = _cache.get(key)
+        if routine is None:
+            described = [framework.locate(array, "the gradient") for array in arrays]
+            recording = Recording([*described, *numbers], self.invariant)
+            values, count = recording.values, len(saved)
+            tape = self.tape(values[:count], values[len(arrays) :])
+            gradients = self.op.backward(recording, tape, tuple(values[count : len(arrays)]))
+            routine = _remember(key, self._finish("backward", recording, gradients))
+        results: Arrays = routine((*arrays, *numbers))
+        return results
+
+    def _finish(self, stage: Stage, recording: Recording, results: Arrays) -> Routine:
+        _launches.extend(recording.launches)
+        routine = recording.routine(results)
+        for observer in OBSERVERS:
+            routine = observer(self, stage, recording.launches, routine)
+        return routine
 
 
-# While this holds a list, calls add themselves to it instead of running. `explain` uses that.
-DRY_RUN: ContextVar[list[Prepared] | None] = ContextVar("ferrum_triton_dry_run", default=None)
-
-_cache: dict[Hashable, Prepared] = {}
-
-
-def run(op: Op, operands: Operands, axis: object, keepdims: object = False, dtype: object = None) -> Any:
-    x, mask, scale, softcap, _, out, extras, _ = operands
-    framework = framework_of(x, "x")
+def prepare(
+    op: Op, values: Sequence[Any], axis: Any, keepdims: Any = False, dtype: object = None
+) -> Prepared:
+    """`values` are the op's operands, in its order. The arrays among them must have memory of their own."""
     if type(axis) is not int:
-        axis = normalize.axis_spec(axis)
+        axis = checks.axis_spec(axis)
     if type(keepdims) is not bool:
-        keepdims = normalize.flag("keepdims", keepdims)
-    only_x = type(scale) is float and mask is out is None and extras is NO_EXTRAS
-    key = (
-        op,
-        framework.signature(x, "x"),
-        axis,
-        keepdims,
-        None if dtype is None else framework.dtype_name(dtype) or repr(dtype),
-        scale == 1.0 if only_x else _other_arrays(operands, framework),
-        softcap is None,
-        OVERRIDE.get(),
-        REQUESTED.get(),
-        _ENVIRONMENT.get(_INVARIANT),
-        _ENVIRONMENT.get(_BACKEND),
-        _ENVIRONMENT.get(_INTERPRET),
-    )
-    prepared = _cache.get(key)
+        keepdims = checks.flag("keepdims", keepdims)
+    prepared: Prepared | None
+    try:
+        prepared = _cache.get(_key(op, values, axis, keepdims, dtype))
+    except (KeyError, TypeError, RuntimeError, AttributeError):  # a new type of array, or a bad argument
+        prepared = None
     if prepared is None:
-        prepared = _decide(key, normalize.make_call(op, operands, axis, keepdims, dtype), x)
-    if out is not None:
-        normalize.check_out_overlap(prepared.call, operands, framework)
-    dry_run = DRY_RUN.get()
-    if dry_run is not None:
-        dry_run.append(prepared)
-        return None
-    return prepared.program.__call__(operands)  # by name, Python calls it with no detour through C
-
-
-def _decide(key: Hashable, call: Call, x: Array) -> Prepared:
-    """Prepares a call that is not in the cache, and adds it unless it has yet to be tuned."""
-    forced, override = os.environ.get("FERRUM_BACKEND"), OVERRIDE.get()
-    prepared = prepare(replace(call, invariant=invariance.is_on()), forced, override)
-    final = True
-    if prepared.untuned is not None and switched_on("FERRUM_AUTOTUNE"):
-        # The tuner is built on this module, so it is found by name rather than imported.
-        tune_now = importlib.import_module(".tuning.first_use", __package__).tune_now
-        final = DRY_RUN.get() is None and tune_now(prepared.backend, prepared.untuned, x)
-        prepared = prepare(prepared.call, forced, override)
-    if len(_cache) >= _CACHE_LIMIT:
-        clear_cache()
-    if final:
-        _cache[key] = prepared
+        prepared = _prepare_anew(op, values, axis, keepdims, dtype)
+    if op.takes_out and values[-1] is not None:
+        checks.check_out_memory(op, values, prepared.in_place)
     return prepared
 
 
-def prepare(call: Call, forced_backend: str | None = None, override: Config | None = None) -> Prepared:
-    name = select_backend(call, forced_backend)
-    if 0 in call.x.shape or 0 in call.result_shape:
-        return Prepared(call, name, _EmptyInput(call))
-    plan = make_plan(call)
-    if name == "cpu":
-        from ..backends import portable
-
-        return Prepared(call, name, portable.prepare(call), plan)
-    with paused_collector():  # a first call imports the backend here, and then its op's kernels
-        backend = kernel_backend(name)
-        problem = Problem(call, plan, backend.device(call))
-        program, config, source, tuned = choose(backend, problem, override)
-    return Prepared(call, name, program, plan, config, source, None if tuned else problem)
+def _key(op: Op, values: Sequence[Any], axis: Any, keepdims: bool, dtype: object) -> Hashable:
+    key = [op, axis, keepdims, type(dtype), dtype, OVERRIDE.get(), REQUESTED.get(), environment.snapshot()]
+    for value in values:
+        key.append(value if value is None else _signatures[type(value)](value))
+    if op.takes_out and values[-1] is not None:
+        key.append(_is_in_place(values))
+    return tuple(key)
 
 
-def decisions() -> list[Prepared]:
+def _is_in_place(values: Sequence[Any]) -> bool:
+    return framework_of(values[0]).same_view(values[0], values[-1])
+
+
+def _prepare_anew(op: Op, values: Sequence[Any], axis: Any, keepdims: bool, dtype: object) -> Prepared:
+    described = checks.describe(op, values, in_memory=True)
+    args = checks.check(op, described, axis, keepdims, dtype)
+    if has_out := op.takes_out and values[-1] is not None:
+        checks.check_out_layout(described[-1])
+    for value, each in zip(values, described, strict=True):
+        if isinstance(each, ArrayInfo):
+            _signatures[type(value)] = framework_of(value).signature
+    prepared = Prepared(op, args, invariance.is_on(), has_out and _is_in_place(values))
+    return _remember(_key(op, values, axis, keepdims, dtype), prepared)  # type: ignore[no-any-return]
+
+
+def prepare_backward(op: Op, described: Sequence[Any], axes: Axes, keepdims: bool, dtype: object) -> Prepared:
+    """For a backward whose forward left no `Prepared`, and perhaps no x."""
+    facts = [each if isinstance(each, ArrayInfo) else type(each) for each in described]
+    key = (op, axes, keepdims, dtype, invariance.is_on(), *facts)
+    prepared: Prepared = _cache.get(key) or _remember(
+        key, Prepared(op, checks.check(op, described, axes, keepdims, dtype), invariance.is_on(), False)
+    )
+    return prepared
+
+
+def _remember(key: Hashable, value: Any) -> Any:
+    if len(_cache) >= _CACHE_LIMIT:
+        clear_cache()
+    _cache[key] = value
+    return value
+
+
+def launch(
+    primitive: Primitive, axes: Axes, keepdims: bool = True, dtype: object = None, **operands: Any
+) -> Arrays:
+    """`Steps.launch`, at once."""
+    op = _op_of(primitive)
+    values = op.values(operands)
+    return prepare(op, values, axes, keepdims, dtype).evaluate(values)
+
+
+_op_of = functools.lru_cache(maxsize=1024)(Op)
+
+
+def decisions() -> list[Launch]:
     """Those made since the cache was last cleared."""
-    return list(_cache.values())
+    return list(_launches)
 
 
 def clear_cache() -> None:
     """Forgets every decision. Compiled kernels are kept."""
     _cache.clear()
-
-
-def _other_arrays(operands: Operands, framework: Framework) -> Hashable:
-    x, mask, scale, _, _, out, extras, _ = operands
-    return (
-        None if mask is None else _signature(mask, "mask"),
-        scale == 1.0 if type(scale) is float else _signature(scale, "scale"),
-        None if out is None else (_signature(out, "out"), _is_in_place(framework, x, out)),
-        None if extras is NO_EXTRAS else tuple([a is None or _signature(a, "operand") for a in extras]),
-    )
-
-
-def _signature(array: Array, argument: str) -> Hashable:
-    return framework_of(array, argument).signature(array, argument)
-
-
-def _is_in_place(framework: Framework, x: Array, out: Array) -> bool:
-    return framework_of(out, "out") is framework and framework.same_view(x, out)
-
-
-@dataclass(frozen=True)
-class _EmptyInput:
-    """With no elements to read, the result is a constant on every backend."""
-
-    call: Call
-    kernels: tuple[str, ...] = ()
-
-    def __call__(self, operands: Operands) -> Array | tuple[Array, ...]:
-        if operands.out is not None:
-            return operands.out
-        call, framework = self.call, framework_of(operands.x, "x")
-        values: tuple[float, ...] = (call.op.empty or 0,) * call.op.result_count
-        if call.op.definition is not None:
-            values = results_of_nothing(call.op.definition.typed(call.x.dtype))
-        results = tuple(
-            framework.full(operands.x, call.result_shape, value, dtype)
-            for value, dtype in zip(values, call.result_dtypes, strict=True)
-        )
-        return results if len(results) > 1 else results[0]
+    _launches.clear()

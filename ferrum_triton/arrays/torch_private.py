@@ -1,0 +1,82 @@
+"""Every private name of torch's that we use. Check each when torch has a new release.
+
+Each is here because torch has no public one that says the same, or none as fast.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._subclasses.fake_tensor import FakeTensor as FakeTensor
+from torch.autograd import forward_ad
+
+# What is watching the call
+
+dispatch_modes = torch._C._len_torch_dispatch_stack
+in_function_mode = torch._C._is_torch_function_mode_enabled
+in_jit_trace = torch._C._is_tracing
+in_torch_func = torch._C._are_functorch_transforms_active
+any_autocast = torch._C._is_any_autocast_enabled  # but for that of MPS
+
+
+def in_forward_mode() -> bool:
+    return forward_ad._current_level >= 0
+
+
+def in_backward() -> bool:
+    return torch._C._current_graph_task_id() >= 0
+
+
+def is_recorded(tensor: torch.Tensor) -> bool:
+    """Whether make_fx, torch.export, torch.jit.trace or torch.func has it."""
+    proxied = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
+    return proxied or in_jit_trace() or torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+
+
+# Autograd
+
+forward_mode_enabled = forward_ad._set_fwd_grad_enabled
+
+
+def primal(tensor: torch.Tensor) -> torch.Tensor:
+    """Without the tangent of the innermost jvp. `forward_ad` loses track of the level in a compiled graph."""
+    return torch._unpack_dual(tensor, 0)[0]
+
+
+def has_storage(tensor: torch.Tensor) -> bool:
+    """A batch of gradients has none, nor has the zero that autograd sometimes passes."""
+    return torch._C._has_storage(tensor) and not tensor._is_zerotensor()
+
+
+def is_view(tensor: torch.Tensor) -> bool:
+    return tensor._is_view()
+
+
+def unregister(library: torch.library.Library) -> None:
+    library._destroy()  # type: ignore[no-untyped-call]
+
+
+# Launching. A build with no CUDA lacks these, so they are looked up when a launch needs them.
+
+
+def cuda_allocator() -> Callable[..., torch.Tensor]:
+    """What Inductor's code allocates with. It skips torch's dispatcher, and takes the current device."""
+    return torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined, no-any-return]
+
+
+def cuda_stream_reader() -> Callable[[int], int]:
+    """From a device to the handle of its current stream."""
+    return torch._C._cuda_getCurrentRawStream
+
+
+def cuda_device() -> int:
+    return torch._C._cuda_getDevice()
+
+
+# Sharded tensors
+
+
+def shard_shape(dtensor: Any) -> torch.Size:
+    """`to_local` would add a node to autograd's graph."""
+    shape: torch.Size = dtensor._local_tensor.shape
+    return shape

@@ -1,0 +1,72 @@
+"""What the pipeline asks of a backend."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+from ..core.call import Arrays, Call, Operands, Shape
+from ..core.config import Config
+from ..core.plan import Plan
+
+# Prepared launches, from the values of a call to its results.
+Routine = Callable[[Sequence[Any]], Arrays]
+
+
+class Program(Protocol):
+    """A call made ready to run. Making one compiles and launches nothing."""
+
+    @property
+    def kernels(self) -> tuple[str, ...]:
+        """The kernels that it launches, in order."""
+
+    def __call__(self, operands: Operands) -> Arrays:
+        """The results; with an operand `out`, that is the one. The input is never empty."""
+
+
+class Step(NamedTuple):
+    """A program in a routine. Slots number the routine's values, and then each step's results in turn."""
+
+    program: Program
+    slots: Mapping[str, int]  # of its operands, by name
+    constants: Mapping[str, float]  # its other operands
+
+
+@dataclass(frozen=True)
+class Device:
+    """What choosing a config needs to know about a GPU."""
+
+    name: str
+    cores: int  # streaming multiprocessors, or Apple GPU cores
+    capability: int = 0  # CUDA's, as in 90
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A call laid out on a GPU: everything but the config."""
+
+    call: Call
+    plan: Plan
+    device: Device
+
+
+class KernelBackend(Protocol):
+    """A backend that launches our kernels, and so has configs."""
+
+    name: str
+
+    def device(self, call: Call) -> Device: ...
+
+    def heuristic(self, problem: Problem) -> Config:
+        """A config that always fits."""
+
+    def candidates(self, problem: Problem) -> Iterator[Config]:
+        """The tuner's whole search space, most promising first. All of them fit."""
+
+    def prepare(self, problem: Problem, config: Config) -> Program:
+        """Raises ConfigError when the config does not fit the problem."""
+
+    def link(self, steps: Sequence[Step], values: int, results: Mapping[int, Shape]) -> Routine | None:
+        """The steps as one routine of so many values, or None where they are best called in turn.
+
+        It gives the arrays in the slots of `results`, reshaped as that says.
+        """

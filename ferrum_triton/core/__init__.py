@@ -1,0 +1,1 @@
+"""Plain data that every layer shares. It imports the standard library alone."""

@@ -1,0 +1,102 @@
+"""`explain`: what a call would do."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from .arrays.adapters import is_instance
+from .core.config import Config
+from .integrations.route import INTERCEPTING, Intercepted, is_dtensor
+from .ops.common.hints import ArrayLike
+from .ops.custom import Reduction
+from .runtime.launches import Launch
+from .runtime.op import FUNCTIONS
+from .runtime.pipeline import Prepared, prepare
+
+
+@dataclass(frozen=True, repr=False)
+class Explanation:
+    """How a call runs. Print it to see the plan too.
+
+    Attributes:
+        backend: `"triton"`, `"metal"` or `"cpu"`, which is the portable path.
+        kernels: the kernels that it launches, in order. An empty input needs none.
+        config: the launch choices of the pass over x, or None where no GPU kernel runs.
+        config_source: where the config came from: `"override"`, a table's path, `"heuristic"`,
+            `"batch-invariant"` or `"none"`.
+    """
+
+    backend: Literal["triton", "metal", "cpu"]
+    kernels: tuple[str, ...]
+    config: Config | None
+    config_source: str
+    _launch: Launch = field(compare=False)
+    _name: str = field(default="", compare=False)
+
+    def __repr__(self) -> str:
+        call = self._launch.call
+        x = call.x
+        rows = {
+            "backend": self.backend,
+            "plan": self._launch.plan or "the input is empty",
+            "kernels": ", ".join(self.kernels) or "none",
+            "config": f"{self.config} (from {self.config_source})" if self.config else "none",
+        }
+        name = self._name or call.op.name
+        title = f"{name} of {x.dtype}{list(x.shape)} on {x.device} over axes {list(call.axes)}"
+        title += f" -> {call.result_dtypes[0]}{list(call.result_shape) if name == call.op.name else ''}"
+        return "\n".join([title, *(f"  {name:8} {value}" for name, value in rows.items())])
+
+
+def explanation_of(first: Launch, *later: Launch, name: str = "") -> Explanation:
+    kernels = tuple(kernel for launch in (first, *later) for kernel in launch.program.kernels)
+    return Explanation(first.backend, kernels, first.config, first.config_source, first, name)
+
+
+def prepared_call(fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Prepared:
+    """Takes a call of one of our functions through every check."""
+    if not (isinstance(fn, Reduction) or any(fn is function for function, _ in FUNCTIONS.values())):
+        raise TypeError(
+            f"fn must be one of ferrum_triton's reductions or softmaxes, as in ft.sum; got {fn!r}"
+        )
+    token = INTERCEPTING.set(True)
+    try:
+        fn(*args, **kwargs)
+    except Intercepted as call:
+        op, values, axis, keepdims, dtype, group = call.args
+    finally:
+        INTERCEPTING.reset(token)
+    if group is not None or is_dtensor(values[0]):
+        raise TypeError("explain describes a call on one device; pass it this rank's shard, with no group")
+    if is_instance(values[0], "torch", "Tensor"):
+        from .integrations.torch.route import under_autocast
+
+        dtype = under_autocast(op, values, dtype)
+    return prepare(op, values, axis, keepdims, dtype)
+
+
+def dry_run_all(fn: Callable[..., Any], *args: Any, **kwargs: Any) -> list[Launch]:
+    """The launches of a call. The first is the pass over x."""
+    return prepared_call(fn, *args, **kwargs).record("evaluate")[0].launches
+
+
+def dry_run(fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Launch:
+    return dry_run_all(fn, *args, **kwargs)[0]
+
+
+def explain(fn: Callable[..., Any], x: ArrayLike[Any], *args: Any, **kwargs: Any) -> Explanation:
+    """Describes `fn(x, *args, **kwargs)`. It checks the arguments, and compiles and runs nothing.
+
+    Args:
+        fn: one of our functions, such as `ft.sum`, or an `ft.Reduction`.
+        x: its input.
+        args: its other arguments, as are `kwargs`.
+
+    Returns:
+        The backend, the kernels and the config. Printed, it shows the plan too.
+
+    Example:
+        >>> ft.explain(ft.sum, np.ones((2, 3)), axis=0).backend
+        'cpu'
+    """
+    return explanation_of(*dry_run_all(fn, x, *args, **kwargs), name=fn.__name__)

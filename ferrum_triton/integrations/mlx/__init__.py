@@ -1,0 +1,1 @@
+"""Our ops under MLX's transforms."""

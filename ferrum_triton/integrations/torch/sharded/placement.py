@@ -1,0 +1,125 @@
+"""From DTensors to this rank's shards, and back."""
+
+from typing import Any
+
+import torch
+from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
+
+from ....arrays.torch_private import shard_shape
+from ....core.call import Array, Axes
+from ....core.operands import Operand
+from ....layout.strides import dense_strides
+from .split import Split
+
+
+class Placement:
+    """How x lies on its mesh. Making one checks x, and communicates nothing."""
+
+    def __init__(self, x: Array, axes: Axes) -> None:
+        self.x, self.axes, self.mesh = x, axes, x.device_mesh
+        coordinate = self.mesh.get_coordinate()
+        if coordinate is None:
+            raise ValueError(f"this rank is not in x's device mesh, {self.mesh}; call only on those that are")
+        self.sharded = [_sharded_axis(placement, x.ndim) for placement in x.placements]  # by mesh dimension
+        sizes, starts = list(x.shape), [0] * x.ndim
+        for dimension, axis in enumerate(self.sharded):
+            if axis is not None:  # as torch.chunk divides it
+                chunk = -(-sizes[axis] // self.mesh.size(dimension))
+                start = min(chunk * coordinate[dimension], sizes[axis])
+                starts[axis], sizes[axis] = starts[axis] + start, min(chunk, sizes[axis] - start)
+        if list(shard_shape(x)) != sizes:
+            raise ValueError(
+                f"x has shape {tuple(x.shape)} and placements {x.placements}, so this rank must hold "
+                f"{tuple(sizes)}, as torch.chunk divides it; it holds {tuple(shard_shape(x))}"
+            )
+        groups = (self.mesh.get_group(d) for d, axis in enumerate(self.sharded) if axis in axes)
+        self.split = Split(tuple(groups), tuple(x.shape), tuple(starts))
+
+    def check(self, name: str, array: Array) -> None:
+        if isinstance(array, DTensor) and array.device_mesh != self.mesh:
+            raise ValueError(f"{name} must be on x's device mesh, {self.mesh}; got {array.device_mesh}")
+
+    def shard_of(self, operand: Operand, value: Any) -> Any:
+        """The part of an operand that goes with x's shard. A `Partial` one first has its terms reduced."""
+        if not isinstance(value, torch.Tensor):
+            return value
+        if operand.role == "token":
+            return _local(
+                self._on_mesh(value), _placements([None if a in self.axes else a for a in self.sharded])
+            )
+        return (
+            _local(value, _placements(self.sharded))
+            if operand.name == "x"
+            else self._shard_of_broadcast(value)
+        )
+
+    def _shard_of_broadcast(self, array: Array) -> Array:
+        missing = self.x.ndim - array.ndim
+        spans = [a for a in range(missing, self.x.ndim) if array.shape[a - missing] == self.x.shape[a]]
+        placements = _placements(
+            [a - missing if a is not None and a in spans else None for a in self.sharded]
+        )
+        # Ranks that hold different slices each have a term of the gradient of what they all use.
+        gradient = [
+            placement if axis is None or axis in spans or axis in self.axes else Partial()
+            for axis, placement in zip(self.sharded, placements, strict=True)
+        ]
+        return _local(self._on_mesh(array), placements, gradient)
+
+    def whole(self, shard: Array, shape: tuple[int, ...], keepdims: bool, elementwise: bool = False) -> Array:
+        """A result, from this rank's part of it."""
+
+        def moved(axis: int | None) -> int | None:
+            if axis is None or elementwise:
+                return axis
+            if axis in self.axes:
+                return None
+            return axis if keepdims else axis - sum(reduced < axis for reduced in self.axes)
+
+        placements = _placements([moved(axis) for axis in self.sharded])
+        shard = shard.contiguous()
+        if shard.requires_grad:
+            shard.register_hook(_arrived)
+        return DTensor.from_local(
+            shard, self.mesh, placements, shape=torch.Size(shape), stride=dense_strides(shape)
+        )
+
+    def _on_mesh(self, array: Array) -> Array:
+        """A plain tensor is taken to be the same on every rank."""
+        return array if isinstance(array, DTensor) else DTensor.from_local(array, self.mesh)
+
+
+def _sharded_axis(placement: Any, rank: int) -> int | None:
+    if type(placement) is Shard:
+        return placement.dim % rank
+    if isinstance(placement, (Replicate, Partial)):
+        return None
+    raise ValueError(
+        f"x's placements must be Shard, Replicate or Partial; got {placement!r}: redistribute it"
+    )
+
+
+def _placements(axes: list[int | None]) -> tuple[Any, ...]:
+    return tuple(Replicate() if axis is None else Shard(axis) for axis in axes)
+
+
+def _local(array: Array, placements: tuple[Any, ...], gradient: list[Any] | None = None) -> Array:
+    if array.placements != placements:
+        array = array.redistribute(placements=placements)
+    shard = array.to_local(grad_placements=gradient)
+    return shard if type(shard) is torch.Tensor else _Arrived.apply(shard)  # type: ignore[no-untyped-call]
+
+
+def _arrived(array: Array) -> Array:
+    """The result of a collective that is still running is a wrapper, which a merge cannot write to."""
+    return array.wait() if hasattr(array, "wait") else array
+
+
+class _Arrived(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, shard: Array) -> Array:
+        return _arrived(shard).detach()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Array) -> Array:
+        return grad

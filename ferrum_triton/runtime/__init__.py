@@ -1,0 +1,1 @@
+"""How a call becomes prepared launches, once for each signature."""

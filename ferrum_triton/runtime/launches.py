@@ -1,0 +1,62 @@
+"""From a call of a primitive to its launch: a backend, a plan, a config and a program."""
+
+from dataclasses import dataclass
+
+from ..arrays.adapters import framework_of
+from ..backends.interface import Problem, Program
+from ..backends.selection import kernel_backend, select_backend
+from ..core.call import Arrays, Call, Operands
+from ..core.collector import paused_collector
+from ..core.config import OVERRIDE, Config
+from ..core.plan import Plan, make_plan
+from ..trace.evaluate import results_of_nothing
+from .lookup import choose
+
+
+@dataclass(frozen=True)
+class Launch:
+    """Everything that was decided about a call."""
+
+    call: Call
+    backend: str
+    program: Program
+    plan: Plan | None = None
+    config: Config | None = None
+    config_source: str = "none"
+    untuned: Problem | None = None  # the problem, when no table covers it
+
+
+def decide(call: Call) -> Launch:
+    name = select_backend(call)
+    if 0 in call.x.shape or 0 in call.result_shape:
+        return Launch(call, name, _EmptyInput(call))
+    plan = make_plan(call)
+    if name == "cpu":
+        from ..backends.portable.backend import prepare
+
+        return Launch(call, name, prepare(call), plan)
+    with paused_collector():  # a first call imports the backend here, and then its primitive's kernels
+        backend = kernel_backend(name)
+        problem = Problem(call, plan, backend.device(call))
+        program, config, source, tuned = choose(backend, problem, OVERRIDE.get())
+    return Launch(call, name, program, plan, config, source, None if tuned else problem)
+
+
+@dataclass(frozen=True)
+class _EmptyInput:
+    """With no elements to read, the result is a constant on every backend."""
+
+    call: Call
+    kernels: tuple[str, ...] = ()
+
+    def __call__(self, operands: Operands) -> Arrays:
+        if "out" in operands:
+            return (operands["out"],)
+        call, x = self.call, operands["x"]
+        values: tuple[float, ...] = (call.op.empty or 0,) * len(call.op.results)
+        if call.op.definition is not None:
+            values = results_of_nothing(call.op.definition.typed(call.x.dtype))
+        return tuple(
+            framework_of(x).full(x, call.result_shape, value, dtype)
+            for value, dtype in zip(values, call.result_dtypes, strict=True)
+        )

@@ -1,0 +1,151 @@
+"""Runs an op's steps once, on stand-ins, and makes what they launch into a routine."""
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from ..arrays.formulas import Formula, unchanged
+from ..backends.interface import Routine, Step
+from ..backends.selection import kernel_backend
+from ..core.call import ArrayInfo, Arrays, Axes, Call
+from ..core.dtypes import DType, wide
+from ..core.operands import Operand, X
+from ..core.plan import result_strides
+from ..core.primitive import Primitive
+from . import checks
+from .launches import Launch, decide
+from .op import Op
+from .stand_ins import ArrayStandIn, NumberStandIn, stand_in
+
+
+class Recording:
+    """`Steps` that decide each launch, and run none. `values` stand for those that the routine will take."""
+
+    def __init__(self, described: Sequence[Any], invariant: bool, in_place: bool = False) -> None:
+        self.values = [stand_in(slot, each) for slot, each in enumerate(described)]
+        self.launches: list[Launch] = []
+        self._operands: list[dict[str, Any]] = []  # of each launch
+        self._slots, self._invariant, self._in_place = len(described), invariant, in_place
+
+    def launch(
+        self,
+        primitive: Primitive,
+        axes: Axes,
+        keepdims: bool = True,
+        dtype: str | None = None,
+        **operands: Any,
+    ) -> Arrays:
+        op = Op(primitive)
+        described = [getattr(value, "described", value) for value in op.values(operands)]
+        args = checks.check(op, described, axes, keepdims, dtype)
+        arrays = {name: each for name, each in args.operands.items() if isinstance(each, ArrayInfo)}
+        given = {name: value for name, value in operands.items() if value is not None}
+        numbers, in_place = frozenset(given.keys() - arrays.keys()), self._in_place and "out" in arrays
+        call = Call(
+            primitive, arrays, args.axes, args.result_dtype, keepdims, numbers, in_place, self._invariant
+        )
+        self.launches.append(decide(call))
+        self._operands.append(given)
+
+        layout = call.result_shape, result_strides(call)
+        results = [ArrayInfo(call.x.framework, call.x.device, each, *layout) for each in call.result_dtypes]
+        first, self._slots = self._slots, self._slots + len(results)
+        return tuple(ArrayStandIn.of(slot, result) for slot, result in enumerate(results, first))
+
+    def formula(self, formula: Formula, *values: Any, dtypes: Sequence[DType]) -> Arrays:
+        described = [getattr(value, "described", value) for value in values]
+        primitive = _primitive_of(formula, tuple(map(type, described)), tuple(dtypes))
+        floats = wide(*(each.dtype for each in described if isinstance(each, ArrayInfo)), *dtypes)
+        operands = {operand.name: value for operand, value in zip(primitive.operands, values, strict=True)}
+        return self.launch(primitive, (), True, floats.name, **operands)
+
+    def dtype(self, array: ArrayStandIn) -> DType:
+        return array.described.dtype
+
+    def cast(self, array: Any, dtype: DType) -> Any:
+        return array if self.dtype(array) is dtype else self.formula(unchanged, array, dtypes=[dtype])[0]
+
+    def dense(self, array: Any, dtype: DType) -> Any:
+        if checks.is_row_major(array.described):
+            return self.cast(array, dtype)
+        return self.formula(unchanged, array, dtypes=[dtype])[0]
+
+    def broadcast(self, array: ArrayStandIn, shape: Sequence[int]) -> ArrayStandIn:
+        return array.broadcast(shape)
+
+    def routine(self, results: Sequence[ArrayStandIn]) -> Routine:
+        return self._linked(results) or self._in_turn(results)
+
+    def _linked(self, results: Sequence[ArrayStandIn]) -> Routine | None:
+        """To a kernel a view is only other strides, so the backend needs none but those of the results."""
+        backends = {launch.backend for launch in self.launches}
+        if len(backends) != 1 or "cpu" in backends or not all(launch.plan for launch in self.launches):
+            return None
+        steps = [
+            Step(launch.program, {name: each.slot for name, each in given.items()}, constants)
+            for launch, (given, constants) in zip(self.launches, map(_split, self._operands), strict=True)
+        ]
+        shapes = {result.slot: result.reshaped for result in reversed(results)}
+        shapes = {result.slot: shapes[result.slot] for result in results}
+        run = kernel_backend(backends.pop()).link(steps, len(self.values), shapes)
+        views = [(list(shapes).index(r.slot), replace(r, source=shapes[r.slot]).viewer()) for r in results]
+        if run is None or views == [(place, None) for place in range(len(shapes))]:
+            return run
+        return lambda values: _viewed(run(values), views)
+
+    def _in_turn(self, results: Sequence[ArrayStandIn]) -> Routine:
+        steps = [
+            (launch.program, [(name, *_view_of(each)) for name, each in given.items()], constants)
+            for launch, (given, constants) in zip(self.launches, map(_split, self._operands), strict=True)
+        ]
+        views = list(map(_view_of, results))
+
+        def run(values: Sequence[Any]) -> Arrays:
+            slots = list(values)
+            for program, given, constants in steps:
+                operands = constants.copy()
+                for name, slot, view in given:
+                    operands[name] = view(slots[slot]) if view else slots[slot]
+                slots += program(operands)
+            return _viewed(slots, views)
+
+        return run
+
+
+def _split(operands: dict[str, Any]) -> tuple[dict[str, Any], dict[str, float]]:
+    """The stand-ins, and the constants."""
+    given = {name: each for name, each in operands.items() if isinstance(each, (ArrayStandIn, NumberStandIn))}
+    return given, {name: each for name, each in operands.items() if name not in given}
+
+
+def _view_of(value: ArrayStandIn | NumberStandIn) -> tuple[int, Any]:
+    return value.slot, value.viewer() if isinstance(value, ArrayStandIn) else None
+
+
+def _viewed(arrays: Sequence[Any], views: Sequence[tuple[int, Any]]) -> Arrays:
+    return tuple([view(arrays[place]) if view else arrays[place] for place, view in views])
+
+
+@functools.cache
+def _primitive_of(formula: Formula, types: tuple[type, ...], dtypes: tuple[DType, ...]) -> Primitive:
+    """A reduction over no axes, of which the first value is x."""
+    others = (
+        Operand(f"value{place}", "element")
+        if kind is ArrayInfo
+        else Operand(f"value{place}", "number", "real" if kind is float else "integer")
+        for place, kind in enumerate(types[1:], 1)
+    )
+    return Primitive(
+        "formula",
+        "identity",
+        "none",
+        "value",
+        "real",
+        math.nan,
+        "formula",
+        (X, *others),
+        dtypes,
+        formula=formula,
+    )
