@@ -35,7 +35,7 @@ class Evaluator(NamedTuple):
     def __call__(self, graph: Graph, arguments: Sequence[Any]) -> Arrays:
         """The results, with the shape of the first argument."""
         values: list[Any] = []
-        for step in graph.steps:
+        for step, finished in zip(graph.steps, graph.last_reads(), strict=True):
             operands = [values[operand] for operand in step.operands]
             if step.op == "argument":
                 values.append(arguments[int(step.value)])
@@ -45,6 +45,8 @@ class Evaluator(NamedTuple):
                 values.append(self.convert(operands[0], step.kind))
             else:
                 values.append((_OPERATORS.get(step.op) or getattr(self.xp, step.op))(*operands))
+            for each in finished:
+                values[each] = None  # frees the array
         shape, results = arguments[0].shape, (values[result] for result in graph.results)
         return tuple(each if each.shape == shape else self.xp.broadcast_to(each, shape) for each in results)
 

@@ -28,6 +28,24 @@ class Graph(NamedTuple):
     def reads(self, position: int) -> bool:
         return any(step.op == "argument" and step.value == position for step in self.steps)
 
+    def last_reads(self) -> list[list[int]]:
+        """For each step, the earlier ones whose values nothing needs once it has run."""
+        last = {operand: number for number, step in enumerate(self.steps) for operand in step.operands}
+        finished: list[list[int]] = [[] for _ in self.steps]
+        for operand in last.keys() - self.results:
+            finished[last[operand]].append(operand)
+        return finished
+
+    @property
+    def width(self) -> int:
+        """The most computed values that are needed at once."""
+        held = most = 0
+        for step, finished in zip(self.steps, self.last_reads(), strict=True):
+            held += bool(step.operands)
+            most = max(most, held)
+            held -= sum(bool(self.steps[each].operands) for each in finished)
+        return most
+
 
 def pruned(steps: Sequence[Step], results: Sequence[int]) -> Graph:
     """The graph of the steps that lead to the results."""

@@ -75,6 +75,8 @@ class _Builder:
             kind = "float" if op in _OF_FLOATS else widest(kind, "int")
         operands = tuple(self.convert(operand, kind) for operand in operands)
 
+        if op in _COMPARISONS and kind != "float" and operands[0] == operands[1]:  # as isnan of an integer is
+            return self.constant(op in ("equal", "less_equal"), "bool")
         if op == "invert":
             return self.apply("xor", *operands, self.constant(-1, kind))
         if op == "floor_divide" and kind == "float":
@@ -86,8 +88,12 @@ class _Builder:
     def _floor_divide(self, a: int, b: int) -> int:
         """Backends disagree on negative operands, and some trap on 0. By 0 it gives 0, as NumPy does."""
         apply, zero, one = self.apply, self.constant(0, "int"), self.constant(1, "int")
-        divisor = apply("maximum", apply("abs", b), one)
-        negative = apply("xor", apply("less", a, zero), apply("less", b, zero))
-        negative = apply("and", negative, apply("not_equal", a, zero))
-        size = apply("quotient", apply("abs", apply("subtract", apply("abs", a), negative)), divisor)
-        return apply("where", b, apply("where", negative, apply("invert", size), size), zero)
+        negative, size = apply("less", a, zero), apply("abs", b)
+        # Unlike -a, ~a never overflows. The size of the least integer wraps, and exceeds every dividend.
+        dividend = apply("where", negative, apply("invert", a), a)
+        whole = apply("quotient", dividend, apply("maximum", size, one))
+        whole = apply("where", apply("less", zero, size), whole, zero)
+        floor = apply("where", negative, apply("invert", whole), whole)
+        ceiling = apply("add", floor, apply("not_equal", apply("multiply", floor, size), a))
+        signed = apply("where", apply("less", b, zero), apply("subtract", zero, ceiling), floor)
+        return apply("where", b, signed, zero)

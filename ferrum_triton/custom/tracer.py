@@ -62,7 +62,10 @@ class Traced:
     def __pow__(self, exponent: Any) -> "Traced":
         if isinstance(exponent, numbers.Real):
             if float(exponent).is_integer():
-                base = self if isinstance(exponent, numbers.Integral) else self * 1.0
+                stays_whole = isinstance(exponent, numbers.Integral) and int(exponent) >= -1
+                base = (
+                    self if stays_whole else self * 1.0
+                )  # an integer's power would wrap before the division
                 power = _whole_power(base, abs(int(float(exponent))))
                 return 1 / power if exponent < 0 else power
             if float(exponent) == 0.5:

@@ -23,8 +23,8 @@ _MODULE = """\
 import triton
 import triton.language as tl
 
-from ferrum_triton.kernels.custom import fold_elements
-from ferrum_triton.kernels.numerics import divide, log1p, maximum, minimum, sqrt, tanh
+from ferrum_triton.kernels.custom import fold_elements, log1p
+from ferrum_triton.kernels.numerics import divide, maximum, minimum, sqrt, tanh
 
 
 @triton.jit

@@ -1,10 +1,21 @@
-"""The fold of a user's reduction, whose functions know only single elements."""
+"""What a user's reduction needs: a fold of single elements, and functions with no limit on their domain."""
 
 import triton
 import triton.language as tl
 
+from . import numerics
 from .ordering import fold_axis
 from .tiles import UNROLL_AXIS, VECTOR_AXIS
+
+
+@triton.jit
+def log1p(x: tl.tensor) -> tl.tensor:
+    """Of any number below +inf. Our own float32 one takes none that is negative, so those are mirrored."""
+    if x.dtype == tl.float32:
+        size = numerics.log1p(tl.where(x < 0, -x / (1 + x), x))
+        return tl.where(x < -1, float("nan"), tl.where(x < 0, -size, size))
+    else:
+        return numerics.log1p(x)
 
 
 @triton.jit

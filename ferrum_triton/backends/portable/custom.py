@@ -10,10 +10,13 @@ from ...custom.evaluate import Evaluator
 from ...custom.graph import Kind, Number
 from ...dtypes import BOOL, INT64
 from ...halving import flattened, fold_fields
+from ...layout.strides import cdiv
 from .library import Library
 from .monoids import State, Tile, fold_tiles
 from .program import PortableProgram
 from .tiling import Index, Reader
+
+_FULL_TILES = 16  # a function that holds more values than this at once gets smaller tiles
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,7 @@ class CustomReduction(PortableProgram):
         super().__init__(call, library)
         self.functions = call.op.definition.typed(call.x.dtype)
         self.dtypes = {"bool": BOOL, "int": INT64, "float": call.accumulator}
+        self.shrink = cdiv(max(1, *(graph.width for graph in self.functions)), _FULL_TILES)
 
     def __call__(self, operands: Operands) -> Array | tuple[Array, ...]:
         call, library, frame = self.call, self.library, self.frame
@@ -76,7 +80,7 @@ class CustomReduction(PortableProgram):
             reader = Reader(library, frame.align(library, operands.x))
             count = constant(float(call.reduced_count), "float")
             results = self.new_results(frame.per_slice_shape)
-            for band, tiles in frame.bands(library.tile_elements()):
+            for band, tiles in frame.bands(cdiv(library.tile_elements(), self.shrink)):
                 finished = evaluate(self.functions.finish, (*fold_tiles(reader, monoid, load, tiles), count))
                 for result, values, dtype in zip(results, finished, call.result_dtypes, strict=True):
                     # A framework's maximum of 0.0 and -0.0 may be either, by position. Adding 0 gives 0.0.
