@@ -19,7 +19,7 @@ Monoid = Literal[
 ]  # fmt: skip
 Finish = Literal[
     "value", "mean", "sqrt", "index", "var", "std", "var_mean", "log", "softmax", "log_softmax",
-    "stats", "stats_logsumexp", "stats_entropy", "stats_mean_log", "pick", "pick_loss",
+    "stats", "stats_logsumexp", "stats_entropy", "stats_mean_log", "stats_moments", "pick", "pick_loss",
     "softmax_backward", "log_softmax_backward", "logits_backward", "affine",
 ]  # fmt: skip
 
@@ -129,11 +129,15 @@ STATS = _primitive("stats", "logsumexp", "wide", "stats", 2)
 STATS_LOGSUMEXP = _primitive("stats_logsumexp", "logsumexp", "wide", "stats", 3)
 STATS_ENTROPY = _primitive("stats_entropy", "entropy", "wide", "stats", 3)
 STATS_MEAN_LOG = _primitive("stats_mean_log", "mean_logit", "wide", "stats", 3)
+# What a variance saves for its backward: `(var, mean, what rounding took from the mean)`.
+STATS_MOMENTS = Op("var_mean", "identity", "moments", "stats_moments", "real", math.nan, "stats", 3, "_stats")
 PICK = _primitive("pick", "none", "wide", "pick")
 PICK_LOSS = _primitive("pick_loss", "none", "wide", "pick", 2)
 SOFTMAX_BACKWARD = _primitive("softmax_backward", "add", "floating", "rowwise")
 LOG_SOFTMAX_BACKWARD = _primitive("log_softmax_backward", "add", "floating", "rowwise")
 LOGITS_BACKWARD = _primitive("logits_backward", "none", "floating", "pointwise")
 AFFINE = _primitive("affine", "none", "floating", "pointwise")
+
+CONFIDENT = 0.5  # at most one class of a slice has a log-probability above minus this
 
 BY_KEY = {op.key: op for op in list(globals().values()) if isinstance(op, Op)}

@@ -102,6 +102,9 @@ def logits_backward(logits: Logits, axes: Axes, extras: Extras) -> Array:
 
     - the first term, where `u = -inf`, and in a slice whose `weight` and `log_weight` are both 0;
     - the result, in a masked slot and wherever `dz` is 0.
+
+    A token's weight cancels the first term where p is near 1. So where `u = top` and `log_sum` is below
+    `ops.CONFIDENT`, p enters as `1 + expm1(-log_sum)`, with the small part added after the tokens' weights.
     """
     return launch(ops.LOGITS_BACKWARD, Operands(*logits, extras=extras), axes)
 

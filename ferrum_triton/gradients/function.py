@@ -67,7 +67,7 @@ class Tape(NamedTuple):
 class Namespace(Protocol):
     """The framework's operations that the rules use, beyond `reshape`, indexing and Python's operators."""
 
-    # For what all spell alike: clip, exp, isinf, isnan, moveaxis, sign, sqrt, tanh and where.
+    # For what all spell alike: clip, exp, expm1, isinf, isnan, moveaxis, sign, sqrt, tanh and where.
     # Also logical_and and logical_or: under mx.vmap, `&` and `|` read past an operand that has no batch.
     lib: ModuleType
 

@@ -4,6 +4,7 @@ import math
 
 from .. import normalize, ops, primitives
 from ..call import Array, Extras
+from ..dtypes import FLOAT64
 from .function import Arrays, Function, Inputs, Namespace, Tape, wide
 from .rule import (
     Rule,
@@ -24,6 +25,7 @@ class LogitsRule(Rule):
 
     differentiable = True
     fused = True
+    drops_unused = True  # as the fused backward does: an unused slice gets 0, even if its results are NaN
 
     def pull(self, xp: Namespace, tape: Tape, grads: Arrays) -> Array:
         """The gradient of z."""
@@ -37,22 +39,34 @@ class LogitsRule(Rule):
         """The slots that the results depend on."""
         return tape.inputs.mask
 
+    def unused(self, xp: Namespace, tape: Tape, grads: Arrays) -> Array:
+        """The slices whose upstream gradients are all 0."""
+        return grads[0].reshape(tape.slices) == 0
+
     def vjp(self, xp: Namespace, tape: Tape, grads: Arrays, to_scale: bool) -> tuple[Array, Array | None]:
         tape = self._masked(xp, tape)
         dz = _through_cap(xp, tape, select(xp, tape.inputs.mask, self.pull(xp, tape, grads)))
-        dx = xp.cast(_scaled(xp, tape, dz), tape.element)
+        dx, kept = _scaled(xp, tape, dz), None
+        if to_scale or self.drops_unused:
+            # Only the NaNs of an unused slice go: its zeros still have derivatives by the upstream gradient.
+            kept = ~xp.lib.logical_and(self.unused(xp, tape, grads), xp.lib.isnan(dz))
+        dx = xp.cast(select(xp, kept, dx) if self.drops_unused else dx, tape.element)
         if not to_scale:
             return dx, None
         scale = tape.inputs.scale
         shape = (1,) * (len(tape.shape) - len(scale.shape)) + tuple(scale.shape)
-        total = xp.sum(dz * _finite_x(xp, tape), tuple(axis for axis, size in enumerate(shape) if size == 1))
+        terms = select(xp, kept, dz * _finite_x(xp, tape))
+        total = xp.sum(terms, tuple(axis for axis, size in enumerate(shape) if size == 1))
         return dx, xp.cast(total, xp.dtype(scale)).reshape(scale.shape)
 
     def jvp(self, xp: Namespace, tape: Tape, dx: Array, dscale: Array | None) -> Arrays:
         tape = self._masked(xp, tape)
         dz = _scaled(xp, tape, xp.cast(dx, tape.accumulator))
         if dscale is not None:
-            dz = dz + _finite_x(xp, tape) * across(xp, tape, xp.cast(dscale, tape.accumulator))
+            moved = _finite_x(xp, tape) * across(xp, tape, xp.cast(dscale, tape.accumulator))
+            # A logit of `finfo.min` may overflow here, and its probability of 0 would then give NaN.
+            largest = 1.79e308 if tape.accumulator is FLOAT64 else 3.4e38
+            dz = dz + xp.lib.clip(moved, -largest, largest)
         return self.push(xp, tape, select(xp, tape.inputs.mask, _through_cap(xp, tape, dz)))
 
     def _masked(self, xp: Namespace, tape: Tape) -> Tape:
@@ -63,6 +77,7 @@ class Softmax(LogitsRule):
     """softmax and log_softmax. As in torch, the result is all that they keep, where it is enough."""
 
     reads_results = True
+    drops_unused = False
 
     def reads_x(self, function: Function, inputs: Inputs) -> bool:
         return function.softcap is not None or inputs.scale is not None
@@ -75,16 +90,19 @@ class Softmax(LogitsRule):
             op, tape.results[0], grads[0], logits, function.axes, tape.element.name
         )
 
+    def unused(self, xp: Namespace, tape: Tape, grads: Arrays) -> Array:
+        return xp.sum(abs(grads[0]), tape.function.axes) == 0
+
     def pull(self, xp: Namespace, tape: Tape, grads: Arrays) -> Array:
-        p = self._probabilities(xp, tape)
+        result = xp.cast(tape.results[0], tape.accumulator)
         grad = select(xp, tape.inputs.mask, xp.cast(grads[0], tape.accumulator))
         if tape.function.name == "softmax":
-            return p * (grad - total_across(xp, tape, grad * p))
-        return grad - p * total_across(xp, tape, grad)
+            return result * (grad - total_across(xp, tape, grad * result))
+        return less_share(xp, grad, result, total_across(xp, tape, grad))
 
     def push(self, xp: Namespace, tape: Tape, dz: Array) -> Arrays:
         p = self._probabilities(xp, tape)
-        dlog = dz - total_across(xp, tape, p * dz)
+        dlog = log_softmax_tangent(xp, tape, p, dz)
         return (select(xp, tape.inputs.mask, p * dlog if tape.function.name == "softmax" else dlog),)
 
     def _probabilities(self, xp: Namespace, tape: Tape) -> Array:
@@ -165,8 +183,20 @@ def entropy_weights(xp: Namespace, tape: Tape, grad: Array) -> tuple[Array, Arra
 
 def entropy_slope(xp: Namespace, tape: Tape, log_p: Array) -> Array:
     p = xp.lib.exp(log_p)
-    terms = p * select(xp, log_p != -math.inf, log_p)
+    terms = p * select(xp, p != 0, log_p)
     return p * total_across(xp, tape, terms) - terms
+
+
+def less_share(xp: Namespace, values: Array, log_p: Array, total: Array | int) -> Array:
+    """`values - p * total`. Near p = 1 the two cancel, so there p is taken as 1 plus its shortfall."""
+    near_one = (values - total) - xp.lib.expm1(log_p) * total
+    return xp.lib.where(log_p > -ops.CONFIDENT, near_one, values - xp.lib.exp(log_p) * total)
+
+
+def log_softmax_tangent(xp: Namespace, tape: Tape, p: Array, dz: Array) -> Array:
+    """`dz - sum(p * dz)`, measured from the likely class if there is one, whose own term would cancel."""
+    dz = dz - total_across(xp, tape, select(xp, p > math.exp(-ops.CONFIDENT), dz))
+    return dz - total_across(xp, tape, p * dz)
 
 
 def _capped(xp: Namespace, tape: Tape) -> Array:

@@ -7,7 +7,7 @@ from .. import ops, primitives
 from ..call import Array, Operands
 from ..dtypes import DType
 from .function import Arrays, Function, Inputs, Namespace, Tape, wide
-from .rule import Rule, across, as_result, for_kernel, per_slice, result_dtype, select
+from .rule import Rule, across, as_result, for_kernel, per_slice, result_dtype, select, total_across
 
 
 class Slope(NamedTuple):
@@ -115,24 +115,28 @@ class Moments(Reduction):
     fused = True
 
     def forward(self, xp: Namespace, function: Function, inputs: Inputs) -> tuple[Arrays, Arrays]:
-        (var, mean), dtype = _unrounded(xp, ops.VAR_MEAN, function, inputs.x)
+        (var, mean, residue), dtype = _unrounded(xp, ops.STATS_MOMENTS, function, inputs.x)
         spread = xp.lib.sqrt(var) if function.name == "std" else var
         results = (spread, mean) if function.name == "var_mean" else (spread,)
-        return tuple(as_result(xp, function, inputs.x, result, dtype) for result in results), (spread, mean)
+        rounded = tuple(as_result(xp, function, inputs.x, result, dtype) for result in results)
+        return rounded, (spread, mean, residue)
 
     def backward(self, xp: Namespace, tape: Tape, grads: Arrays) -> Array:
-        (spread, mean), grad, freedom = tape.state, per_slice(xp, tape, grads[0]), _freedom(tape)
+        (spread, mean, residue), grad, freedom = tape.state, per_slice(xp, tape, grads[0]), _freedom(tape)
         if tape.function.name == "std":
             weight = xp.zero_at_zero(grad / (spread * freedom), spread)
         else:
             weight = grad / (freedom / 2)
-        offset = per_slice(xp, tape, grads[1]) / tape.length if len(grads) > 1 else None
+        offset = weight * residue
+        offset = per_slice(xp, tape, grads[1]) / tape.length - offset if len(grads) > 1 else -offset
         small = for_kernel(xp, tape, weight=weight, centre=mean, offset=offset)
         return primitives.affine(tape.inputs.x, tape.function.axes, **small)
 
     def slopes(self, xp: Namespace, tape: Tape) -> tuple[Slope, ...]:
         name, freedom = tape.function.name, _freedom(tape)
-        centred = xp.cast(tape.inputs.x, tape.accumulator) - across(xp, tape, _again(xp, tape, "mean"))
+        # `mean` would overflow on large constant data. The second step removes what rounding left.
+        centred = xp.cast(tape.inputs.x, tape.accumulator) - across(xp, tape, _again(xp, tape, "var_mean"))
+        centred = centred - total_across(xp, tape, centred) / tape.length
         if name == "std":
             return (_over_length(xp, centred, _again(xp, tape, "std") * freedom),)
         var = Slope(centred, freedom / 2)
@@ -147,9 +151,9 @@ def _unrounded(xp: Namespace, op: ops.Op, function: Function, x: Array) -> tuple
 
 
 def _again(xp: Namespace, tape: Tape, name: str) -> Array:
-    """A reduction of the tape's x, unrounded and differentiable."""
+    """The last result of a reduction of the tape's x, unrounded and differentiable."""
     function = tape.function._replace(name=name, keepdims=True, dtype=tape.accumulator.name)
-    return xp.call(function, tape.inputs)[0]
+    return xp.call(function, tape.inputs)[-1]
 
 
 def _shared_among(xp: Namespace, tape: Tape, support: Array) -> Slope:

@@ -6,7 +6,15 @@ from .. import normalize, ops, primitives
 from ..call import Array
 from ..dtypes import INT64
 from .function import Arrays, Function, Inputs, Namespace, Tape, is_empty, wide
-from .logits import LogitsRule, distribution, entropy_slope, entropy_weights, fused_backward
+from .logits import (
+    LogitsRule,
+    distribution,
+    entropy_slope,
+    entropy_weights,
+    fused_backward,
+    less_share,
+    log_softmax_tangent,
+)
 from .rule import across, logits_of, per_slice, select, total_across
 
 Weights = dict[str, Array | None]
@@ -53,18 +61,22 @@ class TokenLogProbs(TokenRule):
             weight = weight + more
         return {"token_weights": grad, "weight": weight, "log_weight": log_weight}
 
+    def unused(self, xp: Namespace, tape: Tape, grads: Arrays) -> Array:
+        used = xp.sum(abs(grads[0]).reshape(per_row(tape.inputs).shape), tape.function.axes)
+        return (used + abs(grads[1]).reshape(tape.slices) if self.with_entropy else used) == 0
+
     def pull(self, xp: Namespace, tape: Tape, grads: Arrays) -> Array:
         tokens, log_p = per_row(tape.inputs), distribution(xp, tape, "log_softmax")
         grad = _spoil(xp, tape, tokens, grads[0].reshape(tokens.shape))
         chosen = xp.scatter(grad, _clipped(xp, tape, tokens), tape.length)
-        dz = chosen - xp.lib.exp(log_p) * total_across(xp, tape, grad)
+        dz = less_share(xp, chosen, log_p, total_across(xp, tape, grad))
         if not self.with_entropy:
             return dz
         return dz + across(xp, tape, per_slice(xp, tape, grads[1])) * entropy_slope(xp, tape, log_p)
 
     def push(self, xp: Namespace, tape: Tape, dz: Array) -> Arrays:
         tokens, axes, log_p = per_row(tape.inputs), tape.function.axes, distribution(xp, tape, "log_softmax")
-        picked = xp.take(dz, _clipped(xp, tape, tokens)) - xp.sum(xp.lib.exp(log_p) * dz, axes)
+        picked = xp.take(log_softmax_tangent(xp, tape, xp.lib.exp(log_p), dz), _clipped(xp, tape, tokens))
         picked = xp.lib.where(_in_range(xp, tape, tokens), picked, math.nan)
         return (picked, xp.sum(entropy_slope(xp, tape, log_p) * dz, axes)) if self.with_entropy else (picked,)
 
@@ -107,27 +119,29 @@ class TokenLosses(TokenRule):
         return _counted(xp, tape.function, per_row(tape.inputs))
 
     def pull(self, xp: Namespace, tape: Tape, grads: Arrays) -> Array:
-        targets, smoothing = per_row(tape.inputs), tape.function.label_smoothing
+        targets = per_row(tape.inputs)
         grad = _spoil(xp, tape, targets, select(xp, tape.inputs.mask, grads[0].reshape(tape.slices)))
-        chosen = xp.scatter(grad * (1 - smoothing), _clipped(xp, tape, targets), tape.length)
-        return across(xp, tape, grad) * self._smooth_slope(xp, tape) - chosen
+        return across(xp, tape, grad) * self._slope(xp, tape)
 
     def push(self, xp: Namespace, tape: Tape, dz: Array) -> Arrays:
-        targets, smoothing = per_row(tape.inputs), tape.function.label_smoothing
-        chosen = xp.take(dz, _clipped(xp, tape, targets)) * (1 - smoothing)
-        dloss = xp.sum(self._smooth_slope(xp, tape) * dz, tape.function.axes) - chosen
+        targets, dloss = per_row(tape.inputs), xp.sum(self._slope(xp, tape) * dz, tape.function.axes)
         return (select(xp, tape.inputs.mask, xp.lib.where(_in_range(xp, tape, targets), dloss, math.nan)),)
 
-    def _smooth_slope(self, xp: Namespace, tape: Tape) -> Array:
-        """The derivative by each logit, but for the target's own term."""
-        function, slope = tape.function, distribution(xp, tape, "softmax")
+    def _slope(self, xp: Namespace, tape: Tape) -> Array:
+        """The loss's derivative by each logit."""
+        function, targets, log_p = tape.function, per_row(tape.inputs), distribution(xp, tape, "log_softmax")
+        ones = xp.cast(_in_range(xp, tape, targets), tape.accumulator)
+        one_hot = xp.scatter(ones, _clipped(xp, tape, targets), tape.length)
+        slope = -less_share(xp, one_hot, log_p, 1)
+        if function.label_smoothing:
+            slope = slope + function.label_smoothing * (one_hot - 1 / tape.length)
         if function.z_loss:
             z = select(xp, tape.inputs.mask, xp.cast(tape.inputs.x, tape.accumulator))
             if function.softcap is not None:
                 z = xp.lib.tanh(z / function.softcap) * function.softcap
             (total,) = xp.call(Function("logsumexp", function.axes, True), Inputs(z))
-            slope = slope * across(xp, tape, 1 + 2 * function.z_loss * total)
-        return slope - function.label_smoothing / tape.length if function.label_smoothing else slope
+            slope = slope + xp.lib.exp(log_p) * across(xp, tape, 2 * function.z_loss * total)
+        return slope
 
 
 def per_row(inputs: Inputs) -> Array:

@@ -5,14 +5,16 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
+from ..ops import CONFIDENT
 from .memory import load, load_per_slice, slice_pointers
-from .numerics import INF, exp_of_product, widen_vectors
+from .numerics import INF, exp_of_product, expm1, widen_vectors
 from .pointwise import PointOp
 from .softmax import Logits, Scaling, scaling_of, slope, squash
 from .tiles import VECTOR_AXIS, Operand, Site, Slices, axis_range, coordinates
 
 # Below this a probability is 0, in float64 too.
 _LEAST_LOG = tl.constexpr(-1000.0)
+_CONFIDENT = tl.constexpr(CONFIDENT)
 
 
 class Tokens(NamedTuple):
@@ -90,8 +92,29 @@ def _load(inputs: LogitsGradient, site: Site, TILE: tl.constexpr, EVICT: tl.cons
 
 
 @triton.jit
-def _add_at_token(dz: tl.tensor, token: tl.tuple, classes: tl.tuple) -> tl.tensor:
-    return tl.where(token[0].to(classes[0].dtype) - classes[0] == classes[1], dz + token[1], dz)
+def _is_at(token: tl.tensor, classes: tl.tuple) -> tl.tensor:
+    return token.to(classes[0].dtype) - classes[0] == classes[1]
+
+
+@triton.jit
+def _add_tokens(
+    dz: tl.tensor, inputs: LogitsGradient, row: _Row, leads: tl.tensor, classes: tl.tuple
+) -> tl.tensor:
+    """Where p is near 1 it would cancel against its token, so it enters as 1, and its shortfall after."""
+    whole = row.weight - row.log_weight * row.log_sum if len(inputs.log_weight) > 0 else row.weight
+    shortfall = whole * expm1(-row.log_sum)
+    token, weight = row.first_token
+    if len(inputs.chosen.count) == 0:  # the same sum, arranged to cost each element less
+        return tl.where(_is_at(token, classes), tl.where(leads, whole + weight + shortfall, dz + weight), dz)
+    else:
+        dz = tl.where(leads, whole, dz)
+        dz = tl.where(_is_at(token, classes), dz + weight, dz)
+        k = tl.full((), 1, classes[0].dtype)
+        while k < inputs.chosen.count[0]:
+            token, weight = _token(inputs.chosen, row.token_places, k)
+            dz = tl.where(_is_at(token, classes), dz + weight, dz)
+            k += 1
+        return tl.where(leads, dz + shortfall, dz)
 
 
 @triton.jit
@@ -104,15 +127,16 @@ def _logits_gradient(inputs: LogitsGradient, loaded: tl.tuple, state: tl.tuple, 
         factor = factor + row.log_weight * tl.maximum(log_p, _LEAST_LOG)
         weighted = weighted | (row.log_weight != 0)
     dz = tl.where(weighted & (u != -INF), exp_of_product(log_p, 1.0) * factor, 0)
+    if len(inputs.chosen) > 0:
+        dz = _add_tokens(
+            dz,
+            inputs,
+            row,
+            u == tl.where(weighted & (row.log_sum < _CONFIDENT), row.top, float("nan")),
+            classes,
+        )
     if len(inputs.offset) > 0:
         dz += row.offset
-    if len(inputs.chosen) > 0:
-        dz = _add_at_token(dz, row.first_token, classes)
-        if len(inputs.chosen.count) > 0:
-            k = tl.full((), 1, classes[0].dtype)
-            while k < inputs.chosen.count[0]:
-                dz = _add_at_token(dz, _token(inputs.chosen, row.token_places, k), classes)
-                k += 1
     if len(inputs.logits.scale) + len(inputs.logits.scale_array) + len(inputs.logits.softcap) > 0:
         dz = tl.where(dz == 0, 0, dz * slope(inputs.logits, u, row.scaling))
     return tl.where(keep, dz, 0)

@@ -141,7 +141,7 @@ def _rough_log2(x: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def log1p(x: tl.tensor) -> tl.tensor:
-    """Of a number that is not negative. libdevice's is longer, and the interpreter has none."""
+    """Of a finite number, in float32 not negative. libdevice's is longer, and the interpreter has none."""
     rounded = 1 + x
     if x.dtype == tl.float32:
         # A minimax fit below 0.5, with a relative error of 3.3e-8.
@@ -153,6 +153,16 @@ def log1p(x: tl.tensor) -> tl.tensor:
         return tl.where(x < 0.5, tl.fma(x * x, series, x), _rough_log2(rounded) * _LN_2)
     else:  # the quotient undoes the rounding of 1 + x
         return tl.where(rounded == 1, x, tl.log(rounded) * (x / (rounded - 1)))
+
+
+@triton.jit
+def expm1(x: tl.tensor) -> tl.tensor:
+    """Of a number from -0.5 to 0.5: Taylor's series, to the type's precision."""
+    TERMS: tl.constexpr = 8 if x.dtype == tl.float32 else 15
+    series = tl.full(x.shape, 1, x.dtype)
+    for n in tl.static_range(TERMS, 1, -1):
+        series = 1 + series * (x * tl.full((), 1 / n, x.dtype))
+    return x * series
 
 
 @triton.jit

@@ -116,9 +116,9 @@ class _SharedByRanks(torch.autograd.Function):
 
 
 def _scaled(split: Split, inputs: Inputs) -> Array:
-    """`x * scale`, where a slot that is masked or infinite adds nothing to the gradient of the scale."""
+    """`x * scale`, where a slot that is masked or not finite adds nothing to the gradient of the scale."""
     accumulator = wide(XP.dtype(inputs.x))
     x = XP.cast(inputs.x, accumulator)
     scale = _SharedByRanks.apply(split, XP.cast(inputs.scale, accumulator))  # type: ignore[no-untyped-call]
-    moves = ~x.isinf() if inputs.mask is None else ~x.isinf() & inputs.mask
+    moves = x.isfinite() if inputs.mask is None else x.isfinite() & inputs.mask
     return x * torch.where(moves, scale, scale.detach())

@@ -91,7 +91,8 @@ def _moments(split: Split, function: Function, inputs: Inputs) -> tuple[Arrays, 
     if not length:
         var = var + math.nan
     spread = var.sqrt() if function.name == "std" else var
-    return (spread, mean) if function.name == "var_mean" else (spread,), (spread, mean)
+    residue = mean - XP.cast(mean, wide(XP.dtype(x)))
+    return (spread, mean) if function.name == "var_mean" else (spread,), (spread, mean, residue)
 
 
 def _local(op: ops.Op, x: Array, axes: Axes, mask: Array = None, dtype: DType | None = None) -> Array:

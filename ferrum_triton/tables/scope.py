@@ -20,7 +20,7 @@ def kind_of(problem: Problem) -> Kind:
     """
     call, plan = problem.call, problem.plan
     facts: Kind = {
-        "family": call.op.finish if call.op.family != "reduce" else "reduce",
+        "family": "reduce" if call.op.family == "reduce" or call.op.monoid == "moments" else call.op.finish,
         "monoid": call.op.monoid,
         "definition": call.op.definition is not None and call.op.definition.digest,
         "integers": call.op.definition is not None and not call.x.dtype.is_float,

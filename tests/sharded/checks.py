@@ -119,6 +119,31 @@ def special_values(line, grid):
     assert near_one.item() == pytest.approx(-2.0611536e-9, rel=1e-5, abs=0)
 
 
+def cancellation(line, grid):
+    """These compare relative errors alone."""
+    confident = partial(ft.cross_entropy, targets=torch.tensor([0]))
+    for function, x in [
+        (confident, torch.tensor([[18.0, 0, 0, 1]])),
+        (partial(confident, softcap=50), torch.tensor([[20.0, -5, -9, -7]])),
+        (ft.var, 30000 + torch.tensor([[0.25, 0.5, 0.5, 0.75, 0.25]])),
+        (partial(ft.entropy, scale=1 / 0.7), torch.tensor([[1, 2, 0, torch.finfo().min]])),
+    ]:
+        results = outcome(function, [spread(x, line, Shard(1))], True)
+        for got, want in zip(results, reference(function, [x], True), strict=True):
+            got = got.full_tensor() if isinstance(got, DTensor) else got
+            torch.testing.assert_close(got.double(), want, rtol=1e-5, atol=0)
+
+    rows = torch.tensor([[1.0, 2, 0], [-math.inf] * 3, [0, math.nan, 1]])
+
+    def first_row(x, scale):
+        result = ft.token_logprobs(x, torch.tensor([0, 0, 0]), scale=scale)
+        return (result.full_tensor() if isinstance(result, DTensor) else result)[0]
+
+    results = outcome(first_row, [spread(rows, line, Shard(1)), torch.tensor(1.5)], True)
+    assert results[-1].isfinite()
+    assert_same(results, reference(first_row, [rows, torch.tensor(1.5)], True), "unused rows")
+
+
 def masks_scales_and_types(line, grid):
     x, mask = sample(3, 6), torch.tensor([[0, 0, 0, 1, 0, 1], [0] * 6, [1] * 6]).bool()
     for function in MASKED:
@@ -278,6 +303,7 @@ CHECKS = [
     uneven_and_empty_shards,
     two_mesh_dimensions,
     special_values,
+    cancellation,
     masks_scales_and_types,
     shapes_and_result_types,
     collectives_in_flight,

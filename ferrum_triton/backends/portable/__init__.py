@@ -20,7 +20,7 @@ from .softmax import Softmax
 from .stats import Pick, Stats
 
 _PROGRAMS: dict[str, Callable[[Call, Library], Program]] = {
-    "reduce": Reduction,
+    **dict.fromkeys(("reduce", "stats_moments"), Reduction),
     "stats": Stats,
     "pick": Pick,
     **dict.fromkeys(("softmax", "log_softmax"), Softmax),
@@ -39,4 +39,4 @@ def prepare(call: Call) -> Program:
         call = replace(call, invariant=False)  # the usual tiles are quicker, and give the same result
     if call.op.definition is not None:
         return CustomReduction(call, library)
-    return _PROGRAMS[call.op.finish if call.op.elementwise else call.op.family](call, library)
+    return (_PROGRAMS.get(call.op.finish) or _PROGRAMS[call.op.family])(call, library)

@@ -15,7 +15,7 @@ Extreme = Literal["max", "min"]
 class Library(Protocol):
     """Reductions here keep their axes, with length 1, and NaN propagates through them."""
 
-    xp: ModuleType  # for what all three spell alike: exp, floor, isfinite, log1p, sign, sqrt, stack, tanh
+    xp: ModuleType  # for what all three spell alike: exp, floor, isfinite, log1p, sign, stack and so on
     has_float64: bool
     has_fixed_order: bool  # see `fixed_order.py`
     widens_half_sums: bool  # `sum` over one axis of several slices adds halves in float32, and rounds once

@@ -8,6 +8,8 @@ from .monoids import Tile
 from .program import FloatProgram
 from .tiling import Index, Reader, part
 
+_SURELY_POSITIVE = 2.0**-126  # the least normal float32
+
 
 @dataclass(frozen=True)
 class Logits:
@@ -36,6 +38,15 @@ class Logits:
     def gained(self, values: Array) -> Array:
         return values if self.sharpness is None else values * self.sharpness
 
+    def below(self, u: Array, top: Array) -> Array:
+        """`u - top` for a saved top, which may have been rounded. The slice's largest gets exactly 0."""
+        program = self.program
+        if not program.call.capped:
+            return u - top
+        convert = program.library.convert
+        rounded = convert(convert(u, program.call.accumulator), program.working_dtype)
+        return program.select(~(rounded >= top), u - top)
+
     def chain(self, dz: Array, u: Array | None) -> Array:
         """`dz * dz/dx`. Only a softcap needs u."""
         if self.program.call.capped:
@@ -57,7 +68,7 @@ def logits_of(program: FloatProgram, reader: Reader, operands: Operands, band: I
     if operands.softcap is not None:
         cap = library.constant(operands.softcap, like)
         return Logits(program, reader, mask, scale, scale / cap, cap)
-    # The sign goes in first, exactly. A scale of 0 has done all its work by then.
-    sign = None if call.scale is None and operands.scale > 0 else library.xp.sign(scale)
+    # The sign goes in first, exactly. A scale of 0, or one that rounds to it, has done all its work by then.
+    sign = None if call.scale is None and operands.scale > _SURELY_POSITIVE else library.xp.sign(scale)
     sharpness = library.where(scale == 0, library.constant(1, like), abs(scale))
     return Logits(program, reader, mask, scale, sign, sharpness)

@@ -163,10 +163,15 @@ class Moments:
         library, values, axes = self.library, tile.values, tile.axes
         count = library.constant(tile.count, values).reshape([1] * values.ndim)
         mean = library.sum(values, axes) / count
-        deviations = values - mean
+        # Where the sum overflowed, an element stands in for the mean until the residue is known.
+        fits, zero = library.xp.isfinite(mean), library.constant(0, mean)
+        first = values[tuple(slice(1 if axis in axes else None) for axis in range(values.ndim))]
+        centre = library.where(fits, mean, library.where(library.xp.isfinite(first), first, zero))
+        deviations = values - centre
         residue = library.sum(deviations, axes) / count
         deviations -= residue
         deviations *= deviations
+        mean, residue = library.where(fits, mean, centre + residue), library.where(fits, residue, zero)
         return mean, library.sum(deviations, axes), residue, count
 
     def merge(self, stacked: State) -> State:
@@ -177,6 +182,8 @@ class Moments:
         offsets = (means - means[:1]) + (residues - residues[:1])
         offset = library.sum(offsets * weights, STACKED)
         offsets -= offset
+        overflowed = library.xp.isinf(mean) & library.xp.isfinite(offset)
+        mean = library.where(overflowed, means[:1] + offset, mean)
         residue = (means[:1] - mean) + residues[:1] + offset
         return mean, library.sum(squares + offsets * offsets * counts, STACKED), residue, count
 

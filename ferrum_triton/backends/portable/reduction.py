@@ -89,10 +89,11 @@ class Reduction(PortableProgram):
                 return (library.xp.sqrt(first),)
             case "log":
                 return (library.where(library.xp.isfinite(first), first + library.xp.log1p(state[1]), first),)
-            case "var" | "std" | "var_mean":
+            case "var" | "std" | "var_mean" | "stats_moments":
                 freedom = self.call.reduced_count - correction
                 var = state[1] / library.constant(freedom if freedom > 0 else math.nan, first)
-                return (library.xp.sqrt(var),) if op.finish == "std" else (var, first)[: op.result_count]
+                spread = library.xp.sqrt(var) if op.finish == "std" else var
+                return (spread, first, state[2])[: op.result_count]
         return (first,)
 
 

@@ -74,10 +74,6 @@ class Stats(FloatProgram):
                 more = [log_sum - more[0] / (1 + excess)]
             case "stats_mean_log":
                 more = [more[0] / more[1] - log_sum]
-        if self.working_dtype is not self.call.result_dtype:
-            # What rounding takes from the top goes to the sum, so that the pair stays exact.
-            rounded = library.convert(library.convert(top, self.call.result_dtype), self.working_dtype)
-            log_sum = log_sum + logits.gained(top - rounded)
         return top, log_sum, *more
 
 
@@ -92,7 +88,7 @@ class Pick(FloatProgram):
             in_range = (tokens >= 0) & (tokens < call.reduced_count)
             picked = library.take(reader.x, self.select(in_range, tokens), -1)
             u = logits.before_gain(library.convert(picked, self.working_dtype))
-            below = u - self.piece(extras.top, whole)
+            below = logits.below(u, self.piece(extras.top, whole))
             log_p = self.select(in_range, logits.gained(below) - self.piece(extras.log_sum, whole), math.nan)
             values = [log_p]
             if call.op.finish == "pick_loss":
