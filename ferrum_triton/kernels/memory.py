@@ -17,7 +17,6 @@ from .tiles import (
     axis_range,
     slice_offsets,
     strided_offset,
-    tile_pointers,
 )
 
 # When L2 should evict what is loaded or stored.
@@ -40,7 +39,7 @@ def _aligned(offset: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
 @triton.jit
 def _aligned_pointers(operand: Operand, offset: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
     base = tl.multiple_of(operand.pointer - operand.lead[0], 16)
-    return tile_pointers(base, _aligned(offset + operand.lead[0], TILE))
+    return base + _aligned(offset + operand.lead[0], TILE)
 
 
 @triton.jit
@@ -49,9 +48,9 @@ def _starts(operand: Operand, site: Site, TILE: tl.constexpr) -> tl.tensor:
     offset, stride = _lane_offsets(site, operand.strides), operand.strides.reduced[-1]
     if TILE.vector > 1 and len(operand.lead) == LINED_UP:
         further = site.further * _aligned(stride, TILE) if TILE.columns else site.further
-        return tile_pointers(_aligned_pointers(operand, offset, TILE), further)
+        return _aligned_pointers(operand, offset, TILE) + further
     else:
-        return tile_pointers(tile_pointers(operand.pointer, offset), site.further * stride)
+        return operand.pointer + offset + site.further * stride
 
 
 @triton.jit
@@ -59,7 +58,7 @@ def _pointers(operand: Operand, site: Site, TILE: tl.constexpr) -> tl.tensor:
     elements = axis_range(TILE.vector, VECTOR_AXIS)
     if len(operand.lead) != LINED_UP and len(operand.lead) != SHIFTED:
         elements = elements * (operand.strides.inner if TILE.columns else operand.strides.reduced[-1])
-    return tile_pointers(_starts(operand, site, TILE), elements)
+    return _starts(operand, site, TILE) + elements
 
 
 @triton.jit
@@ -73,7 +72,7 @@ def load(operand: Operand, site: Site, TILE: tl.constexpr, EVICT: tl.constexpr =
     elif TILE.vector > 1 and len(operand.lead) == SHIFTED:
         return load_shifted(operand, _lane_offsets(site, operand.strides), site, TILE, EVICT)
     elif TILE.vector > 1 and len(operand.lead) == REPEATED:
-        values = tl.load(tile_pointers(_starts(operand, site, TILE), axis_range(1, VECTOR_AXIS)))
+        values = tl.load(_starts(operand, site, TILE))
         DOUBLINGS: tl.constexpr = TILE.vector_shift
         for _ in tl.static_range(DOUBLINGS):  # a broadcast would spread the copies over threads
             values = tl.interleave(values, values)
@@ -112,9 +111,9 @@ def slice_pointers(operand: Operand, slices: Slices, TILE: tl.constexpr) -> tl.t
     """Pointers into an operand that has one value per slice."""
     if len(operand.lead) == LINED_UP:
         starts = _aligned_pointers(operand, slice_offsets(slices, operand.strides), TILE)
-        return tile_pointers(starts, axis_range(TILE.vector, VECTOR_AXIS))
+        return starts + axis_range(TILE.vector, VECTOR_AXIS)
     else:
-        return tile_pointers(operand.pointer, _per_slice_offsets(slices, operand.strides, TILE))
+        return operand.pointer + _per_slice_offsets(slices, operand.strides, TILE)
 
 
 @triton.jit
@@ -130,6 +129,6 @@ def store_per_slice(
     if TRANSPOSE:  # with `outer` last, neighbouring threads write neighbouring results
         offsets = tl.permute(_per_slice_offsets(slices, operand.strides, TILE), (0, 2, 3, 4, 1))
         valid = tl.permute(slices.valid, (0, 2, 3, 4, 1))
-        tl.store(tile_pointers(operand.pointer, offsets), tl.permute(values, (0, 2, 3, 4, 1)), valid)
+        tl.store(operand.pointer + offsets, tl.permute(values, (0, 2, 3, 4, 1)), valid)
     else:
         tl.store(slice_pointers(operand, slices, TILE), values, slices.valid)

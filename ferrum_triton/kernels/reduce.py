@@ -153,23 +153,24 @@ def merge_parts(
 ) -> None:
     """Merges the parts' states in a fixed order, so the bits do not depend on which finished first."""
     take_turn(OVERLAP)
-    result = tl.program_id(0).to(INDEX) * RESULTS + tl.arange(0, RESULTS)[None, :]
-    identity = _identity(tl.zeros((PARTS, RESULTS), INDEX), OP)
+    # Threads follow the last axis. An ordered fold starts with neighbouring parts, which must share a warp.
+    PART_AXIS: tl.constexpr = 1 if ORDERED else 0
+    result = tl.program_id(0).to(INDEX) * RESULTS + tl.expand_dims(tl.arange(0, RESULTS), PART_AXIS)
+    lanes = tl.expand_dims(tl.arange(0, PARTS), 1 - PART_AXIS).to(INDEX)
+    identity = _identity(tl.zeros_like(lanes + result), OP)
     state, first = identity, 0
     while first < partials.parts:
-        part = first + tl.arange(0, PARTS)[:, None].to(INDEX)
+        part = first + lanes
         place = tl.minimum(part, partials.parts - 1) * partials.results + tl.minimum(
             result, partials.results - 1
         )
         loaded: tl.tuple = ()
         for i in tl.static_range(len(identity)):
             pointers = _field(partials, i, identity[i].dtype) + place
-            # As in `tile_pointers`. An ordered fold starts with neighbours, which must then share a warp.
-            pointers = tl.max_contiguous(pointers, (2, 1) if ORDERED else (1, 2))
             loaded = loaded + (tl.where(part < partials.parts, tl.load(pointers), identity[i]),)
         state = combine_states(state, loaded, OP.monoid.combine)
         first += PARTS
-    values = OP.finish(fold_axis(state, 0, OP.monoid.combine, ORDERED), counts)
+    values = OP.finish(fold_axis(state, PART_AXIS, OP.monoid.combine, ORDERED), counts)
     for i in tl.static_range(len(results)):
         tl.store(
             results[i] + result, narrow(values[i], results[i].dtype.element_ty), result < partials.results

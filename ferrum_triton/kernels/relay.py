@@ -21,7 +21,6 @@ from .tiles import (
     locate,
     locate_slices,
     slice_slots,
-    tile_pointers,
     unmasked,
     unravel,
 )
@@ -42,7 +41,7 @@ def _unpack(words: tl.tensor) -> tl.tuple:
 @triton.jit
 def _record(words: tl.tensor, piece: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
     """Pointers to a piece's words, one for each slice of its tile."""
-    return tile_pointers(words, piece * TILE.slices + slice_slots(TILE))
+    return words + (piece * TILE.slices + slice_slots(TILE))
 
 
 @triton.jit

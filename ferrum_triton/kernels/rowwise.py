@@ -8,14 +8,7 @@ import triton.language as tl
 from .launch_order import take_turn
 from .memory import slice_pointers
 from .row_op import Rows, Visit, begin, fold_part, identity, write_ends, write_part, write_step
-from .tiles import (
-    REDUCED_AXIS,
-    Operand,
-    axis_range,
-    tile_and_part,
-    tile_pointers,
-    unravel,
-)
+from .tiles import REDUCED_AXIS, Operand, axis_range, tile_and_part, unravel
 
 STATE_GRAIN = tl.constexpr(16)
 
@@ -43,9 +36,7 @@ def _pointers(
 ) -> tl.tuple:
     """To both fields of a part's states, for the slices that lie `further` on than these."""
     first, size = slice_pointers(states.first, rows.slices, TILE), states.grains.to(tl.int64) * STATE_GRAIN
-    return tile_pointers(first, 2 * part * size + further), tile_pointers(
-        first, (2 * part + 1) * size + further
-    )
+    return first + (2 * part * size + further), first + ((2 * part + 1) * size + further)
 
 
 @triton.jit

@@ -6,7 +6,7 @@ Loads of 8 or 16 bytes were no faster, since choosing among their words takes mo
 import triton
 import triton.language as tl
 
-from .tiles import Operand, Site, coordinates, tile_pointers
+from .tiles import Operand, Site, coordinates
 
 
 @triton.jit
@@ -46,9 +46,9 @@ def load_shifted(
         base, position = (base - operand.lead[0]).to(tl.pointer_type(tl.uint32)), offset + operand.lead[0]
     if TILE.columns:  # each row has a shift of its own
         position = position + site.further * operand.strides.reduced[-1]
-    starts = tile_pointers(base, position >> SHIFT)
+    starts = base + (position >> SHIFT)
     if not TILE.columns:
-        starts = tile_pointers(starts, site.further >> SHIFT)
+        starts += site.further >> SHIFT
     first, skew = coordinates(site)[-1], position & ((1 << SHIFT) - 1)
     inside = tl.minimum(site.length - first, TILE.vector) if TILE.cuts_vectors else TILE.vector
 
@@ -59,7 +59,7 @@ def load_shifted(
             word = tl.maximum(word, (skew - first) >> SHIFT)
         if k > 0 and (TILE.cuts_vectors or k == WORDS):
             word = tl.minimum(word, (skew + inside - 1) >> SHIFT)
-        words = words + (tl.load(tile_pointers(starts, word), eviction_policy=EVICT),)
+        words = words + (tl.load(starts + word, eviction_policy=EVICT),)
     if SHIFT == 0:
         return _zip(words)
     else:

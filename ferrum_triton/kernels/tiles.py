@@ -171,19 +171,6 @@ def axis_range(SIZE: tl.constexpr, AXIS: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def tile_pointers(base: tl.tensor, offsets: tl.tensor) -> tl.tensor:
-    """`base + offsets`, with Triton told to spread threads over the tile's axes from the right.
-
-    It ranks axes by contiguity, and how it breaks ties differs between versions. These figures are only a
-    ranking: no load is widened on their word alone, without proof of alignment.
-    """
-    pointers = base + offsets
-    if pointers.numel > 1:  # a single pointer is folded to a scalar, on which five figures crash the compiler
-        pointers = tl.max_contiguous(pointers, (1, 2, 4, 8, 16))
-    return pointers
-
-
-@triton.jit
 def lane_zeros(DTYPE: tl.constexpr, TILE: tl.constexpr) -> tl.tensor:
     """A zero for each lane of each slice: the shape of a state before lanes are merged."""
     return tl.full((1, TILE.outer, TILE.reduced, TILE.inner, TILE.kept_vector), 0, DTYPE)

@@ -1,4 +1,4 @@
-"""Running the kernels in Triton's interpreter at a bearable speed. Nothing here changes what they compute."""
+"""Running the kernels in Triton's interpreter, at a bearable speed and with the compiler's types."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -34,6 +34,23 @@ def coarsened(problem: Problem, config: Config) -> Config:
             config = replace(config, block_reduced=2 * config.block_reduced)
         else:
             return config
+
+
+@contextmanager
+def boolean_comparisons() -> Iterator[None]:
+    """The interpreter gives a comparison its operands' type, so a scalar one is spread as 0s and 1s."""
+    builder = interpreter.interpreter_builder
+    splat = builder.create_splat
+
+    def splat_keeping_booleans(tile: Any, scalar: Any) -> Any:
+        is_boolean = scalar.data.dtype == np.bool_
+        return splat(tile, interpreter.TensorHandle(scalar.data, core.int1) if is_boolean else scalar)
+
+    builder.create_splat = splat_keeping_booleans
+    try:
+        yield
+    finally:
+        del builder.create_splat
 
 
 @contextmanager

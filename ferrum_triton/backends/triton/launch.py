@@ -19,7 +19,7 @@ from ...collector import paused_collector
 from ...dtypes import INT32, INT64, DType
 from . import driver
 from .compiler import binary_of, compile_function
-from .interpreter import interpreting_quickly
+from .interpreter import boolean_comparisons, interpreting_quickly
 from .placeholders import Fixed, Leaf, Pointer, map_leaves
 from .tiling import WARP
 
@@ -114,7 +114,7 @@ class Kernel:
             return _handles[self.key, device]
 
     def interpret(self, value_of: Callable[[Leaf], object]) -> None:
-        with _lock, interpreting_quickly():
+        with _lock, interpreting_quickly(), boolean_comparisons():
             self.function[(self.programs,)](*map_leaves(value_of, self.arguments), *self.constants)
 
 
