@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from ..core.call import Arrays, Call, Operands, Shape
 from ..core.config import Config
+from ..core.errors import BackendError
 from ..core.plan import Plan
+
+_Value = TypeVar("_Value")
 
 # Prepared launches, from the values of a call to its results.
 Routine = Callable[[Sequence[Any]], Arrays]
@@ -70,3 +73,14 @@ class KernelBackend(Protocol):
 
         It gives the arrays in the slots of `results`, reshaped as that says.
         """
+
+
+def implementation(backend: str, known: Mapping[str, _Value], word: str) -> _Value:
+    """What a backend has for one of the words that define a primitive."""
+    if word not in known:
+        raise unknown(backend, word)
+    return known[word]
+
+
+def unknown(backend: str, word: str) -> BackendError:
+    return BackendError(f"{backend} has no implementation of {word!r}")

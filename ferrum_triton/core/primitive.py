@@ -68,6 +68,11 @@ class Primitive:
         """Whether the result has the input's shape, as softmax's does."""
         return self.family in ("rowwise", "pointwise")
 
+    @property
+    def kernel_kind(self) -> str:
+        """What a backend chooses its program by."""
+        return self.finish if self.elementwise else self.family
+
     @cached_property
     def streams(self) -> int:
         """How many arrays of x's size it always reads."""

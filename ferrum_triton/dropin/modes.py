@@ -8,6 +8,7 @@ import weakref
 
 import torch
 
+from ..arrays.torch_private import has_storage, in_backward
 from ..runtime import invariance
 
 _SAVED: "weakref.WeakSet[torch.UntypedStorage]" = weakref.WeakSet()
@@ -22,7 +23,7 @@ def remember(saved: torch.Tensor) -> None:
 
 def mode_of_forward(arguments: tuple[object, ...]) -> bool | None:
     """True in the backward of an invariant forward. Otherwise None, which leaves the mode as it is."""
-    if not _SAVED or torch._C._current_graph_task_id() < 0:
+    if not _SAVED or not in_backward():
         return None
-    tensors = (each for each in arguments if isinstance(each, torch.Tensor) and torch._C._has_storage(each))
+    tensors = (each for each in arguments if isinstance(each, torch.Tensor) and has_storage(each))
     return any(tensor.untyped_storage() in _SAVED for tensor in tensors) or None

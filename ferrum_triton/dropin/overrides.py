@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from ..arrays import torch_private
 from ..backends.selection import kernel_backend
 from ..core.environment import forced_backend, interpreting
 from ..core.errors import BackendError, ConfigError
@@ -40,7 +41,7 @@ class Overrides:
                     self._library.impl(name, kernel, key, with_keyset=True, allow_override=True)
 
     def remove(self) -> None:
-        self._library._destroy()
+        torch_private.unregister(self._library)
 
 
 def _kernel(route: Route, original: Callable[..., Any], report: TakeoverReport) -> Callable[..., Any]:

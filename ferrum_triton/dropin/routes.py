@@ -11,10 +11,14 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .. import ops, primitives
-from ..core.call import Operands
 from ..core.environment import forced_backend
+from ..ops.extrema import ARGMAX, MAX, MIN
+from ..ops.logsumexp import LOGSUMEXP
+from ..ops.moments import VAR
+from ..ops.softmax import LOG_SOFTMAX, SOFTMAX, Softmax
+from ..ops.sums import MEAN, SUM
 from ..runtime import invariance, pipeline
+from ..runtime.op import Op
 from .modes import remember
 from .policy import reason_to_decline
 
@@ -35,7 +39,7 @@ def _is_plain(x: torch.Tensor) -> bool:
     return type(x) in (torch.Tensor, torch.nn.Parameter) and not any(getattr(x, "names", ()))
 
 
-def _axes(op: ops.Op, x: torch.Tensor, dim: Dims) -> tuple[int, ...] | str:
+def _axes(name: str, x: torch.Tensor, dim: Dims) -> tuple[int, ...] | str:
     """The axes to reduce, or the reason not to."""
     rank = x.dim()
     is_taken = x.dtype in _FLOATS or (x.dtype is torch.float64 and invariance.is_on())
@@ -46,7 +50,7 @@ def _axes(op: ops.Op, x: torch.Tensor, dim: Dims) -> tuple[int, ...] | str:
     if len(axes) < len(given):
         return UNSUPPORTED
     # Only the interpreter takes CPU tensors, and it is there to test the kernels, not to gain time.
-    if x.is_cuda and (reason := reason_to_decline(op.name, x, axes)):
+    if x.is_cuda and (reason := reason_to_decline(name, x, axes)):
         return reason
     # The portable path is made of these very ops, and would call back into them.
     on_triton = forced_backend() in ("", "triton")
@@ -54,31 +58,30 @@ def _axes(op: ops.Op, x: torch.Tensor, dim: Dims) -> tuple[int, ...] | str:
 
 
 def _reduce(
-    op: ops.Op, x: torch.Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: torch.dtype | None = None
+    op: Op, x: torch.Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: torch.dtype | None = None
 ) -> Outcome:
     # torch converts x first, which only a widening leaves unchanged.
     if dtype not in (None, x.dtype) and not (dtype is torch.float32 and x.dtype in _HALVES):
         return UNSUPPORTED
-    axes = _axes(op, x, dim)
+    axes = _axes(op.name, x, dim)
     if isinstance(axes, str):
         return axes
-    axis: Any = dim if op is ops.ARGMAX else axes
-    result: torch.Tensor = pipeline.run(op, Operands(x), axis, keepdim, dtype)
+    result: torch.Tensor = pipeline.launch(op.primitive, axes, keepdim, dtype, x=x)[0]
     return result
 
 
 def _logsumexp(x: torch.Tensor, dim: Sequence[int], keepdim: bool = False) -> Outcome:
-    return _reduce(ops.LOGSUMEXP, x, dim, keepdim) if dim else UNSUPPORTED
+    return _reduce(LOGSUMEXP, x, dim, keepdim) if dim else UNSUPPORTED
 
 
 def _var(x: torch.Tensor, dim: Dims = None, *, correction: Any = None, keepdim: bool = False) -> Outcome:
-    axes = _axes(ops.VAR, x, dim)
+    axes = _axes(VAR.name, x, dim)
     if isinstance(axes, str):
         return axes
     correction = 1 if correction is None else correction
     if type(correction) not in (int, float) or not 0 <= correction < math.prod([x.shape[a] for a in axes]):
         return UNSUPPORTED
-    result: torch.Tensor = pipeline.run(ops.VAR, Operands(x, correction=float(correction)), axes, keepdim)
+    result: torch.Tensor = pipeline.launch(VAR.primitive, axes, keepdim, x=x, correction=float(correction))[0]
     if x.requires_grad:
         remember(x)  # the backward takes its mean
     return result
@@ -90,8 +93,8 @@ def _is_row_major(x: torch.Tensor) -> bool:
     return strides == sorted(strides, reverse=True)
 
 
-def _softmax(op: ops.Op, x: torch.Tensor, dim: int, half_to_float: bool) -> Outcome:
-    axes = _axes(op, x, dim)
+def _softmax(op: Op, x: torch.Tensor, dim: int, half_to_float: bool) -> Outcome:
+    axes = _axes(op.name, x, dim)
     if isinstance(axes, str):
         return axes
     if half_to_float and not (x.is_cuda and x.dtype is torch.float16):
@@ -101,42 +104,41 @@ def _softmax(op: ops.Op, x: torch.Tensor, dim: int, half_to_float: bool) -> Outc
         if not invariance.is_on():
             return UNSUPPORTED
         out = x.new_empty(x.shape, dtype=dtype)
-    result: torch.Tensor = pipeline.run(op, Operands(x, out=out), axes, False, dtype)
+    result: torch.Tensor = pipeline.launch(op.primitive, axes, False, dtype, x=x, out=out)[0]
     if x.requires_grad:
         remember(result)
     return result
 
 
 def _softmax_backward(
-    op: ops.Op, grad: torch.Tensor, output: torch.Tensor, dim: int, input_dtype: torch.dtype
+    op: Softmax, grad: torch.Tensor, output: torch.Tensor, dim: int, input_dtype: torch.dtype
 ) -> Outcome:
-    axes = _axes(op, output, dim)
+    axes = _axes(op.gradient.name, output, dim)
     if isinstance(axes, str):
         return axes
     alike = (grad.shape, grad.dtype, grad.device) == (output.shape, output.dtype, output.device)
     to_half = grad.is_cuda and (grad.dtype, input_dtype) == (torch.float32, torch.float16)
     if not (alike and _is_plain(grad) and _is_row_major(output) and (input_dtype is grad.dtype or to_half)):
         return UNSUPPORTED
-    dtype = str(input_dtype).removeprefix("torch.")
-    result: torch.Tensor = primitives.softmax_backward(op, output, grad, primitives.Logits(None), axes, dtype)
+    result: torch.Tensor = pipeline.launch(op.gradient, axes, False, input_dtype, x=output, grad=grad)[0]
     return result
 
 
-def _route(run: Callable[..., Outcome], op: ops.Op, name: str | None = None) -> Route:
+def _route(run: Callable[..., Outcome], op: Op, name: str | None = None) -> Route:
     return Route(name or op.name, partial(run, op))
 
 
 # By aten's name. Its other overloads of these ops, such as `sum` with no dim, call the ones here.
 ROUTES = {
-    "_softmax": _route(_softmax, ops.SOFTMAX),
-    "_log_softmax": _route(_softmax, ops.LOG_SOFTMAX),
-    "_softmax_backward_data": _route(_softmax_backward, ops.SOFTMAX_BACKWARD),
-    "_log_softmax_backward_data": _route(_softmax_backward, ops.LOG_SOFTMAX_BACKWARD),
-    "sum.dim_IntList": _route(_reduce, ops.SUM),
-    "mean.dim": _route(_reduce, ops.MEAN),
-    "amax": _route(_reduce, ops.MAX, "amax"),
-    "amin": _route(_reduce, ops.MIN, "amin"),
-    "argmax": _route(_reduce, ops.ARGMAX),
+    "_softmax": _route(_softmax, SOFTMAX),
+    "_log_softmax": _route(_softmax, LOG_SOFTMAX),
+    "_softmax_backward_data": _route(_softmax_backward, SOFTMAX, "softmax_backward"),
+    "_log_softmax_backward_data": _route(_softmax_backward, LOG_SOFTMAX, "log_softmax_backward"),
+    "sum.dim_IntList": _route(_reduce, SUM),
+    "mean.dim": _route(_reduce, MEAN),
+    "amax": _route(_reduce, MAX, "amax"),
+    "amin": _route(_reduce, MIN, "amin"),
+    "argmax": _route(_reduce, ARGMAX),
     "logsumexp": Route("logsumexp", _logsumexp),
     "var.correction": Route("var", _var),
 }

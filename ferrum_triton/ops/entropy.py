@@ -8,7 +8,7 @@ from ..core.call import Array, Arrays, Shape
 from ..core.dtypes import wide
 from ..runtime.arguments import Arguments, Tape
 from ..runtime.op import Namespace, Split, Steps, public
-from .common.hints import ArrayLike, Axis, Result, Scale
+from .common.hints import ArrayLike, Axis, Mask, Result, Scale
 from .common.logits import checked_scale, checked_softcap, logits_backward, stats_primitive
 from .common.logits_rules import LogitsOp
 from .common.slices import over_ranks, select, total_across
@@ -74,6 +74,7 @@ def entropy(
     *,
     scale: Scale = 1,
     softcap: float | None = None,
+    mask: Mask = None,
     keepdims: bool = FALSE,
     group: object = None,
     dim: Axis = LAST,
@@ -87,6 +88,7 @@ def entropy(
         keepdims: keep the reduced axes, with length 1. `keepdim` is another spelling.
         scale: a number, or an array that broadcasts to x with length 1 on the reduced axes.
         softcap: a positive bound on the logits, or None.
+        mask: a bool array that broadcasts to x. False gives probability 0, whatever x holds there.
         group: a torch process group over which the last axis is split, in rank order, or None.
 
     Returns:
@@ -96,6 +98,6 @@ def entropy(
         >>> ft.entropy(np.zeros(2))
         array(0.69314718)
     """
-    values = x, None, checked_scale(scale), checked_softcap(softcap)
+    values = x, mask, checked_scale(scale), checked_softcap(softcap)
     result: Result = reduce(ENTROPY, values, axis, dim, keepdims, keepdim, None, group)
     return result

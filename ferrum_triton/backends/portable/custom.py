@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ...arrays.halving import flattened, fold_fields
-from ...core.call import Array, Call, Operands
+from ...core.call import Array, Arrays, Call, Operands
 from ...core.dtypes import BOOL, INT64
 from ...layout.strides import cdiv
 from ...trace.definition import Functions
@@ -14,7 +14,7 @@ from ...trace.graph import Kind, Number
 from .library import Library
 from .monoids import State, Tile, fold_tiles
 from .program import PortableProgram
-from .tiling import Index, Reader
+from .tiling import Index, Reader, part
 
 _FULL_TILES = 16  # a function that holds more values than this at once gets smaller tiles
 
@@ -29,6 +29,9 @@ class _ByHalves:
     def fold(self, tile: Tile) -> State:
         index = self.indexes(tile) if self.functions.map.reads(1) else None
         state = self.evaluate(self.functions.map, (tile.values, index))
+        if tile.mask is not None:
+            identity = self.evaluate(self.functions.identity, (tile.values,))
+            state = tuple(self.evaluate.xp.where(tile.mask, *pair) for pair in zip(state, identity, strict=True))
         if self.invariant:
             state = tuple(flattened(self.evaluate.xp, field, tile.axes) for field in state)
         for axis in tile.axes:
@@ -50,7 +53,7 @@ class CustomReduction(PortableProgram):
         self.dtypes = {"bool": BOOL, "int": INT64, "float": call.accumulator}
         self.shrink = cdiv(max(1, *(graph.width for graph in self.functions)), _FULL_TILES)
 
-    def __call__(self, operands: Operands) -> Array | tuple[Array, ...]:
+    def __call__(self, operands: Operands) -> Arrays:
         call, library, frame = self.call, self.library, self.frame
         widened = call.accumulator if call.x.dtype.is_float else INT64
         with library.scope():
@@ -73,11 +76,12 @@ class CustomReduction(PortableProgram):
                 return index
 
             def load(index: Index) -> Tile:
-                return Tile(reader.read(index, widened), frame.axes, index)
+                return Tile(reader.read(index, widened), frame.axes, index, None if mask is None else part(mask, index))
 
             evaluate = Evaluator(library.xp, constant, lambda x, kind: library.convert(x, self.dtypes[kind]))
             monoid = _ByHalves(self.functions, evaluate, indexes, call.invariant)
-            reader = Reader(library, frame.align(library, operands.x))
+            mask = frame.align(library, operands["mask"]) if "mask" in operands else None
+            reader = Reader(library, frame.align(library, operands["x"]))
             count = constant(float(call.reduced_count), "float")
             results = self.new_results(frame.per_slice_shape)
             for band, tiles in frame.bands(cdiv(library.tile_elements(), self.shrink)):

@@ -1,4 +1,4 @@
-"""From x to logits: the scale, the cap and the mask. `primitives.py` defines u and the gain."""
+"""From x to logits: the scale, the cap and the mask. `ops/common/logits.py` defines u and the gain."""
 
 import math
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ class Logits:
     def before_gain(self, values: Array) -> Array:
         if self.factor is not None:
             values = values * self.factor
-        return self.program.library.xp.tanh(values) if self.program.call.capped else values
+        return self.program.library.xp.tanh(values) if self.program.call.has("softcap") else values
 
     def load(self, index: Index) -> Tile:
         program = self.program
@@ -41,7 +41,7 @@ class Logits:
     def below(self, u: Array, top: Array) -> Array:
         """`u - top` for a saved top, which may have been rounded. The slice's largest gets exactly 0."""
         program = self.program
-        if not program.call.capped:
+        if not program.call.has("softcap"):
             return u - top
         convert = program.library.convert
         rounded = convert(convert(u, program.call.accumulator), program.working_dtype)
@@ -49,7 +49,7 @@ class Logits:
 
     def chain(self, dz: Array, u: Array | None) -> Array:
         """`dz * dz/dx`. Only a softcap needs u."""
-        if self.program.call.capped:
+        if self.program.call.has("softcap"):
             assert u is not None
             dz = dz * (1 - u * u)
         return dz if self.scale is None else dz * self.scale
@@ -57,18 +57,17 @@ class Logits:
 
 def logits_of(program: FloatProgram, reader: Reader, operands: Operands, band: Index) -> Logits:
     call, library = program.call, program.library
-    mask = None if operands.mask is None else program.frame.align(library, operands.mask)
-    if not (call.scaled or call.capped):
+    mask = program.frame.align(library, operands["mask"]) if "mask" in operands else None
+    if not (call.has("scale") or call.has("softcap")):
         return Logits(program, reader, mask)
 
-    like = library.empty((), (), program.working_dtype)
-    scale = (
-        library.constant(operands.scale, like) if call.scale is None else program.piece(operands.scale, band)
-    )
-    if operands.softcap is not None:
-        cap = library.constant(operands.softcap, like)
+    like, given = library.empty((), (), program.working_dtype), operands.get("scale", 1.0)
+    is_array = "scale" in call.arrays
+    scale = program.piece(given, band) if is_array else library.constant(given, like)
+    if "softcap" in operands:
+        cap = library.constant(operands["softcap"], like)
         return Logits(program, reader, mask, scale, scale / cap, cap)
     # The sign goes in first, exactly. A scale of 0, or one that rounds to it, has done all its work by then.
-    sign = None if call.scale is None and operands.scale > _SURELY_POSITIVE else library.xp.sign(scale)
+    sign = None if not is_array and given > _SURELY_POSITIVE else library.xp.sign(scale)
     sharpness = library.where(scale == 0, library.constant(1, like), abs(scale))
     return Logits(program, reader, mask, scale, sign, sharpness)

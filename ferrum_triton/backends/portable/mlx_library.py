@@ -10,7 +10,7 @@ from ...arrays.mlx_arrays import mlx_dtype
 from ...core.call import Array
 from ...core.dtypes import DType
 from .array_methods import ArrayMethods
-from .library import Axes, Library
+from .library import Axes
 from .summation import axis_by_axis, staged_sum
 
 
@@ -54,7 +54,3 @@ class MLXLibrary(ArrayMethods):
 
     def add_at(self, scratch: Array, index: Array, values: Array) -> Array:
         return scratch.at[self._rows_and(index)].add(values)
-
-
-def library_for(device: str) -> Library:
-    return MLXLibrary()

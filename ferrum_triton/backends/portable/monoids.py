@@ -7,7 +7,7 @@ from typing import Protocol
 
 from ...arrays.halving import flattened
 from ...core.call import Array
-from ...core.dtypes import INT64
+from ...core.dtypes import INT64, DType
 from ...layout.strides import cdiv
 from . import tiling
 from .library import Axes, Extreme, Library
@@ -29,6 +29,12 @@ class Tile:
     @property
     def count(self) -> int:
         return math.prod(self.values.shape[axis] for axis in self.axes)
+
+    def kept(self, library: Library) -> Array:
+        """How many elements of each slice the mask keeps."""
+        assert self.mask is not None
+        repeats = self.count // math.prod(self.mask.shape[axis] for axis in self.axes)
+        return library.sum(library.convert(self.mask, INT64), self.axes) * repeats
 
 
 class Monoid(Protocol):
@@ -104,11 +110,7 @@ class CountedAdd:
     library: Library
 
     def fold(self, tile: Tile) -> State:
-        library, mask = self.library, tile.mask
-        assert mask is not None
-        repeats = tile.count // math.prod(mask.shape[axis] for axis in tile.axes)
-        kept = library.sum(library.convert(mask, INT64), tile.axes) * repeats
-        return library.sum(tile.values, tile.axes), kept
+        return self.library.sum(tile.values, tile.axes), tile.kept(self.library)
 
     def merge(self, stacked: State) -> State:
         return tuple(self.library.sum(field, STACKED) for field in stacked)
@@ -116,13 +118,19 @@ class CountedAdd:
 
 @dataclass(frozen=True)
 class ArgExtreme:
-    """The state is the logical index of the best element, and that element where the tile is not alone."""
+    """The state is the logical index of the best element, and that element where the tile is not alone.
+
+    Where a mask keeps nothing, the index is the size of the input.
+    """
 
     library: Library
     which: Extreme
     shape: tuple[int, ...]  # of the whole input
+    masked: bool
 
     def fold(self, tile: Tile) -> State:
+        if self.masked:
+            return self._fold_kept(tile)
         library, values, axis = self.library, tile.values, tile.axes[0]
         is_alone = tile.count == math.prod(self.shape[axis] for axis in tile.axes)
         if len(tile.axes) > 1:
@@ -138,6 +146,15 @@ class ArgExtreme:
         wins = (values == best) | (values != values)
         never = library.constant(math.prod(self.shape), indexes)
         return library.extreme("min", library.where(wins, indexes, never), STACKED), best
+
+    def _fold_kept(self, tile: Tile) -> State:
+        """A masked slot holds the identity, with which a kept one may tie."""
+        library, values = self.library, tile.values
+        best = library.extreme(self.which, values, tile.axes)
+        wins = ((values == best) | (values != values)) & tile.mask
+        flat = wins.reshape(-1, *[1] * (wins.ndim - 1)) if len(tile.axes) > 1 else wins
+        index = self._logical(library.arg_extreme("max", flat, tile.axes[0]), tile)
+        return library.where(library.any(wins, tile.axes), index, library.constant(math.prod(self.shape), index)), best
 
     def _logical(self, local: Array, tile: Tile) -> Array:
         """Turns a row-major index into the tile's reduced axes into one into the input's."""
@@ -158,26 +175,40 @@ class Moments:
     """
 
     library: Library
+    floats: DType
+    masked: bool
 
     def fold(self, tile: Tile) -> State:
-        library, values, axes = self.library, tile.values, tile.axes
-        count = library.constant(tile.count, values).reshape([1] * values.ndim)
-        mean = library.sum(values, axes) / count
+        library, values, axes, zero = self.library, tile.values, tile.axes, self.library.constant(0, tile.values)
+        total = library.sum(values, axes)
+        if self.masked:
+            count = library.xp.broadcast_to(library.convert(tile.kept(library), self.floats), total.shape)
+            divisor, lowest = library.where(count == 0, count + 1, count), library.constant(-math.inf, values)
+            element = library.extreme("max", library.where(tile.mask, values, lowest), axes)
+        else:
+            count = divisor = library.constant(tile.count, values).reshape([1] * values.ndim)
+            element = values[tuple(slice(1 if axis in axes else None) for axis in range(values.ndim))]
         # Where the sum overflowed, an element stands in for the mean until the residue is known.
-        fits, zero = library.xp.isfinite(mean), library.constant(0, mean)
-        first = values[tuple(slice(1 if axis in axes else None) for axis in range(values.ndim))]
-        centre = library.where(fits, mean, library.where(library.xp.isfinite(first), first, zero))
-        deviations = values - centre
-        residue = library.sum(deviations, axes) / count
+        mean = total / divisor
+        fits = library.xp.isfinite(mean)
+        centre = library.where(fits, mean, library.where(library.xp.isfinite(element), element, zero))
+        deviations = self._kept(tile, values - centre)
+        residue = library.sum(deviations, axes) / divisor
         deviations -= residue
         deviations *= deviations
         mean, residue = library.where(fits, mean, centre + residue), library.where(fits, residue, zero)
-        return mean, library.sum(deviations, axes), residue, count
+        return mean, library.sum(self._kept(tile, deviations), axes), residue, count
+
+    def _kept(self, tile: Tile, values: Array) -> Array:
+        return self.library.where(tile.mask, values, self.library.constant(0, values)) if self.masked else values
 
     def merge(self, stacked: State) -> State:
         library, (means, squares, residues, counts) = self.library, stacked
-        count = library.sum(counts, STACKED)
-        weights = counts / count
+        count = divisor = library.sum(counts, STACKED)
+        if self.masked:  # a part with no elements takes the mean of the fullest, and so is no distance from it
+            fullest = library.take(means, library.arg_extreme("max", counts, 0), 0)
+            means, divisor = library.where(counts == 0, fullest, means), library.where(count == 0, count + 1, count)
+        weights = counts / divisor
         mean = library.sum(means * weights, STACKED)
         offsets = (means - means[:1]) + (residues - residues[:1])
         offset = library.sum(offsets * weights, STACKED)

@@ -9,7 +9,7 @@ import numpy as np
 from ...core.call import Array
 from ...core.dtypes import DType
 from .array_methods import ArrayMethods
-from .library import Axes, Library
+from .library import Axes
 from .summation import axis_by_axis, contiguous_run, staged_sum
 
 
@@ -58,7 +58,3 @@ class NumPyLibrary(ArrayMethods):
     def add_at(self, scratch: Array, index: Array, values: Array) -> Array:
         np.add.at(scratch, self._rows_and(index), values)
         return scratch
-
-
-def library_for(device: str) -> Library:
-    return NumPyLibrary()

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 
-from ...core.call import Array, Call, Operands
+from ...core.call import Array, Arrays, Call, Operands
 from ...core.dtypes import FLOAT64
 from ...core.plan import result_strides
 from ...layout.strides import dense_strides
@@ -23,9 +23,8 @@ class PortableProgram:
         for result, part_of_it in zip(results, values, strict=True):
             self.library.store(result, band, part_of_it)
 
-    def returned(self, results: Sequence[Array]) -> Array | tuple[Array, ...]:
-        shaped = tuple(result.reshape(self.call.result_shape) for result in results)
-        return shaped if len(shaped) > 1 else shaped[0]
+    def returned(self, results: Sequence[Array]) -> Arrays:
+        return tuple(result.reshape(self.call.result_shape) for result in results)
 
     def select(self, keep: Array, values: Array, other: float = 0) -> Array:
         return self.library.where(keep, values, self.library.constant(other, values))
@@ -35,7 +34,7 @@ class FloatProgram(PortableProgram):
     def __init__(self, call: Call, library: Library) -> None:
         super().__init__(call, library)
         # A cap of 50 multiplies the rounding of a float32 tanh past the error that we allow.
-        self.working_dtype = FLOAT64 if call.capped and library.has_float64 else call.accumulator
+        self.working_dtype = FLOAT64 if call.has("softcap") and library.has_float64 else call.accumulator
 
     def piece(self, array: Array, index: Index) -> Array:
         """The part of an operand that goes with a tile or a band, in the working type."""
@@ -55,22 +54,22 @@ class Elementwise(FloatProgram, ABC):
     ) -> None:
         """Stores every tile of one band."""
 
-    def __call__(self, operands: Operands) -> Array:
-        call, library, frame, out = self.call, self.library, self.frame, operands.out
+    def __call__(self, operands: Operands) -> Arrays:
+        call, library, frame, out = self.call, self.library, self.frame, operands.get("out")
         with library.scope():
             result = out
             if out is None or library.is_immutable:
                 result = library.empty(call.x.shape, self.result_strides, call.result_dtype)
             target = frame.align(library, result)
-            reader = Reader(library, frame.align(library, operands.x))
+            reader = Reader(library, frame.align(library, operands["x"]))
             for band, tiles in frame.bands(library.tile_elements()):
                 self.write(reader, operands, band, tiles, target)
             if not library.is_immutable:
-                return result
+                return (result,)
             result = target.reshape(call.x.shape)
             if out is not None:
                 out[...] = result
-        return result if out is None else out
+        return (result if out is None else out,)
 
     def store(self, reader: Reader, target: Array, index: Index, values: Array) -> None:
         if self.library.is_immutable:

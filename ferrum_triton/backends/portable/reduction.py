@@ -2,10 +2,11 @@
 
 import functools
 import math
+from collections.abc import Callable
 
-from ...core.call import Array, Call, Operands
+from ...core.call import Array, Arrays, Call, Operands
 from ...core.dtypes import BFLOAT16, FLOAT16, INT64, DType
-from ...ops import SUM
+from ..interface import implementation, unknown
 from .library import Library
 from .monoids import ArgExtreme, CountedAdd, LogSumExp, Moments, Monoid, Simple, State, Tile, fold_tiles
 from .program import PortableProgram
@@ -14,33 +15,41 @@ from .tiling import Index, Reader, part
 # A fold that makes no temporary the size of its tile gains nothing from the cache, and pays for each call.
 _READ_ONLY_GROWTH = 16
 
+# The folds of `nonzero` compare for themselves.
+_MAPS: dict[str, Callable[[Array], Array]] = {
+    "identity": lambda x: x,
+    "nonzero": lambda x: x,
+    "absolute": abs,
+    "square": lambda x: x * x,
+}
+
 
 class Reduction(PortableProgram):
     def __init__(self, call: Call, library: Library) -> None:
         super().__init__(call, library)
         self.is_one_sum = library.widens_half_sums and _is_plain_half_sum(call)
         self.working_dtype = call.x.dtype if self.is_one_sum else _working_dtype(call)
-        self.monoid = self._monoid()
+        self.map, self.monoid = implementation("the portable path", _MAPS, call.op.map), self._monoid()
         self.only_reads = (
             self.working_dtype is call.x.dtype
-            and call.mask is None
+            and not call.has("mask")
             and call.op.map in ("identity", "nonzero")
             and call.op.monoid not in ("moments", "logsumexp")
         )
 
-    def __call__(self, operands: Operands) -> Array | tuple[Array, ...]:
+    def __call__(self, operands: Operands) -> Arrays:
         library, frame = self.library, self.frame
         limit = library.tile_elements() * (_READ_ONLY_GROWTH if self.only_reads else 1)
         whole = (slice(None),) * len(frame.shape)
         bands = [(whole, [whole])] if self.is_one_sum else frame.bands(limit)  # parts would each be rounded
         with library.scope():
-            mask = None if operands.mask is None else frame.align(library, operands.mask)
-            reader = Reader(library, frame.align(library, operands.x))
+            mask = frame.align(library, operands["mask"]) if "mask" in operands else None
+            reader = Reader(library, frame.align(library, operands["x"]))
             load = functools.partial(self._load, reader, mask)
             results = self.new_results(frame.per_slice_shape)
             for band, tiles in bands:
                 state = fold_tiles(reader, self.monoid, load, tiles)
-                self.store_results(results, band, self._finish(state, operands.correction))
+                self.store_results(results, band, self._finish(state, operands.get("correction", 0)))
             return self.returned(results)
 
     def _monoid(self) -> Monoid:
@@ -57,25 +66,24 @@ class Reduction(PortableProgram):
             case "max" | "min":
                 return Simple(functools.partial(library.extreme, op.monoid))
             case "argmax" | "argmin":
-                return ArgExtreme(library, "max" if op.monoid == "argmax" else "min", self.frame.shape)
+                return ArgExtreme(library, "max" if op.monoid == "argmax" else "min", self.frame.shape, self.call.has("mask"))
             case "moments":
-                return Moments(library)
+                return Moments(library, self.working_dtype, self.call.has("mask"))
             case "logsumexp":
                 return LogSumExp(library)
-        raise AssertionError(f"{op.name} is no reduction")
+        raise unknown("the portable path", op.monoid)
 
     def _load(self, reader: Reader, mask: Array | None, index: Index) -> Tile:
         op = self.call.op
         values = reader.read(index, self.working_dtype)
-        if op.map == "absolute":
-            values = abs(values)
-        elif op.map == "square":
-            values = values * values
+        values = self.map(values)
         if mask is not None:
             mask = part(mask, index)
             lowest, highest = self.working_dtype.limits
-            identity = {"multiply": 1, "max": lowest, "logsumexp": lowest, "min": highest}.get(op.monoid, 0)
-            values = self.select(mask, values, identity)
+            if op.map != "identity":  # magnitudes and truths
+                lowest, highest = 0, 1
+            extremes = dict.fromkeys(("max", "argmax", "logsumexp"), lowest) | dict.fromkeys(("min", "argmin"), highest)
+            values = self.select(mask, values, extremes.get(op.monoid, int(op.monoid == "multiply")))
         return Tile(values, self.frame.axes, index, mask)
 
     def _finish(self, state: State, correction: float) -> tuple[Array, ...]:
@@ -90,17 +98,30 @@ class Reduction(PortableProgram):
             case "log":
                 return (library.where(library.xp.isfinite(first), first + library.xp.log1p(state[1]), first),)
             case "var" | "std" | "var_mean" | "stats_moments":
-                freedom = self.call.reduced_count - correction
-                var = state[1] / library.constant(freedom if freedom > 0 else math.nan, first)
-                spread = library.xp.sqrt(var) if op.finish == "std" else var
-                return (spread, first, state[2])[: op.result_count]
-        return (first,)
+                return self._finish_moments(state, correction)
+            case "index" if self.call.has("mask"):
+                return (self.select(first != library.constant(math.prod(self.frame.shape), first), first),)
+            case "value" | "index" | "truth" | "magnitude":
+                return (first,)
+        raise unknown("the portable path", op.finish)
+
+    def _finish_moments(self, state: State, correction: float) -> Arrays:
+        library, op, (mean, squares, residue, count) = self.library, self.call.op, state
+        if self.call.has("mask"):
+            freedom = self.select((count > correction) & (count > 0), count - correction, math.nan)
+            mean = self.select(count > 0, mean, math.nan)
+        else:
+            free = self.call.reduced_count - correction
+            freedom = library.constant(free if free > 0 else math.nan, mean)
+        var = squares / freedom
+        return (library.xp.sqrt(var) if op.finish == "std" else var, mean, residue)[: len(op.results)]
 
 
 def _is_plain_half_sum(call: Call) -> bool:
+    is_sum = (call.op.map, call.op.monoid, call.op.finish) == ("identity", "add", "value")
     is_half = call.x.dtype in (FLOAT16, BFLOAT16) and call.result_dtype is call.x.dtype
     several_slices = math.prod(call.result_shape) > 1
-    return call.op is SUM and is_half and call.mask is None and len(call.axes) == 1 and several_slices
+    return is_sum and is_half and not call.has("mask") and len(call.axes) == 1 and several_slices
 
 
 def _working_dtype(call: Call) -> DType:

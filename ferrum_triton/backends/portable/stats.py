@@ -3,8 +3,9 @@
 import math
 from dataclasses import dataclass
 
-from ...core.call import Array, Operands
+from ...core.call import Array, Arrays, Operands
 from ...core.dtypes import INT64
+from ..interface import implementation
 from .logits import Logits, logits_of
 from .monoids import STACKED, LogSumExp, State, Tile, fold_tiles
 from .program import FloatProgram
@@ -51,14 +52,14 @@ _MONOIDS = {"logsumexp": LogSumExp, "entropy": Entropy, "mean_logit": MeanLogit}
 
 
 class Stats(FloatProgram):
-    def __call__(self, operands: Operands) -> Array | tuple[Array, ...]:
+    def __call__(self, operands: Operands) -> Arrays:
         call, library, frame = self.call, self.library, self.frame
         with library.scope():
-            reader = Reader(library, frame.align(library, operands.x))
+            reader = Reader(library, frame.align(library, operands["x"]))
             results = self.new_results(frame.per_slice_shape)
             for band, tiles in frame.bands(library.tile_elements()):
                 logits = logits_of(self, reader, operands, band)
-                monoid = _MONOIDS[call.op.monoid](library, logits.sharpness)
+                monoid = implementation("the portable path", _MONOIDS, call.op.monoid)(library, logits.sharpness)
                 state = fold_tiles(reader, monoid, logits.load, tiles)
                 self.store_results(results, band, self._finish(logits, state))
             return self.returned(results)
@@ -78,21 +79,21 @@ class Stats(FloatProgram):
 
 
 class Pick(FloatProgram):
-    def __call__(self, operands: Operands) -> Array | tuple[Array, ...]:
-        call, library, extras = self.call, self.library, operands.extras
+    def __call__(self, operands: Operands) -> Arrays:
+        call, library = self.call, self.library
         whole = (slice(None),) * len(call.x.shape)
         with library.scope():
-            reader = Reader(library, library.plain(operands.x))
+            reader = Reader(library, library.plain(operands["x"]))
             logits = logits_of(self, reader, operands, whole)
-            tokens = library.convert(library.plain(extras.tokens), INT64)
+            tokens = library.convert(library.plain(operands["tokens"]), INT64)
             in_range = (tokens >= 0) & (tokens < call.reduced_count)
             picked = library.take(reader.x, self.select(in_range, tokens), -1)
             u = logits.before_gain(library.convert(picked, self.working_dtype))
-            below = logits.below(u, self.piece(extras.top, whole))
-            log_p = self.select(in_range, logits.gained(below) - self.piece(extras.log_sum, whole), math.nan)
+            below = logits.below(u, self.piece(operands["top"], whole))
+            log_p = self.select(in_range, logits.gained(below) - self.piece(operands["log_sum"], whole), math.nan)
             values = [log_p]
             if call.op.finish == "pick_loss":
-                counted = tokens != library.constant(operands.ignore_index, tokens)
+                counted = tokens != library.constant(operands["ignore_index"], tokens)
                 values = [self.select(counted, -log_p), counted]
             results = self.new_results(call.result_shape)
             self.store_results(results, whole, values)

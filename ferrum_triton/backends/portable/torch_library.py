@@ -9,7 +9,7 @@ import torch
 from ...arrays.torch_tensors import torch_dtype
 from ...core.call import Array
 from ...core.dtypes import FLOAT64, DType
-from .library import Axes, Extreme, Library
+from .library import Axes, Extreme
 from .summation import axis_by_axis, contiguous_run
 
 # torch stores these types but cannot compare them.
@@ -21,10 +21,10 @@ class TorchLibrary:
     is_immutable = False
     has_fixed_order = False
 
-    def __init__(self, device: torch.device) -> None:
-        self.device = device
-        self.has_float64 = device.type != "mps"
-        self.widens_half_sums = device.type == "cpu"
+    def __init__(self, device: str) -> None:
+        self.device = torch.device(device)
+        self.has_float64 = self.device.type != "mps"
+        self.widens_half_sums = self.device.type == "cpu"
 
     def tile_elements(self) -> int:
         if self.device.type == "cpu":
@@ -102,7 +102,3 @@ def _ordered(x: Array) -> Array:
 
 def _flip_top_bit(signed: Array) -> Array:
     return signed ^ torch.iinfo(signed.dtype).min
-
-
-def library_for(device: str) -> Library:
-    return TorchLibrary(torch.device(device))

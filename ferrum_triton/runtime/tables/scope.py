@@ -20,7 +20,7 @@ def kind_of(problem: Problem) -> Kind:
     """
     call, plan = problem.call, problem.plan
     facts: Kind = {
-        "family": "reduce" if call.op.family == "reduce" or call.op.monoid == "moments" else call.op.finish,
+        "family": "reduce" if call.op.family == "reduce" else call.op.finish,
         "monoid": call.op.monoid,
         "definition": call.op.definition is not None and call.op.definition.digest,
         "integers": call.op.definition is not None and not call.x.dtype.is_float,
@@ -32,13 +32,13 @@ def kind_of(problem: Problem) -> Kind:
         "stepped": plan.fast.x != 1,
         "transposes": plan.transposes,
         "wide_offsets": plan.index_bits == 64,
-        "mask": call.mask is not None,
-        "scale_array": call.scale is not None,
-        "softcap": call.capped,
+        "mask": call.has("mask"),
+        "scale_array": "scale" in call.arrays,
+        "softcap": call.has("softcap"),
         "in_place": call.in_place,
-        "stepped_grad": call.extras.grad is not None and plan.fast.grad != 1,
-        "tokens": call.extras.tokens is not None,
-        "log_weight": call.extras.log_weight is not None,
+        "stepped_grad": call.has("grad") and plan.fast.stride("grad") != 1,
+        "tokens": call.has("tokens"),
+        "log_weight": call.has("log_weight"),
     }
     return {name: value for name, value in facts.items() if value}
 

@@ -10,7 +10,7 @@ from ...backends.interface import Device
 from ...core.jsonfile import InputError
 from .table import Table, read_table
 
-_PACKAGE = Path(__file__).parents[1]
+_PACKAGE = Path(__file__).parents[2]
 
 _warned: set[Path] = set()
 

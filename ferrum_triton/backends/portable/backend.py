@@ -1,0 +1,53 @@
+"""Which portable program runs a primitive."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import cast
+
+from ...core.call import Call
+from ..interface import Program, implementation
+from .backward import Affine, LogitsBackward, SoftmaxBackward
+from .custom import CustomReduction
+from .fixed_order import FixedOrder, depends_on_order
+from .formula import FormulaProgram
+from .library import Library
+from .reduction import Reduction
+from .softmax import Softmax
+from .stats import Pick, Stats
+
+# By a primitive's family, or by its finish if it writes every element.
+_PROGRAMS: dict[str, Callable[[Call, Library], Program]] = {
+    "reduce": Reduction,
+    "stats": Stats,
+    "pick": Pick,
+    "formula": FormulaProgram,
+    **dict.fromkeys(("softmax", "log_softmax"), Softmax),
+    **dict.fromkeys(("softmax_backward", "log_softmax_backward"), SoftmaxBackward),
+    "logits_backward": LogitsBackward,
+    "affine": Affine,
+}
+
+
+def prepare(call: Call) -> Program:
+    library = _library_for(call)
+    if call.invariant and depends_on_order(call):
+        library = cast(Library, FixedOrder(library))
+    elif call.invariant:
+        call = replace(call, invariant=False)  # the usual tiles are quicker, and give the same result
+    if call.op.definition is not None:
+        return CustomReduction(call, library)
+    return implementation("the portable path", _PROGRAMS, call.op.kernel_kind)(call, library)
+
+
+def _library_for(call: Call) -> Library:
+    if call.x.framework == "torch":
+        from .torch_library import TorchLibrary
+
+        return TorchLibrary(call.x.device)
+    if call.x.framework == "mlx":
+        from .mlx_library import MLXLibrary
+
+        return MLXLibrary()
+    from .numpy_library import NumPyLibrary
+
+    return NumPyLibrary()
