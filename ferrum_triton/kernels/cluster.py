@@ -1,7 +1,7 @@
 """How the programs of a cluster share their states (compute capability 9.0 and up).
 
 CUDA runs a cluster's programs together, and lets each write to the others' shared memory. Every program has
-a mailbox there: a barrier that counts the bytes that arrive, its own record, and a record from each peer. A
+a mailbox there: a barrier that counts the bytes that arrive, and a record for each rank, its own too. A
 record has a word for each slice of the tile. Triton cannot say any of this, so it is PTX.
 
 The interpreter runs one program at a time. There the first of a cluster plays all its members.
@@ -23,26 +23,28 @@ _OPEN = tl.constexpr("""{{
     setp.eq.u32 first, $0, 0;
     mov.u32 $0, mailbox;
     @first mbarrier.init.shared::cta.b64 [$0], 1;
-    @first mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], {peers} * {record};
+    @first mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], ({peers} - 1) * {record};
     fence.mbarrier_init.release.cluster;
     barrier.cluster.arrive.relaxed.aligned;
 }}""")
 
-# Thread n copies our record to peer n. The second arrival says that all the copies to us are done.
+# Thread n copies our record to peer n, unless that is us: PTX lets such a copy go only to another program.
+# The second arrival says that all the copies to us are done.
 _SEND = tl.constexpr("""{{
     .reg .pred sends, full;
-    .reg .b32 peer, place, bell;
+    .reg .b32 peer, rank, own, place, bell;
     fence.proxy.async.shared::cta;
     barrier.cluster.wait.aligned;
     bar.sync 0;
     mov.u32 peer, %tid.x;
+    mov.u32 rank, %cluster_ctarank;
     setp.lt.u32 sends, peer, {peers};
-    mov.u32 place, %cluster_ctarank;
-    mad.lo.u32 place, place, {record}, $1;
-    @sends mapa.shared::cluster.u32 place, place, peer;
+    setp.ne.and.u32 sends, peer, rank, sends;
+    mad.lo.u32 own, rank, {record}, $1;
+    @sends mapa.shared::cluster.u32 place, own, peer;
     @sends mapa.shared::cluster.u32 bell, $1, peer;
     @sends cp.async.bulk.shared::cluster.shared::cta.mbarrier::complete_tx::bytes
-        [place + {header} + {record}], [$1 + {header}], {record}, [bell];
+        [place + {header}], [own + {header}], {record}, [bell];
 WAIT:
     mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 full, [$1], 0;
     @!full bra WAIT;
@@ -58,7 +60,7 @@ def _record_bytes(slices: int) -> int:
 
 @triton.constexpr_function
 def mailbox_bytes(slices: int, peers: int) -> int:
-    return int(_HEADER.value + _record_bytes(slices) * (1 + peers))
+    return int(_HEADER.value + _record_bytes(slices) * peers)
 
 
 @triton.constexpr_function
@@ -96,23 +98,26 @@ def close_mailbox() -> None:
 
 
 @triton.jit
-def share_states(mailbox: tl.tensor, states: tl.tuple, EMPTY: tl.constexpr, TILE: tl.constexpr) -> tl.tuple:
+def share_states(
+    mailbox: tl.tensor, ranks: tl.tuple, states: tl.tuple, EMPTY: tl.constexpr, TILE: tl.constexpr
+) -> tl.tuple:
     """From the states of the ranks that this program plays to those of all peers, as a `TILE.of_peers`.
 
     A state is two float32, and `(EMPTY, 0)` fills the spare places.
     """
     PEERS: tl.constexpr = TILE.of_peers
     peer = axis_range(PEERS.unroll, UNROLL_AXIS) * PEERS.reduced + axis_range(PEERS.reduced, REDUCED_AXIS)
-    words = join_floats(states[0][0], states[0][1])
+    RECORD: tl.constexpr = _record_bytes(TILE.slices)
+    words, rank = join_floats(states[0][0], states[0][1]), ranks[0].to(tl.int32)
     if INTERPRETED:
-        for rank, state in enumerate(states):
-            words = tl.where(peer == rank, join_floats(*state), words)
+        for played, state in zip(ranks, states, strict=True):
+            words = tl.where(peer == played, join_floats(*state), words)
     else:
         # The address comes back in the state's layout of threads, which what is received then takes on.
-        own = mailbox + _HEADER + 8 * slice_slots(TILE)
+        own = mailbox + _HEADER + rank * RECORD + 8 * slice_slots(TILE)
         own = _run("st.shared.b64 [$1], $2; mov.u32 $0, $1;", "=r,r,l", (own, words))
         _run(_filled_in(_SEND, TILE.slices, TILE.peers), "=r,r", (mailbox,))
-        received = own + (1 + tl.minimum(peer, TILE.peers - 1)) * _record_bytes(TILE.slices)
+        received = own + (tl.minimum(peer, TILE.peers - 1) - rank) * RECORD
         words = tl.inline_asm_elementwise("ld.shared.b64 $0, [$1];", "=l,r", [received], tl.int64, False, 1)
     first, second = split_word(words)
     return tl.where(peer < TILE.peers, first, EMPTY), tl.where(peer < TILE.peers, second, 0)

@@ -3,6 +3,7 @@
 import triton
 import triton.language as tl
 
+from .coalescing import NORMALLY, load_tile, store_tile
 from .numerics import INTERPRETED, narrow
 from .shifting import load_shifted
 from .tiles import (
@@ -15,14 +16,10 @@ from .tiles import (
     Slices,
     Strides,
     axis_range,
+    coordinates,
     slice_offsets,
     strided_offset,
 )
-
-# When L2 should evict what is loaded or stored.
-NORMALLY = tl.constexpr("")
-FIRST = tl.constexpr("evict_first")
-LAST = tl.constexpr("evict_last")
 
 
 @triton.jit
@@ -65,21 +62,28 @@ def _pointers(operand: Operand, site: Site, TILE: tl.constexpr) -> tl.tensor:
 def load(operand: Operand, site: Site, TILE: tl.constexpr, EVICT: tl.constexpr = NORMALLY) -> tl.tensor:
     """The operand's elements. Where `site.valid` is false they hold anything.
 
-    A ragged row's first and last vector reach outside it, but never into another aligned 16 bytes.
+    A row's first and last vector may reach outside it, but never before the array's first element or past its
+    last.
     """
     if TILE.vector > 1 and len(operand.lead) == LINED_UP:
-        return tl.load(_pointers(operand, site, TILE), eviction_policy=EVICT)
+        pointers = _pointers(operand, site, TILE)
+        if len(operand.span) > 0 and TILE.cuts_vectors and site.outermost:
+            place = coordinates(site)[-1] + axis_range(TILE.vector, VECTOR_AXIS)
+            values = load_tile(pointers, (place >= 0) & (place < site.length))
+        else:
+            values = load_tile(pointers, EVICT=EVICT)
+        return values
     elif TILE.vector > 1 and len(operand.lead) == SHIFTED:
         return load_shifted(operand, _lane_offsets(site, operand.strides), site, TILE, EVICT)
     elif TILE.vector > 1 and len(operand.lead) == REPEATED:
-        values = tl.load(_starts(operand, site, TILE))
+        values = load_tile(_starts(operand, site, TILE))
         DOUBLINGS: tl.constexpr = TILE.vector_shift
         for _ in tl.static_range(DOUBLINGS):  # a broadcast would spread the copies over threads
             values = tl.interleave(values, values)
         return values
     else:
         valid = site.valid if TILE.cuts_vectors else None
-        return tl.load(_pointers(operand, site, TILE), valid, eviction_policy=EVICT)
+        return load_tile(_pointers(operand, site, TILE), valid, EVICT)
 
 
 @triton.jit
@@ -88,7 +92,7 @@ def store(
 ) -> None:
     values = narrow(values, operand.pointer.dtype.element_ty)
     valid = site.whole & site.valid if TILE.overhangs else site.whole
-    tl.store(_pointers(operand, site, TILE), values, valid, eviction_policy=EVICT)
+    store_tile(_pointers(operand, site, TILE), values, valid, EVICT)
 
 
 @triton.jit
@@ -118,7 +122,7 @@ def slice_pointers(operand: Operand, slices: Slices, TILE: tl.constexpr) -> tl.t
 
 @triton.jit
 def load_per_slice(operand: Operand, slices: Slices, TILE: tl.constexpr) -> tl.tensor:
-    return tl.load(slice_pointers(operand, slices, TILE))
+    return load_tile(slice_pointers(operand, slices, TILE))
 
 
 @triton.jit
@@ -129,6 +133,6 @@ def store_per_slice(
     if TRANSPOSE:  # with `outer` last, neighbouring threads write neighbouring results
         offsets = tl.permute(_per_slice_offsets(slices, operand.strides, TILE), (0, 2, 3, 4, 1))
         valid = tl.permute(slices.valid, (0, 2, 3, 4, 1))
-        tl.store(operand.pointer + offsets, tl.permute(values, (0, 2, 3, 4, 1)), valid)
+        store_tile(operand.pointer + offsets, tl.permute(values, (0, 2, 3, 4, 1)), valid)
     else:
-        tl.store(slice_pointers(operand, slices, TILE), values, slices.valid)
+        store_tile(slice_pointers(operand, slices, TILE), values, slices.valid)

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 import triton
 import triton.language as tl
 
+from .coalescing import NORMALLY
 from .launch_order import take_turn
-from .memory import NORMALLY, load, store, store_per_slice
+from .memory import load, store, store_per_slice
 from .numerics import join_floats, split_word, widen
 from .reduce import Source
 from .row_op import Visit
@@ -45,22 +46,23 @@ def _locate_flat(rows: tl.tensor, PACKING: tl.constexpr) -> Site:
     """This program's elements, as a part of one long row."""
     FLAT: tl.constexpr = PACKING.flat
     place, length = axis_range(FLAT.reduced, REDUCED_AXIS) * FLAT.vector, rows * PACKING.width
-    start = tl.program_id(0).to(FLAT.index) * PACKING.elements
+    tile = tl.program_id(0).to(FLAT.index)
+    start = tile * PACKING.elements
     first = tl.minimum(start + tl.minimum(place, PACKING.elements - FLAT.vector), (length - 1) & -FLAT.vector)
     zero = tl.zeros((1, 1, 1, 1, 1), FLAT.index)
-    return Site(Slices((zero,), zero, zero == 0), (first,), 0, length, place < PACKING.elements, zero == 0)
+    slices, is_last = Slices((zero,), zero, zero == 0, tile), start + PACKING.elements > length
+    return Site(slices, (first,), 0, length, place < PACKING.elements, zero == 0, is_last)
 
 
 @triton.jit
 def _locate_rows(rows: tl.tensor, PACKING: tl.constexpr) -> Site:
     ROWS: tl.constexpr = PACKING.rows
-    row = tl.program_id(0).to(ROWS.index) * ROWS.outer + axis_range(ROWS.outer, OUTER_AXIS)
+    tile = tl.program_id(0).to(ROWS.index)
+    row = tile * ROWS.outer + axis_range(ROWS.outer, OUTER_AXIS)
     column = axis_range(ROWS.unroll, UNROLL_AXIS)
-    slices = Slices((tl.minimum(row, rows - 1),), tl.zeros((1, 1, 1, 1, 1), ROWS.index), row < rows)
-    valid = column < PACKING.width
-    return Site(
-        slices, (slices.inner,), column.to(ROWS.index), rows * 0 + PACKING.width, slices.valid & valid, valid
-    )
+    slices = Slices((tl.minimum(row, rows - 1),), tl.zeros((1, 1, 1, 1, 1), ROWS.index), row < rows, tile)
+    valid, width = column < PACKING.width, rows * 0 + PACKING.width
+    return Site(slices, (slices.inner,), column.to(ROWS.index), width, slices.valid & valid, valid, False)
 
 
 @triton.jit
@@ -150,4 +152,4 @@ def rowwise_packed(
         store(out, flat, OP.emit(inputs, loaded, _spread_pair(state, PACKING), row), WHOLE)
     else:  # the last rows may end inside a vector
         by_rows = Strides((site.length,), out.strides.inner, out.strides.reduced)
-        store(Operand(out.pointer, by_rows, ()), site, OP.emit(inputs, dealt, state, row), ROWS)
+        store(Operand(out.pointer, by_rows, (), ()), site, OP.emit(inputs, dealt, state, row), ROWS)

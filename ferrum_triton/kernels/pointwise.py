@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import triton
 import triton.language as tl
 
+from .coalescing import NORMALLY
 from .launch_order import take_turn
-from .memory import NORMALLY, store
+from .memory import store
 from .row_op import Rows, Visit, write_ends
 from .tiles import Operand, Shape, locate, locate_slices, tile_and_part
 from .values import Value

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
+from .coalescing import load_tile, store_tile
 from .collectives import combine_states
 from .launch_order import take_turn
 from .memory import load, store_per_slice
@@ -135,7 +136,7 @@ def reduce_parts(
     slices = locate_slices(tile, shape, TILE)
     state = _fold_part(part, stride, slices, source, shape, OP, TILE)
     for i in tl.static_range(len(state)):
-        field = Operand(_field(partials, i, state[i].dtype) + part * partials.results, result_strides, ())
+        field = Operand(_field(partials, i, state[i].dtype) + part * partials.results, result_strides, (), ())
         store_per_slice(field, slices, state[i], TILE, TRANSPOSE)
 
 
@@ -167,11 +168,11 @@ def merge_parts(
         loaded: tl.tuple = ()
         for i in tl.static_range(len(identity)):
             pointers = _field(partials, i, identity[i].dtype) + place
-            loaded = loaded + (tl.where(part < partials.parts, tl.load(pointers), identity[i]),)
+            loaded = loaded + (tl.where(part < partials.parts, load_tile(pointers), identity[i]),)
         state = combine_states(state, loaded, OP.monoid.combine)
         first += PARTS
     values = OP.finish(fold_axis(state, PART_AXIS, OP.monoid.combine, ORDERED), counts)
     for i in tl.static_range(len(results)):
-        tl.store(
+        store_tile(
             results[i] + result, narrow(values[i], results[i].dtype.element_ty), result < partials.results
         )

@@ -10,8 +10,9 @@ itself, with the same code and thus the same bits. It can never wait for ever.
 import triton
 import triton.language as tl
 
+from .coalescing import FIRST, mirrored
 from .launch_order import take_turn
-from .memory import FIRST, store
+from .memory import store
 from .numerics import join_floats, split_word
 from .row_op import Rows, Visit, begin, fold_step, load_ends, write_ends, write_step
 from .tiles import (
@@ -46,24 +47,15 @@ def _record(words: tl.tensor, piece: tl.tensor, TILE: tl.constexpr) -> tl.tensor
 
 @triton.jit
 def _publish(
-    piece: tl.tensor,
-    visit: Visit,
-    words: tl.tensor,
-    parts: tl.tensor,
-    OP: tl.constexpr,
-    TILE: tl.constexpr,
-    IN_PLACE: tl.constexpr,
+    piece: tl.tensor, visit: Visit, words: tl.tensor, parts: tl.tensor, OP: tl.constexpr, TILE: tl.constexpr
 ) -> None:
     tile, part = unravel(piece, (visit.shape.outer_count, parts))
     rows = begin(tile, visit, OP, TILE)
     word = _pack(fold_step(part, load_ends(part, rows, visit, OP, TILE), rows, visit, OP, TILE, True))
-    pointers = _record(words, piece, TILE)
-    if IN_PLACE:
-        # A piece is overwritten only after its word was seen. So if this program came late and read
-        # results rather than inputs, the word is already set, and the first one must stand.
-        tl.atomic_cas(pointers, tl.zeros_like(word), word, sem="relaxed")
-    else:
-        tl.store(pointers, word, cache_modifier=".cg")
+    # A plain store would race with the polls. And the first word must stand: in place, a piece is overwritten
+    # once its word was seen, so a program that comes late may have read results rather than inputs.
+    word = mirrored(word)
+    tl.atomic_cas(mirrored(_record(words, piece, TILE)), tl.zeros_like(word), word, sem="relaxed")
 
 
 @triton.jit
@@ -85,7 +77,6 @@ def rowwise_relay(
     TILE: tl.constexpr,
     POLLS: tl.constexpr,
     PAIRED: tl.constexpr,
-    IN_PLACE: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
     """With PAIRED, a program makes one visit of each kind and has both loads in flight at once.
@@ -113,8 +104,8 @@ def rowwise_relay(
     waiting = polls == 0
     while waiting:
         if computes:
-            _publish(piece, reading, words, parts, OP, READ_TILE, IN_PLACE)
-        seen = tl.load(pointers, peer < awaited, 0, volatile=True)
+            _publish(piece, reading, words, parts, OP, READ_TILE)
+        seen = mirrored(tl.load(mirrored(pointers), mirrored(peer < awaited), 0, volatile=True))
         missing = _first_missing(seen, peer, awaited)
         piece, computes, waiting = tile * parts + missing, polls >= patience, missing < awaited
         polls += 1

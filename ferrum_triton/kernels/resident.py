@@ -4,8 +4,9 @@ import triton
 import triton.language as tl
 
 from .cluster import close_mailbox, open_mailbox, place_in_cluster, share_states
+from .coalescing import NORMALLY
 from .launch_order import take_turn
-from .memory import NORMALLY, prefetch, store
+from .memory import prefetch, store
 from .row_op import Rows, Visit, begin, load_ends
 from .tiles import Site, Slices, locate_ends, locate_slab, locate_slices
 
@@ -88,7 +89,7 @@ def rowwise_resident(
         PEERS: tl.constexpr = TILE.of_peers
         mailbox = open_mailbox(TILE)
         states = [OP.fold(visit.inputs, part, rows.constants, TILE, True) for part in parts]
-        shared = share_states(mailbox, states, OP.empty, TILE)
+        shared = share_states(mailbox, ranks, states, OP.empty, TILE)
         settled = OP.settle(OP.merge_lanes(shared, rows.constants, PEERS))
         for i in tl.static_range(len(ranks)):
             _write(ranks[i], parts[i], OP.rebase(settled, states[i], rows.constants), rows, visit, OP, TILE)

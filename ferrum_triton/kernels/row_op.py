@@ -6,7 +6,8 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from .memory import FIRST, LAST, NORMALLY, store
+from .coalescing import FIRST, LAST, NORMALLY
+from .memory import store
 from .tiles import (
     Operand,
     Shape,

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
+from .coalescing import load_tile, store_tile
 from .launch_order import take_turn
 from .memory import slice_pointers
 from .row_op import Rows, Visit, begin, fold_part, identity, write_ends, write_part, write_step
@@ -41,8 +42,8 @@ def _pointers(
 
 @triton.jit
 def _save(state: tl.tuple, pointers: tl.tuple, valid: tl.tensor) -> None:
-    tl.store(pointers[0], state[0], valid)
-    tl.store(pointers[1], state[1], valid)
+    store_tile(pointers[0], state[0], valid)
+    store_tile(pointers[1], state[1], valid)
 
 
 @triton.jit
@@ -55,7 +56,10 @@ def _merge(
         peer = merged + axis_range(TILE.reduced, REDUCED_AXIS)
         part, copy = unravel(tl.minimum(peer, count - 1), (states.parts, copies))
         first, second = _pointers(states, part, copy * width, rows, TILE)
-        loaded = tl.where(peer < count, tl.load(first), OP.empty), tl.where(peer < count, tl.load(second), 0)
+        loaded = (
+            tl.where(peer < count, load_tile(first), OP.empty),
+            tl.where(peer < count, load_tile(second), 0),
+        )
         state = OP.combine(state, loaded, rows.constants)
         merged += TILE.reduced
     return OP.settle(OP.merge_lanes(state, rows.constants, TILE))
@@ -106,7 +110,7 @@ def rowwise_write_parts(
     rows = begin(tile, visit, OP, TILE)
     if len(steps) > 0:
         first, second = _pointers(states, 0, 0, rows, TILE)
-        settled = tl.load(first), tl.load(second)
+        settled = load_tile(first), load_tile(second)
         write_step(part, settled, rows, visit, OP, TILE)
         if part == 0:
             write_ends(settled, rows, visit, OP, TILE)

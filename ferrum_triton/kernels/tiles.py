@@ -1,7 +1,8 @@
 """How a program's tile maps onto strided memory.
 
 Every kernel works on tiles of one shape, `[unroll, outer, reduced, inner, vector]`. Threads are spread
-from the right, so a lane (one place on the three middle axes) holds `unroll` vectors in its own registers.
+from the right (`coalescing.py`), so a lane, which is one place on the three middle axes, holds `unroll`
+vectors in its own registers.
 
     rows     the vector runs along the reduced dim, and `inner` is 1
     columns  the vector runs along the kept dim that `inner` covers
@@ -122,20 +123,24 @@ class Strides(NamedTuple):
 
 # How an operand lies along the tile's vectors. Any other is read and written singly.
 LINED_UP = tl.constexpr(1)  # contiguous, and aligned where they are
-SHIFTED = tl.constexpr(2)  # contiguous, but not so aligned
-REPEATED = tl.constexpr(3)  # broadcast
+SHIFTED = tl.constexpr(3)  # contiguous, but not so aligned
+REPEATED = tl.constexpr(5)  # broadcast
 
 
 class Operand(NamedTuple):
     """`lead` holds the elements since a 16-byte boundary, and its length is how the operand lies, or 0.
 
     That has to be a length. Triton names a function's instances by their flattened argument types, so with a
-    field for each case, two operands of one type would both be loaded by the first one's code.
+    field for each case, two operands of one type would both be loaded by the first one's code. The lengths
+    are odd, so that a `span` makes none into another.
+
+    `span` is optional: the elements from the array's first to its last, where a wide load could pass either.
     """
 
     pointer: tl.tensor
     strides: Strides
     lead: tl.tuple
+    span: tl.tuple = ()
 
 
 class Slices(NamedTuple):
@@ -144,6 +149,7 @@ class Slices(NamedTuple):
     outer: tl.tuple
     inner: tl.tensor
     valid: tl.tensor
+    tile: tl.tensor  # in rows, its number
 
 
 class Site(NamedTuple):
@@ -158,6 +164,7 @@ class Site(NamedTuple):
     length: tl.tensor  # of the last reduced dim
     whole: tl.tensor  # per vector: all its elements are valid
     valid: tl.tensor  # per element; unless rows are ragged, it ignores `slices.valid`, to save a select
+    outermost: tl.tensor  # a scalar: whether a vector may reach past the ends of the whole array
 
 
 @triton.jit
@@ -217,7 +224,7 @@ def locate_slices(tile: tl.tensor, shape: Shape, TILE: tl.constexpr) -> Slices:
     if TILE.columns:
         valid = valid & (inner < shape.inner)
         inner = tl.minimum(inner, shape.inner - TILE.vector)
-    return Slices(unravel(tl.minimum(outer, shape.outer_count - 1), shape.outer), inner, valid)
+    return Slices(unravel(tl.minimum(outer, shape.outer_count - 1), shape.outer), inner, valid, tile)
 
 
 @triton.jit
@@ -229,6 +236,14 @@ def slice_offsets(slices: Slices, strides: Strides) -> tl.tensor:
 def _head(slices: Slices, anchor: Operand, TILE: tl.constexpr) -> tl.tensor:
     """The elements of each row that come before its first aligned vector."""
     return -(slice_offsets(slices, anchor.strides) + anchor.lead[0]) & (TILE.vector - 1)
+
+
+@triton.jit
+def _is_outermost(start: tl.tensor, slices: Slices, shape: Shape, TILE: tl.constexpr) -> tl.tensor:
+    """Whether a step holds the first vector of the first row, or one of the last two of the last."""
+    is_last = (slices.tile + 1) * TILE.outer >= shape.outer_count
+    outermost = is_last & (start + TILE.step + 1 >= shape.slice_vectors)
+    return outermost | ((slices.tile == 0) & (start == 0)) if TILE.ragged else outermost
 
 
 @triton.jit
@@ -281,7 +296,8 @@ def locate_slab(
         valid = axis_range(TILE.vector, VECTOR_AXIS) < tl.where(valid, length - first - further, 0)
         if len(shape.reduced) == 1:
             valid = sure | valid
-    return Site(slices, reduced[:-1] + (first,), further, length, whole, valid)
+    outermost = _is_outermost(start + SLAB * TILE.step, slices, shape, TILE) if TILE.cuts_vectors else False
+    return Site(slices, reduced[:-1] + (first,), further, length, whole, valid, outermost)
 
 
 @triton.jit
@@ -294,7 +310,7 @@ def coordinates(site: Site) -> tl.tuple:
 def unmasked(site: Site, TILE: tl.constexpr) -> Site:
     """For loads whose values are only written: the store leaves out those that are not valid."""
     valid = site.valid if TILE.cuts_vectors else tl.full(site.valid.shape, 1, tl.int1)
-    return Site(site.slices, site.reduced, site.further, site.length, site.whole, valid)
+    return Site(site.slices, site.reduced, site.further, site.length, site.whole, valid, site.outermost)
 
 
 @triton.jit
@@ -319,4 +335,4 @@ def locate_ends(part: tl.tensor, slices: Slices, anchor: Operand, shape: Shape, 
     lane = axis_range(TILE.ends.unroll, UNROLL_AXIS) * TILE.reduced + axis_range(TILE.reduced, REDUCED_AXIS)
     valid = slices.valid & (lane < head + tail) & (part == 0)
     position = tl.where(lane < head, lane, tl.minimum(lane - head + length - tail, length - 1))
-    return Site(slices, (position,), 0, length, valid, valid)
+    return Site(slices, (position,), 0, length, valid, valid, False)

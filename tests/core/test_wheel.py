@@ -64,3 +64,12 @@ def test_what_each_platform_installs(site, platform, machine, extras, packages):
     requirements = map(Requirement, email.message_from_bytes(metadata.read_bytes()).get_all("Requires-Dist"))
     systems = [{"sys_platform": platform, "platform_machine": machine, "extra": extra} for extra in extras]
     assert {r.name for r in requirements if not r.marker or any(map(r.marker.evaluate, systems))} == packages
+
+
+@pytest.mark.parametrize(("torch", "triton"), [("2.10.0", "3.6.0"), ("2.16.0", "3.9.0"), ("3.0.0", "4.0.0")])
+def test_the_cuda_extra_keeps_the_torch_that_is_installed(site, torch, triton):
+    (metadata,) = site.glob("*.dist-info/METADATA")
+    requirements = map(Requirement, email.message_from_bytes(metadata.read_bytes()).get_all("Requires-Dist"))
+    allowed = {requirement.name: requirement.specifier for requirement in requirements}
+    assert torch in allowed["torch"]
+    assert triton in allowed["triton"]

@@ -11,7 +11,7 @@ typedef struct { uint64_t grid, block, shared, stream, overlaps, cluster, count,
 static Function functions[4096];
 static __thread CUcontext current;
 Launch launches[MOST_LAUNCHES];
-int loaded, launched, next_error;
+int loaded, launched, next_error, static_shared, no_clusters;
 
 CUresult cuGetErrorString(CUresult error, const char **text) { *text = "as the test asked"; return 0; }
 CUresult cuDeviceGet(CUdevice *device, int ordinal) { *device = ordinal; return 0; }
@@ -24,7 +24,7 @@ CUresult cuFuncSetCacheConfig(CUfunction function, CUfunc_cache cache) { return 
 CUresult cuModuleLoadData(CUmodule *module, const void *image) {
     if (current != (CUcontext)&loaded) return CUDA_ERROR_INVALID_CONTEXT;
     char count = *(const char *)image;
-    functions[loaded] = (Function){count > MOST_PARAMETERS ? 0 : count, 48 * 1024, 8};
+    functions[loaded] = (Function){count > MOST_PARAMETERS ? 0 : count, 48 * 1024 - static_shared, 8};
     *module = (CUmodule)&functions[loaded++];
     return 0;
 }
@@ -32,6 +32,11 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image) {
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
     *function = (CUfunction)module;
     return 0;
+}
+
+CUresult cuFuncGetAttribute(int *value, CUfunction_attribute attribute, CUfunction function) {
+    *value = static_shared;
+    return attribute != CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES;
 }
 
 CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
@@ -50,6 +55,8 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction handle, void 
     if (next_error) return __atomic_exchange_n(&next_error, 0, __ATOMIC_SEQ_CST);
     if (extra || config->sharedMemBytes > function->shared_limit) return CUDA_ERROR_INVALID_VALUE;
     if (config->gridDimY * config->gridDimZ * config->blockDimY * config->blockDimZ != 1) return 1;
+    for (unsigned i = 0; i < config->numAttrs; i++)
+        if (no_clusters && config->attrs[i].id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION) return CUDA_ERROR_INVALID_CLUSTER_SIZE;
     Launch *launch = &launches[__atomic_fetch_add(&launched, 1, __ATOMIC_SEQ_CST) % MOST_LAUNCHES];
     launch->grid = config->gridDimX;
     launch->block = config->blockDimX;

@@ -18,6 +18,7 @@ import triton
 import ferrum_triton as ft
 from ferrum_triton.backends.triton import launcher
 from ferrum_triton.bench.custom import value_range
+from ferrum_triton.kernels.versions import INSTALLED
 
 from ..custom.definitions import REDEFINED, census, operations
 from .primitive_cases import Case
@@ -92,6 +93,13 @@ NARROW = {
     "narrow shifted short rows": (ft.max, shaped(2**20, 31, dtype=torch.int8)[:, :29], -1, {}),
 }
 
+# These end inside a vector or a word, and so are loaded with care there.
+UNEVEN = {
+    "uneven ragged rows": (ft.logsumexp, shaped(4095, 50257), -1, {}),
+    "uneven short rows": (ft.sum, shaped(2**20 + 1, 197), -1, {}),
+    "uneven packed rows": (ft.softmax, shaped(2**20 + 1, 49), -1, {}),
+}
+
 _GPT2 = Case("ragged rows", (8192, 50257), (1,), torch.bfloat16)
 _LLAMA = Case("rows past 2**31", (32768, 128256), (1,), torch.bfloat16)
 _FUSED = Case("fused", (512, 2048), (1,), tokens=3, fused={"scale": "rows", "softcap": 30.0, "mask": True})
@@ -117,14 +125,15 @@ PRIMITIVES = [
 
 
 def cases(capability):
-    return VARIANTS | OPS | INVARIANT | NARROW | MIXED if capability == 90 else VARIANTS
+    return VARIANTS | OPS | INVARIANT | NARROW | MIXED | UNEVEN if capability == 90 else VARIANTS
 
 
 def thread_order(ir):
     """The axes of the largest load, from the one that neighbouring threads follow."""
     loads = re.findall(r"tt\.load .* tensor<([\dx]+)x!tt\.ptr<\w+>, (#blocked\d*)>", ir)
     _, layout = max(loads, key=lambda load: math.prod(map(int, load[0].split("x"))))
-    return json.loads(re.search(rf"{layout} = .*order = (\[.*?\])", ir)[1])
+    order = json.loads(re.search(rf"{layout} = .*order = (\[.*?\])", ir)[1])
+    return [len(order) - 1 - axis for axis in order] if INSTALLED < (3, 7) else order  # it is shown a mirror
 
 
 def facts(kernel):
@@ -138,6 +147,8 @@ def facts(kernel):
     return {
         "thread_order": thread_order(compiled.asm["ttgir"]),
         "name": kernel.name,
+        "hints": sorted(set(re.findall(r"tt\.(contiguity|constancy|divisibility)\b", compiled.asm["ttir"]))),
+        "polls": compiled.asm["ttgir"].count("isVolatile = true"),
         "accesses": sorted(
             set(re.findall(r"\b(?:ld|st|atom|red)\.[\w.:]*global[\w.:]*", compiled.asm["ptx"]))
         ),

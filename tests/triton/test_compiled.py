@@ -46,6 +46,8 @@ def test_every_variant_compiles_to_vector_accesses_and_the_parameters_we_pass_wi
             assert len([access for access in kernels[0]["accesses"] if "ld" in access]) == 2, case
         for kernel in kernels:
             assert kernel["spilled_bytes"] == 0, case
+            assert set(kernel["hints"]) <= {"divisibility"}, case  # the one claim that holds for any strides
+            assert kernel["polls"] == (kernel["name"] == "rowwise_relay"), case  # two might see two values
             assert kernel["passed_bytes"] == kernel["parameter_bytes"], case
             assert kernel["passed_pointers"] == kernel["pointers"], case
             atomics = [access for access in kernel["accesses"] if access.startswith(("atom", "red"))]

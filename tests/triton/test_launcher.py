@@ -8,6 +8,7 @@ import struct
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 import torch
@@ -17,10 +18,11 @@ from ferrum_triton.backends.triton import driver, launch
 from ferrum_triton.backends.triton.launcher import Launcher, code, parameters
 from ferrum_triton.backends.triton.placeholders import Fixed
 from ferrum_triton.bench.rigs.torch_rig import TorchRig
-from ferrum_triton.call import Operands
+from ferrum_triton.call import Extras, Operands
 
 from . import fake_cuda
-from .problems import problem_of, program_of
+from .primitive_cases import Case
+from .problems import primitive_problem, problem_of, program_of
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 
@@ -211,3 +213,54 @@ def test_large_shared_memory_is_asked_for(fake, monkeypatch):
     assert fake_cuda.take_launches(fake)[0].shared == 65536
     with pytest.raises(RuntimeError, match="give huge 1000000 bytes of shared memory"):
         driver.load(driver.Binary("huge", b"\0", 10**6), 0, 1)
+
+
+@contextlib.contextmanager
+def setting(fake, name, value):
+    variable = ctypes.c_int.in_dll(fake, name)
+    variable.value = value
+    try:
+        yield
+    finally:
+        variable.value = 0
+
+
+def test_static_shared_memory_counts_towards_what_needs_asking_for(fake, monkeypatch):
+    monkeypatch.setattr(launch.Kernel, "binary", lambda kernel: driver.Binary("both", b"\0", 16384))
+    with setting(fake, "static_shared", 34832):
+        launcher_of(ft.softmax)[0].run(Operands(X))
+    assert fake_cuda.take_launches(fake)[0].shared == 16384
+
+
+LONG = torch.ones(3, 65536)
+
+
+def on_the_fake(problem, config=None):
+    call = replace(problem.call, x=replace(problem.call.x, device="cpu:0"))
+    return program_of(replace(problem, call=call), config).on_gpu()
+
+
+@pytest.mark.parametrize("backward", [False, True])
+def test_a_refused_cluster_is_planned_again_once_and_without_one(fake, backward):
+    gradient = primitive_problem("softmax_backward", Case("long rows", tuple(LONG.shape), (1,)))
+    run = on_the_fake(gradient if backward else problem_of(ft.softmax, LONG))
+    operands = Operands(LONG, extras=Extras(grad=LONG))
+    run(operands)
+    assert [record.cluster > 1 for record in fake_cuda.take_launches(fake)] == [True]
+    with setting(fake, "no_clusters", 1):
+        assert run(operands).shape == LONG.shape
+    again = [(record.grid, record.cluster) for record in fake_cuda.take_launches(fake)]
+    assert {cluster for _, cluster in again} == {1}
+    run(operands)
+    assert [(record.grid, record.cluster) for record in fake_cuda.take_launches(fake)] == again
+
+
+def test_a_forced_cluster_that_is_refused_is_a_config_error(fake):
+    config = ft.Config(variant="cluster", split=8)
+    run = on_the_fake(problem_of(ft.softmax, LONG), config)
+    with (
+        setting(fake, "no_clusters", 1),
+        ft.use_config(config),
+        pytest.raises(ft.ConfigError, match="error 912"),
+    ):
+        run(Operands(LONG))

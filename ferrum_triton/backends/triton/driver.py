@@ -13,11 +13,17 @@ from ...errors import BackendError
 _LIBRARY = "libcuda.so.1"
 _CLUSTER_DIMENSION = 4
 _PROGRAMMATIC_STREAM_SERIALIZATION = 6
+_SHARED_SIZE_BYTES = 1
 _MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
 _NON_PORTABLE_CLUSTER_SIZE_ALLOWED = 14
 _CACHE_PREFER_SHARED = 1
-_SHARED_BYTES_UNASKED = 48 * 1024
+_SHARED_BYTES_UNASKED = 48 * 1024  # static and dynamic together
 _CLUSTER_UNASKED = 8
+_REFUSALS = (701, 912)  # LAUNCH_OUT_OF_RESOURCES and INVALID_CLUSTER_SIZE
+
+
+class RefusedError(RuntimeError):
+    """The context has no room for a launch. That launch did not run, and the context is unharmed."""
 
 
 class Binary(NamedTuple):
@@ -64,12 +70,13 @@ def library() -> ctypes.CDLL:
 
 def load(binary: Binary, device: int, cluster: int) -> c_void_p:
     """The kernel's handle on the current device, which must be `device`. It stays loaded for good."""
-    cuda, module, function = library(), c_void_p(), c_void_p()
+    cuda, module, function, static_bytes = library(), c_void_p(), c_void_p(), c_int()
     doing = f"load {binary.name}"
     _bind_context(device)
     _check(cuda.cuModuleLoadData(byref(module), binary.cubin), doing)
     _check(cuda.cuModuleGetFunction(byref(function), module, binary.name.encode()), doing)
-    if binary.shared_bytes > _SHARED_BYTES_UNASKED:
+    _check(cuda.cuFuncGetAttribute(byref(static_bytes), _SHARED_SIZE_BYTES, function), doing)
+    if static_bytes.value + binary.shared_bytes > _SHARED_BYTES_UNASKED:
         doing = f"give {binary.name} {binary.shared_bytes} bytes of shared memory"
         _check(cuda.cuFuncSetCacheConfig(function, _CACHE_PREFER_SHARED), doing)
         _check(cuda.cuFuncSetAttribute(function, _MAX_DYNAMIC_SHARED_SIZE_BYTES, binary.shared_bytes), doing)
@@ -107,4 +114,5 @@ def _check(status: int, doing: str) -> None:
         text = c_char_p()
         library().cuGetErrorString(status, byref(text))
         cause = text.value.decode() if text.value else "unknown error"
-        raise RuntimeError(f"CUDA could not {doing}: {cause} (error {status})")
+        error = RefusedError if status in _REFUSALS else RuntimeError
+        raise error(f"CUDA could not {doing}: {cause} (error {status})")

@@ -75,13 +75,16 @@ class TritonProgram:
     def _run(self) -> Callable[[Operands], Any]:
         """Put together on the first call, so that later ones ask nothing."""
         call = self.call
-        device = torch.device(call.x.device)
-        run = self._interpret if INTERPRETED else Launcher(self.launches, self.results, device).run
+        run = self._interpret if INTERPRETED else self.on_gpu()
         if call.out is not None:
             run = partial(_run_into_out, run)
         if any(getattr(value, "negated", False) for value in (*vars(call).values(), *call.extras)):
             run = partial(run_negated, run)
         return run
+
+    def on_gpu(self) -> Callable[[Operands], Any]:
+        """Compiles and loads the kernels, and gives the function that launches them."""
+        return Launcher(self.launches, self.results, torch.device(self.call.x.device)).run
 
     def _interpret(self, operands: Operands) -> Any:
         @cache

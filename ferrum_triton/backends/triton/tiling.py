@@ -11,7 +11,7 @@ from ...errors import ConfigError
 from ...kernels.packed import Packing
 from ...kernels.tiles import LINED_UP, REPEATED, SHIFTED, Shape, Strides, Tile
 from ...layout.alignment import max_alignment
-from ...layout.strides import cdiv, next_power_of_2
+from ...layout.strides import cdiv, next_power_of_2, offset_range
 from ...plan import SHORT_SLICE
 from .. import Problem
 from .vectors import Pass, fit_vectors, lead_of, widest_vector
@@ -23,12 +23,19 @@ ALL_REGISTERS = 255  # of a thread
 FIRST_WITH_CLUSTERS = 90  # a compute capability
 MAX_PEERS = 16
 
+# A cluster runs within one of 8 groups of multiprocessors, so some group must be as large as it is.
+_GROUPS = 8
+_FEWER_PEERS = 8
+_MOST_CORES_WITHOUT_CLUSTERS = _GROUPS * (_FEWER_PEERS - 1)
+
 # A lane adds one term per step, so this bounds the rounding error of a sum, whatever its length.
 MAX_STEPS = 64
 
 _TRANSPOSED_OUTER = 16
 
 _WIDEST_PACKED = 64
+
+_WORD_BYTES = 4  # what a shifted operand is loaded by
 
 # Past this a tile spills, and takes minutes to compile.
 MAX_ELEMENTS_PER_THREAD = 256
@@ -86,7 +93,8 @@ class Tiling:
         """An `Operand`'s fields after its pointer. `role` is a field of `Dim`; a new array has no info."""
         plan, vector = self.problem.plan, self.tile.vector
         if self.packing and not per_slice:
-            return _contiguous(Strides((0,), 0, (1,)), array, lead_of(array) % self.packing.flat.vector == 0)
+            flat = self.packing.flat
+            return _contiguous(Strides((0,), 0, (1,)), role, array, lead_of(array) % flat.vector == 0, flat)
         strides = Strides(
             tuple(getattr(dim, role) for dim in plan.outer),
             getattr(plan.inner, role),
@@ -102,15 +110,33 @@ class Tiling:
             anchor, lead = self.anchor, lead_of(getattr(self.problem.call, self.anchor))
             starts = list(map(operator.sub, starts, [lead, *(getattr(dim, anchor) for dim in dims)]))
         lines_up = max_alignment(*starts, plan.inner.size if self.tile.columns else 0, limit=width) == width
-        return _contiguous(strides, array, lines_up)
+        # Where rows overlap, any of them may hold an end of the array. Only shifted loads allow for that.
+        overlap = any(dim.size > 1 and getattr(dim, role) < width for dim in dims)
+        if overlap and self.tile.cuts_vectors and _span_if_uneven(role, array, width):
+            lines_up = False
+        return _contiguous(strides, role, array, lines_up, self.tile)
 
     @property
     def x_lines_up(self) -> bool:
         return len(self.layout("x", self.problem.call.x)[1]) == int(LINED_UP)
 
 
-def _contiguous(strides: Strides, array: ArrayInfo | None, lines_up: bool) -> tuple[Any, ...]:
-    return strides, (lead_of(array),) * (LINED_UP if lines_up else SHIFTED).value
+def _contiguous(
+    strides: Strides, role: str, array: ArrayInfo | None, lines_up: bool, tile: Tile
+) -> tuple[Any, ...]:
+    if lines_up:
+        lies, unit = LINED_UP, tile.vector if tile.cuts_vectors else 1
+    else:
+        lies, unit = SHIFTED, cdiv(_WORD_BYTES, array.dtype.size) if array else 1
+    return strides, (lead_of(array),) * lies.value, _span_if_uneven(role, array, unit)
+
+
+def _span_if_uneven(role: str, array: ArrayInfo | None, unit: int) -> tuple[int, ...]:
+    """An `Operand`'s `span`, if aligned loads of `unit` elements could leave the array. Stores are masked."""
+    if array is None or role == "out":
+        return ()
+    span = offset_range(array.shape, array.strides)[1] + 1
+    return (span,) if lead_of(array) % unit or span % unit else ()
 
 
 def fit(problem: Problem, config: Config, walk: Pass | None = None) -> Tiling:
@@ -215,8 +241,15 @@ def most_peers(problem: Problem) -> int:
     device = problem.device
     if device.capability // 10 not in (9, 10) or problem.call.accumulator is not FLOAT32:
         return 0
-    # A cluster runs within one of 8 groups of multiprocessors, so some group must be as large as it is.
-    return MAX_PEERS if device.cores > 8 * (MAX_PEERS - 1) else 8 if device.cores > 8 * 7 else 0
+    if device.cores <= _MOST_CORES_WITHOUT_CLUSTERS:
+        return 0
+    return MAX_PEERS if device.cores > _GROUPS * (MAX_PEERS - 1) else _FEWER_PEERS
+
+
+def without_clusters(problem: Problem) -> Problem:
+    """The problem on a part of its device, as in a green context, that is too small to be given a cluster."""
+    cores = min(problem.device.cores, _MOST_CORES_WITHOUT_CLUSTERS)
+    return replace(problem, device=replace(problem.device, cores=cores))
 
 
 def can_pack(problem: Problem) -> bool:

@@ -1,9 +1,11 @@
 """Launches of the row-wise kernels, which softmax runs on."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
-from ....config import Config
+from ....call import Operands
+from ....config import OVERRIDE, Config
 from ....dtypes import FLOAT32
 from ....errors import ConfigError
 from ....kernels import rowwise
@@ -14,9 +16,11 @@ from ....kernels.softmax_backward import SoftmaxGradient, softmax_backward_op
 from ....kernels.tiles import Operand
 from ... import Problem
 from ..arguments import logits, operand
+from ..driver import RefusedError
+from ..heuristics import heuristic
 from ..launch import triton_dtype
 from ..program import TritonProgram
-from ..tiling import Tiling
+from ..tiling import Tiling, without_clusters
 from ..widening import fit_as_read
 from .relay import add_relay
 from .resident import add_resident
@@ -26,7 +30,7 @@ from .split import add_split
 class RowwiseProgram(TritonProgram, ABC):
     def __init__(self, problem: Problem, config: Config) -> None:
         super().__init__(fit_as_read(problem, config))
-        op, tiling = self.row_op(), self.tiling
+        op, tiling, self._config = self.row_op(), self.tiling, config
         if config.variant in ("cluster", "relay") and self.call.accumulator is not FLOAT32:
             raise ConfigError(
                 f"variant {config.variant!r} packs a state into 64 bits, so it takes no float64; use 'split'"
@@ -48,6 +52,28 @@ class RowwiseProgram(TritonProgram, ABC):
 
     @abstractmethod
     def inputs(self, tiling: Tiling) -> tuple[Any, ...]: ...
+
+    def on_gpu(self) -> Callable[[Operands], Any]:
+        """A context may have fewer multiprocessors than its device, and refuse a cluster.
+
+        The call is then planned again, for good. A cluster is the only launch, so nothing has been written.
+        """
+        run = super().on_gpu()
+        if self.tiling.tile.peers == 1:
+            return run
+
+        def run_or_plan_again(operands: Operands) -> Any:
+            nonlocal run
+            try:
+                return run(operands)
+            except RefusedError as refusal:
+                if OVERRIDE.get() == self._config:
+                    raise ConfigError(f"{self._config} does not fit this context: {refusal}") from None
+            smaller = without_clusters(self.tiling.problem)
+            run = type(self)(smaller, heuristic(smaller)).on_gpu()
+            return run(operands)
+
+        return run_or_plan_again
 
     def _visit(self, tiling: Tiling) -> Visit:
         out = Operand(self.results[0], *tiling.layout("out", self.call.out))
