@@ -57,6 +57,36 @@ def check(as_json: Json = False) -> None:
 
 
 @app.command()
+def fuzz(
+    calls: Annotated[int, typer.Option(min=1, metavar="N", help="How many to make.")] = 1000,
+    seed: Annotated[int, typer.Option(min=0, max=2**62, metavar="N", help="That of the first call.")] = 0,
+    largest: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="Elements in an input [default: 10000000; no GPU: 4000]."),
+    ] = None,
+    workers: Annotated[
+        int | None,
+        typer.Option(min=0, metavar="N", help="Processes; 0 runs all in this one [default: one per core]."),
+    ] = None,
+    variants: Annotated[
+        bool, typer.Option("--variants", help="Make check's calls of every variant, and no random ones.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Compare random calls of the Triton kernels with float64.
+
+    Each failure comes with the command that repeats it, and the exit status is then 1.
+
+    \b
+    Example:
+      ferrum-triton fuzz --calls 300 --seed 5000
+    """
+    from .fuzz import fuzz
+
+    raise typer.Exit(fuzz(seed, calls, largest, workers, variants, as_json))
+
+
+@app.command()
 def info(as_json: Json = False) -> None:
     """Show the backends, devices, versions and tables.
 

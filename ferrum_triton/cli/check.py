@@ -95,6 +95,22 @@ def _interpreted() -> list[dict[str, Any]]:
     return lines
 
 
+def _variants() -> list[dict[str, Any]]:
+    """Every Triton kernel on awkward layouts, whichever this device would choose. Nothing is timed."""
+    from ..fuzz.campaign import has_clusters, has_gpu, run_cases, usual_workers
+    from ..fuzz.variants import variant_cases
+
+    cases, lines = variant_cases(not has_gpu(), has_clusters()), []
+    outcomes = run_cases(list(cases.values()), usual_workers(max(c.x.parent_size for c in cases.values())))
+    untimed = {"error": None, "time_us": None, "framework_us": None}
+    backend = "triton" if has_gpu() else "triton (interpreter)"
+    with progress("checking every variant") as advance:
+        for name, (status, note) in zip(cases, outcomes, strict=True):
+            lines.append({"workload": name, "backend": backend, "status": status, **untimed, "note": note})
+            advance(len(cases))
+    return lines
+
+
 def _table(lines: list[dict[str, Any]], framework: str) -> report.Table:
     table = [["workload", "backend", "result", "error", "ours us", f"{framework} us", "speed-up", ""]]
     for line in lines:
@@ -117,7 +133,8 @@ def check(as_json: bool = False) -> int:
     """Returns the exit status: 1 when any result is wrong."""
     rig = best_rig()
     no_gpu = rig.backend == "cpu"
-    can_interpret = no_gpu and all(map(find_spec, ("torch", "triton"))) and forced_backend() != "cpu"
+    has_triton = all(map(find_spec, ("torch", "triton"))) and forced_backend() != "cpu"
+    can_interpret = no_gpu and has_triton
     tell = say if as_json else print
     if no_gpu:
         also = "the Triton kernels run in the interpreter, at small sizes and untimed"
@@ -131,6 +148,8 @@ def check(as_json: bool = False) -> int:
     # With TRITON_INTERPRET set, CPU tensors take the interpreter, which is far too slow for the timed sizes.
     timed = rig_named("numpy") if interpreting() else rig
     lines = _timed(timed) + (_interpreted() if can_interpret else [])
+    if has_triton and (no_gpu or rig.backend == "triton"):
+        lines += _variants()
     failed = [line for line in lines if line["status"] in ("wrong", "error")]
     if as_json:
         print(to_text({"machine": described, "passed": not failed, "checks": lines}))

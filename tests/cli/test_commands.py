@@ -34,7 +34,7 @@ def run_json(capsys, *arguments, status=0):
     return json.loads(capsys.readouterr().out)
 
 
-@pytest.mark.parametrize("command", ["check", "info", "record", "tune", "bench", "explain", "warmup"])
+@pytest.mark.parametrize("command", ["check", "fuzz", "info", "record", "tune", "bench", "explain", "warmup"])
 def test_help_has_an_example(capsys, command):
     assert main([command, "--help"]) == 0
     assert f"  ferrum-triton {command}" in capsys.readouterr().out
@@ -64,8 +64,10 @@ def test_check_fails_on_a_wrong_result(numpy_only, monkeypatch, capsys):
 def test_check_runs_the_kernels_in_the_interpreter(numpy_only, monkeypatch, capsys):
     monkeypatch.setattr(check, "find_spec", lambda name: True)
     monkeypatch.setattr(check, "OPS", ("logsumexp",))
-    lines = [line for line in run_json(capsys, "check")["checks"] if "interpreter" in line["backend"]]
+    monkeypatch.setattr("ferrum_triton.fuzz.variants._KERNELS", ())  # tests/triton/test_fuzz.py runs those
+    lines = [line for line in run_json(capsys, "check")["checks"] if "triton" in line["backend"]]
     assert {(line["status"], line["time_us"]) for line in lines} == {("ok", None)}
+    assert "sum packed, misaligned rows" in {line["workload"] for line in lines}
 
 
 def test_with_no_gpu_tune_says_so_and_writes_nothing(numpy_only, tmp_path, capsys):

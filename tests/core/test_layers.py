@@ -32,7 +32,7 @@ LAYERS = [
     {"api", "dropin"},
     {"__init__"},
     {"bench"},
-    {"tuning"},
+    {"tuning", "fuzz"},
     {"cli", "__main__"},
 ]
 HEIGHT = {name: height for height, layer in enumerate(LAYERS) for name in layer}

@@ -1,0 +1,89 @@
+"""A case's tensors. Each is a view of a parent that spoils any result that a stray load reaches."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .case import Case, View
+from .ops import OPS, Slices
+
+
+def in_parent(view: View, values: Tensor) -> Tensor:
+    """The rest of the parent is NaN, or for other types their largest value."""
+    dtype = values.dtype
+    poison = math.nan if dtype.is_floating_point else 1 if dtype is torch.bool else torch.iinfo(dtype).max
+    parent = torch.full((view.parent_size,), poison, dtype=dtype, device=values.device)
+    tensor = parent.as_strided(view.shape, view.strides, view.offset)
+    distinct = tuple(slice(None) if stride else slice(1) for stride in view.strides)
+    tensor[distinct] = values[distinct]
+    return tensor
+
+
+def parent_of(tensor: Tensor) -> Tensor:
+    return tensor.detach().as_strided((tensor.untyped_storage().nbytes() // tensor.element_size(),), (1,), 0)
+
+
+class Inputs:
+    """Making one seeds torch's generators."""
+
+    def __init__(self, case: Case, device: str) -> None:
+        torch.manual_seed(case.seed)
+        self.case, self._device = case, device
+        shape, rank = case.x.shape, len(case.x.shape)
+        self._order = [axis for axis in range(rank) if axis not in case.axes] + list(case.axes)
+        self.mask = self._mask(case.mask) if case.mask else None
+        self.x = in_parent(case.x, self._values()).requires_grad_(case.gradient)
+        self.scale = in_parent(case.scale, self._uniform(case.scale.shape) + 0.5) if case.scale else None
+        self.tokens = torch.randint(shape[-1], shape[:-1], device=device)
+        self.out = self.x if case.in_place else None
+        if case.out:
+            self.out = in_parent(case.out, torch.full_like(self.x, math.nan))
+
+    def _uniform(self, shape: Sequence[int]) -> Tensor:
+        return torch.rand(shape, device=self._device)
+
+    def _mask(self, view: View) -> Tensor:
+        """It keeps the first element of each slice."""
+        keep = self._uniform(view.shape) < 0.7
+        keep[tuple(0 if axis in self.case.axes else slice(None) for axis in range(keep.ndim))] = True
+        return in_parent(view, keep)
+
+    def _values(self) -> Tensor:
+        case, dtype = self.case, getattr(torch, self.case.dtype)
+        shape = [case.x.shape[axis] for axis in self._order]
+        noise = torch.randn(shape, dtype=torch.float64, device=self._device).view(-1, case.reduced_count)
+        spread, centre = ((1, 0), (4, 0), (1, 30), (4, 30))[case.seed % 4]
+        if dtype is torch.bool:
+            noise = (noise > 0).double()
+        else:
+            noise = noise * spread + centre if dtype.is_signed else noise.abs() * spread + centre
+        values = (
+            OPS[case.op].values(noise).to(dtype).view(shape).movedim(list(range(len(shape))), self._order)
+        )
+        if self.mask is not None and dtype.is_floating_point:
+            values = values.masked_fill(~self.mask, math.nan)
+        return values
+
+    def arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        case, op = self.case, OPS[self.case.op]
+        axis = (case.axes[0] if len(case.axes) == 1 else None) if op.one_axis else case.axes
+        arrays = {"mask": self.mask, "scale": self.scale}
+        keywords = {name: array for name, array in arrays.items() if array is not None}
+        return (self.x, self.tokens if op.tokens else axis), {**dict(op.fixed), **case.options, **keywords}
+
+    def as_rows(self, tensor: Tensor) -> Tensor:
+        """From a shape that broadcasts to x's to a matrix with one slice in each row."""
+        return tensor.expand(self.case.x.shape).permute(self._order).reshape(-1, self.case.reduced_count)
+
+    def slices(self, x: Tensor) -> Slices:
+        """`x` is the rows of ours, in float64."""
+        options = self.case.options
+        keep = torch.ones_like(x, dtype=torch.bool) if self.mask is None else self.as_rows(self.mask)
+        scale = options.get("scale", 1) if self.scale is None else self.as_rows(self.scale)
+        z = x.masked_fill(~keep, 0) * scale
+        if softcap := options.get("softcap"):
+            z = softcap * torch.tanh(z / softcap)
+        return Slices(z, keep, self.tokens.view(-1, 1), options)

@@ -1,0 +1,92 @@
+"""Fixed cases that run every Triton kernel, in rows and columns, on permuted, stepped and misaligned x."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import product
+
+from ..config import Config
+from ..layout.strides import dense_strides
+from .case import Case, View
+from .ops import OPS
+
+_LAYOUTS = ("permuted", "stepped", "misaligned")
+
+# The op, its type, the variant, the lanes along a row, and the most parts.
+_KERNELS = (
+    ("var", "float32", "stream", 64, 1),
+    ("argmax", "bfloat16", "split", 64, 3),
+    ("cross_entropy", "bfloat16", "stream", 128, 1),
+    ("softmax", "bfloat16", "resident", 32, 1),
+    ("log_softmax", "float32", "stream", 128, 1),
+    ("softmax", "float32", "split", 64, 2),
+    ("log_softmax", "float16", "split", 2, 3),  # with more parts than lanes, a third launch merges them
+    ("softmax", "bfloat16", "cluster", 64, 3),
+    ("log_softmax", "bfloat16", "relay", 64, 1),
+)
+
+_SHARED_MEMORY = Config(variant="cluster", block_kept=64, block_reduced=8, vector=4, warps=16, split=16)
+
+# Inputs that have gone wrong on a GPU.
+_REGRESSIONS = {
+    "argmax of padded rows": Case("argmax", "bfloat16", View((17, 1, 48, 128), (6200, 6192, 129, 1)), (0,)),
+    "sum that ends inside a vector": Case("sum", "bfloat16", View.dense(33, 2049), (1,)),
+}
+_LARGE_REGRESSIONS = {
+    "cross_entropy of one class": Case(
+        "cross_entropy", "bfloat16", View((101, 21, 110, 1), (2331, 111, 1, 1), 1), (3,)
+    ),
+    "sum with a transposed result": Case(
+        "sum", "bfloat16", View((16, 4, 512, 128), (2**18, 2**16, 1, 512)), (1,)
+    ),
+    "softmax of a vocabulary": Case("softmax", "bfloat16", View.dense(7, 50257), (1,), gradient=True),
+    "cluster with much shared memory": Case(
+        "softmax", "float32", View.dense(4, 1024, 1028), (1,), config=_SHARED_MEMORY
+    ),
+}
+
+
+def variant_cases(interpreted: bool, clusters: bool = True) -> dict[str, Case]:
+    """By name. The interpreter gets few slices, since it runs one program at a time."""
+    cases = dict(_each_variant(1 if interpreted else 67)) | _REGRESSIONS
+    cases |= {} if interpreted else _LARGE_REGRESSIONS
+    return {
+        name: case
+        for name, case in cases.items()
+        if clusters or case.config is None or case.config.variant != "cluster"
+    }
+
+
+def _each_variant(batch: int) -> Iterator[tuple[str, Case]]:
+    for (op, dtype, variant, lanes, split), columns, layout in product(_KERNELS, (False, True), _LAYOUTS):
+        odd = layout != "permuted"  # which so takes the aligned paths
+        lanes = min(lanes, 4) if columns else lanes
+        vector = 1 if columns or layout == "stepped" else 4 if dtype == "float32" else 8
+        length = 5 * lanes * vector + odd  # two and a half steps
+        shape = (2 * batch, length, 24 + odd) if columns else (batch, 2, length)
+        case = _laid_out(op, dtype, shape, 1 if columns else 2, layout)
+        config = Config(variant=variant, block_kept=256 // lanes, block_reduced=lanes, unroll=2, split=split)
+        name = f"{op} {variant}{f' in {split}' * (split > 1)}, {layout} {'columns' if columns else 'rows'}"
+        yield name, replace(case, config=config)
+    for op, layout in product(("sum", "softmax"), ("permuted", "misaligned")):  # packed rows have no steps
+        case = _laid_out(op, "bfloat16", (99 * batch, 13), 1, layout)
+        yield f"{op} packed, {layout} rows", replace(case, config=Config(variant="packed", block_kept=64))
+
+
+def _laid_out(op: str, dtype: str, shape: tuple[int, ...], axis: int, layout: str) -> Case:
+    """`shape` and `axis` are in the order of memory."""
+    order = list(range(len(shape)))[:: -1 if layout == "permuted" else 1]
+    if OPS[op].tokens:
+        order.sort(key=lambda each: each == axis)
+    strides = [stride * (2 if layout == "stepped" else 1) for stride in dense_strides(shape)]
+    x = View(tuple(shape[a] for a in order), tuple(strides[a] for a in order), int(layout == "misaligned"))
+    masked = layout == "misaligned" and "mask" in OPS[op].keywords
+    in_place = layout == "stepped" and "out" in OPS[op].keywords
+    return Case(
+        op,
+        dtype,
+        x,
+        (order.index(axis),),
+        mask=x._replace(offset=3) if masked else None,
+        in_place=in_place,
+        gradient=OPS[op].differentiable and not in_place,
+    )

@@ -1,0 +1,118 @@
+"""Runs a case and judges its results, its gradient and the memory around them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from random import Random
+
+import torch
+from torch import Tensor
+
+import ferrum_triton as ft
+
+from .case import Case
+from .draw import draw_view
+from .inputs import Inputs, in_parent, parent_of
+from .ops import OPS
+
+# The error that arithmetic may add before a result is rounded. docs/api.md promises that of float32.
+_IN_FLOAT32, _IN_FLOAT64 = 1e-5, 1e-12
+
+_REPEATS = 3  # on a GPU, where threads could race
+
+
+class Fault(Exception):
+    """A call returned, and was wrong."""
+
+
+def fault_of(case: Case, device: str, config_may_not_fit: bool = False) -> str | None:
+    """What is wrong with the call, if anything. An error that it raises is passed on."""
+    try:
+        # On another thread, a backward would not see the config.
+        with torch.autograd.set_multithreading_enabled(False), ft.use_config(case.config):
+            _verify(Inputs(case, device))
+    except Fault as fault:
+        return str(fault)
+    except ft.ConfigError:
+        if not (config_may_not_fit and case.config):
+            raise
+        return fault_of(replace(case, config=None), device)
+    return None
+
+
+def _verify(inputs: Inputs) -> None:
+    case, op = inputs.case, OPS[inputs.case.op]
+    x = inputs.as_rows(inputs.x.detach()).to(torch.float64, copy=True).requires_grad_(case.gradient)
+    slices = inputs.slices(x)
+    wanted = [result.reshape(len(x), -1) for result in _several(op.define(slices))]
+    results = _run(inputs)
+    elementwise = "out" in op.keywords
+    as_rows = inputs.as_rows if elementwise else lambda result: result.reshape(-1, 1)
+    tolerance = _IN_FLOAT64 if torch.float64 in (inputs.x.dtype, results[0].dtype) else _IN_FLOAT32
+    tolerance *= max(case.reduced_count / 100, 1) if op.drifts else 1
+    for result, want in zip(results, wanted, strict=True):
+        allowed = tolerance * op.magnitude(slices, want.double()) * result.is_floating_point()
+        _compare("the result", as_rows(result), want, allowed)
+    if not case.gradient:
+        return
+
+    upstream = [torch.randn_like(result) for result in results]
+    if case.strided_upstream:
+        upstream = [in_parent(draw_view(Random(case.seed), each.shape), each) for each in upstream]
+    (gradient,) = torch.autograd.grad(results, inputs.x, upstream)
+    upstream = [as_rows(each).double() for each in upstream]
+    (want,) = torch.autograd.grad(wanted, x, upstream)
+    # A gradient is a difference of terms, which are about as large as the largest of these.
+    terms = want.abs().amax(1, keepdim=True) + sum(each.abs().amax(1, keepdim=True) for each in upstream)
+    allowed = tolerance * terms
+    if op.saved_rounding:
+        steepest = case.options.get("scale", 1) if inputs.scale is None else inputs.as_rows(inputs.scale)
+        moved = op.saved_rounding(wanted[0].detach(), upstream[0] * slices.keep) * steepest
+        allowed = allowed + torch.finfo(results[0].dtype).eps * moved.abs()
+    _compare("the gradient", inputs.as_rows(gradient), want, allowed)
+
+
+def _several(results: Tensor | Sequence[Tensor]) -> list[Tensor]:
+    return [results] if isinstance(results, Tensor) else list(results)
+
+
+def _run(inputs: Inputs) -> list[Tensor]:
+    """The results of the case's call, which must repeat and write nowhere else."""
+    function: Callable[..., Tensor] = getattr(ft, inputs.case.op)
+    arguments, keywords = inputs.arguments()
+    untouched = parent_of(inputs.x).clone()
+    with ft.batch_invariant(inputs.case.invariant):
+        results = _several(function(*arguments, **keywords))
+        for _ in range(_REPEATS if inputs.x.is_cuda else 0):
+            if not all(map(_same, results, _several(function(*arguments, **keywords)))):
+                raise Fault("another call gave other results")
+        if not _same(parent_of(inputs.x), untouched):
+            raise Fault("it wrote to x")
+        if inputs.out is None:
+            return results
+        expected = parent_of(inputs.out).clone()
+        out = function(*arguments, **keywords, out=inputs.out)
+    expected.as_strided(out.shape, out.stride(), out.storage_offset()).copy_(out)
+    if not _same(parent_of(out), expected):
+        raise Fault("it wrote outside out")
+    return [out]
+
+
+def _same(a: Tensor, b: Tensor) -> bool:
+    return bool(((a == b) | (a.isnan() & b.isnan())).all())
+
+
+@torch.no_grad()
+def _compare(name: str, got: Tensor, want: Tensor, allowed: Tensor) -> None:
+    """`allowed` is the error before rounding to the type of `got`."""
+    want = want.double()
+    if got.is_floating_point():
+        limits = torch.finfo(got.dtype)
+        allowed = allowed + limits.eps * want.abs() + limits.tiny
+    close = ((got.double() - want).abs() <= allowed) & want.isfinite()
+    wrong = ~(close | (got == want.to(got.dtype)))
+    if wrong.any():
+        row, column = wrong.nonzero()[0].tolist()
+        raise Fault(
+            f"{int(wrong.sum())} of {wrong.numel()} elements of {name} are wrong; in slice {row}, "
+            f"element {column} is {got[row, column].item():.9g} and not {want[row, column].item():.9g}"
+        )
