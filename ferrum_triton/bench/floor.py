@@ -33,15 +33,15 @@ def input_bytes(workload: Workload) -> int:
 
 
 def result_bytes(workload: Workload) -> int:
-    results = 2 if workload.op == "var_mean" else 1
-    return results * math.prod(workload.result_shape) * workload.result_dtype.size
+    return sum(map(math.prod, workload.result_shapes)) * workload.result_dtype.size
 
 
 def moved_bytes(workload: Workload, backward: bool = False) -> int:
     """The least traffic of the forward, or of the forward and backward together."""
     slices, result = math.prod(workload.kept_shape), result_bytes(workload)
     companions = math.prod(workload.mask) if workload.mask else 0
-    companions += 4 * slices * (workload.scale == "rows") + 8 * slices * (workload.op in WITH_TARGETS)
+    companions += 4 * slices * (workload.scale == "rows")
+    companions += 8 * slices * workload.tokens * (workload.op in WITH_TARGETS)
     forward = input_bytes(workload) + companions + result
     if not backward:
         return forward

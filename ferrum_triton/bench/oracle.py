@@ -11,7 +11,7 @@ class Slices(NamedTuple):
     x: Array
     keep: Array  # bool
     scale: Array | float
-    chosen: Array | None  # bool: the target of each row
+    tokens: Array  # integers: the targets of each row, where the op takes any
     upstream: Array | None
 
 
@@ -28,7 +28,10 @@ def expect(xp: Any, workload: Workload, slices: Slices) -> tuple[list[Expected],
     if slices.upstream is None:
         return results, None
     gradient = slices.upstream * slope()
-    return results, Expected(gradient, _top(xp, abs(gradient)))
+    magnitude = _top(xp, abs(gradient))
+    if workload.op in ("var", "var_mean"):  # it is a difference from the mean, which may be all that there is
+        magnitude = magnitude + abs(slices.upstream * _total(slices.x)) * 2 / slices.x.shape[1] ** 2
+    return results, Expected(gradient, magnitude)
 
 
 def _total(x: Array) -> Array:
@@ -75,7 +78,7 @@ def _reduction(xp: Any, workload: Workload, slices: Slices) -> tuple[list[Expect
         norm = _total(abs(x) ** workload.ord) ** (1 / workload.ord)
         return relative(norm), lambda: xp.sign(x) if workload.ord == 1 else xp.nan_to_num(x / norm)
 
-    mean = _total(x) / length
+    mean = x[:, :1] + _total(x - x[:, :1]) / length  # exact for constant data, as along a stride of 0
     variance, spread = _total((x - mean) ** 2) / length, _total(x * x) / length
     if op == "std":
         deviation = Expected(variance**0.5, spread**0.5)
@@ -95,15 +98,22 @@ def _softmax_family(xp: Any, workload: Workload, slices: Slices) -> tuple[list[E
     logp = xp.where(keep, z - lse, -math.inf)
     p = xp.exp(logp)
 
+    entropy, smoothing = -_total(p * logp), workload.label_smoothing
+
     if op in SOFTMAXES:
         value = p if op == "softmax" else logp
     elif op == "logsumexp":
         value = lse
     elif op == "entropy":
-        value = -_total(p * logp)
+        value = entropy
     else:
-        value = _total(xp.where(slices.chosen, logp, 0.0)) * (-1 if op == "cross_entropy" else 1)
+        rows = xp.cumsum(xp.ones_like(slices.tokens), 0) - 1
+        value = logp[rows, slices.tokens]
+        if op == "cross_entropy":
+            value = -(1 - smoothing) * value - smoothing * _total(logp) / logp.shape[1]
     results = [Expected(value, p if op == "softmax" else abs(value) + 1)]
+    if workload.with_entropy:
+        results.append(Expected(entropy, entropy + 1))
     if upstream is None:
         return results, None
 
@@ -118,5 +128,7 @@ def _softmax_family(xp: Any, workload: Workload, slices: Slices) -> tuple[list[E
         plus, minus = -upstream * p * logp, upstream * p * value
     else:
         signed = -upstream if op == "cross_entropy" else upstream
-        plus, minus = signed * slices.chosen, signed * p
+        plus, minus = xp.zeros_like(p) + smoothing * _total(signed) / p.shape[1], _total(signed) * p
+        for k in range(workload.tokens):  # a row's tokens may repeat
+            plus[rows[:, k], slices.tokens[:, k]] += (1 - smoothing) * signed[:, k]
     return results, Expected((plus - minus) * slope, _top(xp, (abs(plus) + abs(minus)) * abs(slope)))

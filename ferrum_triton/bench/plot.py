@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from .contenders import CONTENDERS, OURS
-from .report import Results, contenders_of, rows_of
+from .report import Results, contenders_of, printable, rows_of
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 _COLORS = ("#d55e00", "#555555", "#0072b2", "#009e73", "#cc79a7", "#e69f00", "#000000", "#56b4e9")
@@ -27,14 +27,15 @@ def _ratio_axis(axis: Any) -> None:
 def plot_workloads(results: Results, path: Path) -> None:
     rows = rows_of(results)
     figure = Figure(figsize=(10, 1.6 + 0.17 * len(rows)), layout="constrained")
-    axes = figure.add_subplot(xscale="log", title=results["machine"]["device"])
+    axes = figure.add_subplot(xscale="log")
+    axes.set_title(printable(results["machine"]["device"]), parse_math=False)
     for name in contenders_of(rows):
         points = [(ratio, place) for place, row in enumerate(rows) if (ratio := row.ratio(name))]
         if points:
             axes.plot(*zip(*points, strict=True), linestyle="", markersize=5, **_STYLES[name])  # type: ignore[arg-type]
     axes.axvline(1, color="black", linewidth=0.8)
     labels = [row.name + " (LOSS)" * row.is_loss + " (FAILED)" * (not row.time(OURS)) for row in rows]
-    axes.set_yticks(range(len(rows)), labels, fontsize=7, parse_math=False)
+    axes.set_yticks(range(len(rows)), [*map(printable, labels)], fontsize=7, parse_math=False)
     axes.set_ylim(len(rows), -1)
     axes.grid(alpha=0.25)
     _ratio_axis(axes.xaxis)
@@ -60,7 +61,8 @@ def plot_widths(results: Results, path: Path) -> None:
         axes.axhline(1, color="black", linewidth=0.8)
         axes.set_xscale("log", base=2)
         title = f"{op} of {chosen[0].workload.dtype} on {results['machine']['device']}"
-        axes.set(yscale="log", xlabel="row width", title=title)
+        axes.set(yscale="log", xlabel="row width")
+        axes.set_title(printable(title), parse_math=False)
         axes.grid(alpha=0.25)
         _ratio_axis(axes.yaxis)
         axes.legend(ncols=len(_STYLES), fontsize=8)

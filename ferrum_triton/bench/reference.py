@@ -65,17 +65,17 @@ class Reference:
             x,
             keep=x == x if inputs.mask is None else self._slices(inputs.mask, rows, False),
             scale=take(inputs.scale, True) if workload.scale == "rows" else inputs.scale,
-            chosen=None if inputs.targets is None else take(inputs.targets, True) == rig.arange(x.shape[1]),
+            tokens=None if inputs.targets is None else self._slices(inputs.targets, rows, True),
             upstream=None if inputs.upstream is None else take(inputs.upstream, workload.op not in SOFTMAXES),
         )
         results, gradient = expect(rig.xp, workload, slices)
         return results if gradient is None else [results[0], gradient]
 
     def _slices(self, array: Array, rows: Array, per_slice: bool) -> Array:
-        """The given slices of an array that broadcasts to x, or that has a value per slice, as rows."""
+        """The given slices of an array that broadcasts to x, or that has a few values each, as rows."""
         xp, workload = self._rig.xp, self._workload
         if per_slice:
-            return array.reshape(-1)[rows][:, None]
+            return array.reshape(math.prod(workload.kept_shape), -1)[rows]
         axes, rank = workload.axes, len(workload.shape)
         moved = xp.moveaxis(
             xp.broadcast_to(array, workload.shape), axes, tuple(range(rank - len(axes), rank))
@@ -90,9 +90,9 @@ class Reference:
         """`lenient` is for peers, which promise less and may round along the way."""
         rig, workload = self._rig, self._workload
         arrays = list(results) if isinstance(results, (tuple, list)) else [results]
-        shapes = [workload.result_shape, workload.shape if self._backward else workload.result_shape]
+        shapes = [workload.result_shape, workload.shape] if self._backward else workload.result_shapes
         dtypes = [workload.result_dtype, workload.element if self._backward else workload.result_dtype]
-        if [tuple(array.shape) for array in arrays] != shapes[: len(self._expected)]:
+        if [tuple(array.shape) for array in arrays] != shapes:
             return Verdict(False, math.inf)
         verdicts = []
         for position, (array, expected) in enumerate(zip(arrays, self._expected, strict=True)):

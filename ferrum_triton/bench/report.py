@@ -1,18 +1,26 @@
 """Results as tables and as the figures that the speed targets are stated in."""
 
+import re
 import statistics
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..jsonfile import InputError, read_json
+from ..jsonfile import InputError, check_schema, read_json
 from .contenders import CONTENDERS, EAGER, INVARIANT, OURS
 from .floor import LARGE_BYTES, input_bytes
 from .workload import Workload, parse_workload
 
+SCHEMA = 1
+
 Results = dict[str, Any]
 Table = list[list[str]]  # the first row is the header
+
+# What Markdown may take for markup. An underscore inside a word is none.
+_MARKUP = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
+_LOSS = re.compile(r"LOSS [\d.]+")
 
 
 @dataclass
@@ -60,6 +68,15 @@ def load_results(path: Path) -> Results:
     results = read_json(path)
     if not isinstance(results, dict) or not {"machine", "measurements"} <= results.keys():
         raise InputError(f"{path}: holds no results of ferrum-triton bench or of pytest benchmarks")
+    try:
+        check_schema({"schema": SCHEMA, **results}, SCHEMA)
+        markdown(results)  # which reads every field
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    except KeyError as error:
+        raise InputError(f"{path}: the field {error} is missing") from None
+    except (TypeError, ValueError, AttributeError, ArithmeticError) as error:
+        raise InputError(f"{path}: a field holds the wrong kind of value ({error})") from None
     return results
 
 
@@ -252,7 +269,18 @@ def _is_numeric(column: Sequence[str]) -> bool:
     return any(cell[:1].isdigit() for cell in column[1:])
 
 
+def printable(text: str) -> str:
+    """One line that a terminal shows and does not obey: control characters are spelled as in Python."""
+    return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
+
+
+def _literal(text: str) -> str:
+    """Markdown that shows the text as it is."""
+    return "<br>".join(_MARKUP.sub(r"\\\g<0>", printable(line)) for line in re.split(r"\r?\n", text))
+
+
 def as_text(table: Table) -> str:
+    table = [[printable(cell) for cell in row] for row in table]
     columns = [
         [(cell.rjust if _is_numeric(column) else cell.ljust)(max(map(len, column))) for cell in column]
         for column in zip(*table, strict=True)
@@ -262,16 +290,19 @@ def as_text(table: Table) -> str:
 
 def as_markdown(table: Table) -> str:
     rule = ["--:" if _is_numeric(column) else "---" for column in zip(*table, strict=True)]
-    body = [[f"**{cell}**" if cell.startswith("LOSS") else cell for cell in row] for row in table[1:]]
+    body = [
+        [_literal(name), *(f"**{cell}**" if _LOSS.fullmatch(cell) else _literal(cell) for cell in cells)]
+        for name, *cells in table[1:]
+    ]
     return "\n".join(f"| {' | '.join(row)} |" for row in [table[0], rule, *body])
 
 
 def markdown(results: Results) -> str:
     rows = rows_of(results)
     parts = [
-        describe_machine(results),
+        _literal(describe_machine(results)),
         as_markdown(summary_table(rows)),
-        "\n".join(f"- {line}" for line in findings(rows)),
+        "\n".join(f"- {_literal(line)}" for line in findings(rows)),
         "Times are microseconds per call; the columns from GB/s on are ours. LOSS marks ours more than 3% "
         "and 0.3 us behind the best peer. A blank cell is a workload that the peer has no kernel for.",
     ]
@@ -279,5 +310,5 @@ def markdown(results: Results) -> str:
         if chosen := [row for row in rows if row.backward == backward]:
             parts += [f"### {title}", as_markdown(time_table(chosen))]
     if lines := mishaps(results):
-        parts += ["### Failed and skipped", "\n".join(f"- {line}" for line in lines)]
+        parts += ["### Failed and skipped", "\n".join(f"- {_literal(line)}" for line in lines)]
     return "\n\n".join(parts) + "\n"

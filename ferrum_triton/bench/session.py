@@ -24,6 +24,7 @@ from . import measure
 from .contenders import CONTENDERS, EAGER, INVARIANT, OURS
 from .floor import moved_bytes
 from .measure import Job, Measurement
+from .report import SCHEMA
 from .rigs import Rig
 from .workers import Worker, WorkerError, close_all, one_line, usable_cores
 from .workload import Workload
@@ -179,7 +180,7 @@ class Session:
             self._saved_at = time.monotonic()
 
     def results(self) -> dict[str, Any]:
-        return {"schema": 1, "machine": self.machine, "measurements": self._entries}
+        return {"schema": SCHEMA, "machine": self.machine, "measurements": self._entries}
 
 
 def _in_runs(jobs: list[Job], workers: int) -> list[list[Job]]:

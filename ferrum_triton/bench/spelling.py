@@ -19,15 +19,21 @@ _DTYPE_ALIASES = {
 }
 _TIMES = r"[x*\N{MULTIPLICATION SIGN}]"
 _SECONDS = {"": 1, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
+_SHOWN = 60  # characters of a value that a message repeats
+
+
+def _shown(value: object) -> str:
+    text = repr(value)
+    return text if len(text) <= _SHOWN else f"{text[:_SHOWN]}..."
 
 
 def choice(what: str, value: object, choices: Collection[str]) -> str:
     name = str(value).strip().lower()
     if name in choices:
         return name
-    close = difflib.get_close_matches(name, choices, n=1)
+    close = difflib.get_close_matches(name[:_SHOWN], choices, n=1)
     hint = f" (did you mean {close[0]}?)" if close else ""
-    raise InputError(f"unknown {what} {value!r}{hint}; the choices are {', '.join(choices)}")
+    raise InputError(f"unknown {what} {_shown(value)}{hint}; the choices are {', '.join(choices)}")
 
 
 def dtype(value: object) -> str:
@@ -42,7 +48,9 @@ def integer(what: str, value: object, least: int | None = None) -> int:
         value = int(value)
     if type(value) is not int or (least is not None and value < least):
         bound = "" if least is None else f" of at least {least}"
-        raise InputError(f"{what} must be a whole number{bound}; got {value!r}")
+        raise InputError(f"{what} must be a whole number{bound}; got {_shown(value)}")
+    if abs(value) >= 2**63:
+        raise InputError(f"{what} must fit in 64 bits; got {_shown(value)}")
     return value
 
 
@@ -51,7 +59,9 @@ def integers(what: str, value: object, example: str, least: int | None = None) -
     if isinstance(value, str):
         text = value.strip().lower().removeprefix("torch.size").strip("()[] ").removesuffix(",")
         if re.search(_TIMES, text) and re.search(r"\d[, ]\d{3}\b", text):
-            raise InputError(f"{what} takes no thousands separator: write it as in {example}; got {value!r}")
+            raise InputError(
+                f"{what} takes no thousands separator: write it as in {example}; got {_shown(value)}"
+            )
         items = re.split(rf"\s*(?:{_TIMES}|,)\s*|\s+", text)
     try:
         if any(isinstance(item, str) and re.match(r"0\d", item) for item in items):
@@ -59,7 +69,8 @@ def integers(what: str, value: object, example: str, least: int | None = None) -
         return tuple(integer(what, item, least) for item in items)
     except InputError:
         bound = "" if least is None else f" of at least {least}"
-        raise InputError(f"{what} must be whole numbers{bound}, as in {example}; got {value!r}") from None
+        wanted = f"whole 64-bit numbers{bound}, as in {example}"
+        raise InputError(f"{what} must be {wanted}; got {_shown(value)}") from None
 
 
 def shape(value: object, what: str = "shape") -> tuple[int, ...]:
@@ -82,7 +93,7 @@ def number(what: str, value: object) -> float:
             return float(value)
     except (ValueError, OverflowError):
         pass
-    raise InputError(f"{what} must be a finite number; got {value!r}")
+    raise InputError(f"{what} must be a finite number; got {_shown(value)}")
 
 
 def flag(what: str, value: object) -> bool:

@@ -9,10 +9,14 @@ from typing import Any
 from .. import ops
 from ..dtypes import DTYPES, FLOAT64, UINT64, DType
 from ..jsonfile import InputError, check_schema, read_json, write_json
+from ..layout.overlap import overlaps_itself
 from ..layout.strides import dense_strides, offset_range
 from . import spelling
 
 SCHEMA = 1
+
+_MOST_AXES = 32  # NumPy 1 takes no more
+_MOST_ELEMENTS = 2**59  # so that their bytes have 64-bit addresses
 
 SOFTMAXES = ("softmax", "log_softmax")
 WITH_TARGETS = ("token_logprobs", "cross_entropy")
@@ -34,6 +38,9 @@ _TAKEN_BY = {
     "scale": (*SOFTMAXES, "entropy", "token_logprobs"),
     "softcap": (*SOFTMAXES, *LOGITS_OPS),
     "in_place": SOFTMAXES,
+    "tokens": ("token_logprobs",),
+    "with_entropy": ("token_logprobs",),
+    "label_smoothing": ("cross_entropy",),
     "backward": tuple(op for op in OPS if op not in (*INDEX_OPS, *TRUTH_OPS)),
 }
 
@@ -54,6 +61,9 @@ class Workload:
     scale: float | str | None = None  # a number, or "rows" for an array with a value per slice
     softcap: float | None = None
     in_place: bool = False
+    tokens: int = 1  # for each row
+    with_entropy: bool = False
+    label_smoothing: float = 0
     backward: bool = False  # measured with its backward too
     count: int = 1
     origin: str = ""  # "from" in the file
@@ -107,11 +117,21 @@ class Workload:
 
     @property
     def result_shape(self) -> tuple[int, ...]:
-        return self.shape if self.op in SOFTMAXES else self.kept_shape
+        """That of the targets too, where there are any."""
+        if self.op in SOFTMAXES:
+            return self.shape
+        return (*self.kept_shape, self.tokens) if self.tokens > 1 else self.kept_shape
+
+    @property
+    def result_shapes(self) -> list[tuple[int, ...]]:
+        return [self.result_shape, *[self.kept_shape] * (self.op == "var_mean" or self.with_entropy)]
 
     @property
     def fused(self) -> bool:
         return bool(self.mask or self.scale is not None or self.softcap or self.in_place)
+
+    def takes(self, field: str) -> bool:
+        return self.op in _TAKEN_BY[field]
 
     def to_json(self) -> dict[str, Any]:
         entry = {
@@ -155,6 +175,9 @@ _PARSERS: dict[str, Any] = {
     "scale": _scale,
     "softcap": lambda value: spelling.number("softcap", value),
     "in_place": lambda value: spelling.flag("in_place", value),
+    "tokens": lambda value: spelling.integer("tokens", value, least=1),
+    "with_entropy": lambda value: spelling.flag("with_entropy", value),
+    "label_smoothing": lambda value: spelling.number("label_smoothing", value),
     "backward": lambda value: spelling.flag("backward", value),
     "count": lambda value: spelling.integer("count", value, least=1),
 }
@@ -183,6 +206,9 @@ def _check_layout(workload: Workload) -> None:
     shape, rank = workload.shape, len(workload.shape)
     if not shape or workload.axis == ():
         raise InputError("shape and axis need at least one number each")
+    for field in ("shape", "strides", "axis", "mask"):
+        if (length := len(getattr(workload, field) or ())) > _MOST_AXES:
+            raise InputError(f"{field} has {length} numbers, and an array has at most {_MOST_AXES} axes")
     for axis in workload.axis or ():
         if not -rank <= axis < rank:
             raise InputError(f"axis {axis} is out of range for shape {shape}; use {-rank} to {rank - 1}")
@@ -190,8 +216,9 @@ def _check_layout(workload: Workload) -> None:
         raise InputError(f"axis {workload.axis} names an axis twice")
     if workload.strides is not None and len(workload.strides) != rank:
         raise InputError(f"strides {workload.strides} must have one number for each axis of shape {shape}")
-    if max(workload.span, math.prod(shape)) >= 2**59:
-        raise InputError(f"shape {shape} is beyond what 64-bit addresses reach")
+    sizes = workload.span, math.prod(shape), math.prod(workload.result_shape), *workload.x_strides
+    if max(sizes) >= _MOST_ELEMENTS:
+        raise InputError(f"shape {shape}, as it is laid out, is beyond what 64-bit addresses reach")
     mask = workload.mask or ()
     if len(mask) > rank or any(a not in (1, b) for a, b in zip(mask[::-1], shape[::-1], strict=False)):
         raise InputError(f"mask {mask} must be a shape that broadcasts to {shape}")
@@ -218,8 +245,12 @@ def _check_arguments(workload: Workload) -> None:
         raise InputError(f"{op} computes on int64, which cannot hold uint64")
     if workload.softcap is not None and workload.softcap <= 0:
         raise InputError(f"softcap must be above zero; got {workload.softcap}")
-    if workload.in_place and (workload.backward or result is not element or 0 in workload.x_strides):
-        raise InputError("in_place goes with no backward, no other out_dtype and no stride of 0")
+    if not 0 <= workload.label_smoothing <= 1:
+        raise InputError(f"label_smoothing must be between 0 and 1; got {workload.label_smoothing}")
+    if workload.in_place and (workload.backward or result is not element):
+        raise InputError("in_place goes with no backward and no other out_dtype")
+    if workload.in_place and overlaps_itself(workload.shape, workload.x_strides):
+        raise InputError(f"in_place needs elements that share no memory; got strides {workload.x_strides}")
 
 
 def load_workloads(path: Path) -> list[Workload]:
@@ -238,7 +269,7 @@ def load_workloads(path: Path) -> list[Workload]:
             raise InputError("holds no workloads")
         workloads = []
         for number, entry in enumerate(document, 1):
-            name = f" ({entry['name']!r})" if isinstance(entry, dict) and "name" in entry else ""
+            name = f" ({entry['name']!r:.60})" if isinstance(entry, dict) and "name" in entry else ""
             place = f"{path}: workload {number}{name}"
             workloads.append(parse_workload(entry))
     except InputError as error:

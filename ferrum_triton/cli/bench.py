@@ -66,7 +66,7 @@ def bench(
     else:
         tables = [report.detail_table(rows), _totals_table(totals)] if rows else []
         parts = [report.describe_machine(results), *map(report.as_text, tables)]
-        print("\n\n".join(filter(None, [*parts, "\n".join(report.mishaps(results))])))
+        print("\n\n".join(filter(None, [*parts, "\n".join(map(report.printable, report.mishaps(results)))])))
     if plot and rows:
         from ..bench.plot import plot_workloads
 

@@ -6,9 +6,12 @@ import signal
 import subprocess
 import tempfile
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+from ..bench import spelling
 from ..bench.floor import moved_bytes
 from ..bench.workload import Workload, parse_workload, save_workloads
 from ..jsonfile import InputError, check_writable, to_text
@@ -40,43 +43,71 @@ def _gradient_key(workload: Workload) -> object:
     return workload.op, workload.shape, workload.axes, workload.result_dtype
 
 
-def collect(logs: Path) -> list[Workload]:
-    """Heaviest first. Where anything ran on a GPU, the calls on the CPU are left out."""
+def _read(logs: Path) -> Iterator[tuple[dict[str, Any], int]]:
+    """Each distinct entry and its count, as `recorder/_ferrum_recorder/log.py` writes them."""
+    for tally in logs.glob("*.tally"):
+        marks = tally.read_bytes()
+        if count := marks.count(b"+") - marks.count(b"-"):
+            yield json.loads(tally.with_suffix(".json").read_bytes()), count
+
+
+def _workload(call: dict[str, Any]) -> Workload:
+    """The result's type is written down only where it was asked for."""
+    result = call.pop("result", None)
+    workload = parse_workload(call)
+    if result and workload.takes("out_dtype") and spelling.dtype(result) != workload.result_dtype.name:
+        return parse_workload({**call, "out_dtype": result})
+    return workload
+
+
+def collect(logs: Path) -> tuple[list[Workload], list[str]]:
+    """The workloads, heaviest first, and a line for each kind of call that is not among them."""
     counts: Counter[tuple[Workload, bool]] = Counter()
-    differentiated = set()
-    for line in (line for log in sorted(logs.iterdir()) for line in log.read_text().splitlines()):
+    left_out: Counter[str] = Counter()
+    differentiated, remarks = set(), []
+    for call, count in _read(logs):
+        if "remark" in call:
+            remarks.append(call["remark"])
+            continue
+        if "left_out" in call:
+            left_out[call["left_out"]] += count
+            continue
+        on_gpu, is_gradient, has_gradient = (call.pop(key, False) for key in ("gpu", "gradient", "backward"))
         try:
-            count, call = json.loads(line)
-            on_gpu, is_gradient, has_gradient = (call.pop(key) for key in ("gpu", "gradient", "backward"))
-            workload = parse_workload(call)
-        except ValueError:  # a call that we have no op for, such as a complex sum, or a line cut by a kill
+            workload = _workload(call)
+        except InputError as error:  # a call that we have no op for, such as a complex sum
+            if not is_gradient:
+                left_out[f"{call['op']}: {str(error).partition(';')[0]}"] += count
             continue
         if is_gradient or has_gradient:
             differentiated.add(_gradient_key(workload))
         if not is_gradient:
             counts[workload, on_gpu] += count
-    used_gpu = any(on_gpu for _, on_gpu in counts)
-    workloads = [
-        replace(
-            workload,
-            count=count,
-            backward=_gradient_key(workload) in differentiated and not workload.in_place,
-        )
-        for (workload, on_gpu), count in counts.items()
-        if on_gpu == used_gpu
-    ]
-    return sorted(workloads, key=lambda workload: -workload.count * moved_bytes(workload))
+    used_gpu, workloads = any(on_gpu for _, on_gpu in counts), []
+    for (workload, on_gpu), count in counts.items():
+        if on_gpu != used_gpu:
+            left_out["on the CPU, in a program that used a GPU"] += count
+            continue
+        backward = _gradient_key(workload) in differentiated and not workload.in_place
+        workloads.append(replace(workload, count=count, backward=backward))
+    workloads.sort(key=lambda workload: (-workload.count * moved_bytes(workload), repr(workload)))
+    remarks += [f"Left out {count} call{'s' * (count > 1)} ({why})." for why, count in left_out.items()]
+    return workloads, sorted(remarks)
 
 
 def record(command: list[str], output: Path, as_json: bool) -> int:
     check_writable(output)
-    with tempfile.TemporaryDirectory() as logs:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as logs:  # a child may outlive the program
         status = _run(command, logs)
-        workloads = collect(Path(logs))
+        workloads, remarks = collect(Path(logs))
+    for remark in remarks:
+        say(remark)
     if workloads:
         save_workloads(output, workloads)
         calls = sum(workload.count for workload in workloads)
         say(f"Recorded {calls} calls of {len(workloads)} workloads in {output}.")
+    elif remarks:
+        say(f"Nothing else was called, so {output} was not written.")
     else:
         say(f"The program called no reduction or softmax from Python, so {output} was not written.")
     if as_json:

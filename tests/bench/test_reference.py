@@ -24,6 +24,10 @@ CASES = [
     {"op": "softmax", "shape": [4, 6, 30], "mask": [6, 30], "scale": "rows", "softcap": 2},
     {"op": "log_softmax", "shape": [4, 6, 30], "axis": [0, 2], "scale": 0.5},
     {"op": "log_softmax", "shape": [4, 30], "dtype": "float16", "out_dtype": "float32"},
+    {"op": "token_logprobs", "shape": [4, 3, 5], "tokens": 7},
+    {"op": "token_logprobs", "shape": [4, 30], "tokens": 2, "with_entropy": True, "scale": 0.5},
+    {"op": "token_logprobs", "shape": [30], "with_entropy": True},
+    {"op": "cross_entropy", "shape": [4, 30], "label_smoothing": 0.2},
 ]
 
 
@@ -39,9 +43,38 @@ def test_the_frameworks_own_results_pass(rig, workload):
         assert not reference.check((result, gradient * 1.1)).right
 
 
-@pytest.mark.parametrize(
+differentiable = pytest.mark.parametrize(
     "rig", [rig for rig in RIGS.values() if rig.framework != "numpy"], ids=lambda r: r.name
 )
+
+
+@differentiable
+@pytest.mark.parametrize(
+    "entry",
+    [
+        *(
+            {"op": op, "shape": [3, 37], "strides": [1, 0]}
+            for op in OPS
+            if Workload(op=op, shape=(1,)).takes("backward")
+        ),
+        {"op": "var", "shape": [3, 37], "strides": [1, 0], "dtype": "float64"},
+        {"op": "std", "shape": [3, 37], "strides": [1, 0], "dtype": "float64"},
+        *CASES[-4:],
+    ],
+    ids=str,
+)
+def test_our_gradients_pass_along_a_stride_of_0_and_with_each_option_of_tokens(rig, entry):
+    workload = parse_workload({"axis": -1, **entry})
+    if why := rig.unsupported(workload):
+        pytest.skip(why)
+    inputs = rig.inputs(workload, backward=True)
+    step = rig.with_backward(CONTENDERS["ours"].build(rig.name, workload))
+    reference, (result, gradient) = Reference(rig, workload, inputs), step(inputs)
+    assert reference.check((result, gradient)).right
+    assert not reference.check((result, gradient + 0.01)).right
+
+
+@differentiable
 @pytest.mark.parametrize("op", SOFTMAXES)
 def test_a_gradient_is_as_exact_as_the_softmax_that_it_starts_from(rig, op):
     def ours(out_dtype):

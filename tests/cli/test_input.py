@@ -52,6 +52,7 @@ def assert_mistake(capsys, arguments, words):
     printed = capsys.readouterr()
     assert (printed.out, len(printed.err.splitlines())) == ("", 1)
     assert words in printed.err
+    assert len(printed.err) < 600
 
 
 @pytest.mark.parametrize(
@@ -99,6 +100,21 @@ def test_a_mistake_on_the_command_line(capsys, line, words):
         ('[{"op": "sum", "shape": [4]}, {"name": "b", "op": "sum"}]', "workload 2 ('b')"),
         ('[{"op": "sum", "shape": [4], "softcap": 3}]', "sum takes no softcap"),
         ('[{"op": "sum", "op": "max", "shape": [4]}]', "twice"),
+        ('{"op": "softmax", "shape": [4, 4], "strides": [1, 1], "in_place": true}', "share no memory"),
+        ('{"op": "sum", "shape": [1, 4], "strides": [4611686018427387904, 1]}', "64-bit addresses"),
+        ('{"op": "token_logprobs", "shape": [4, 4], "tokens": 4611686018427387904}', "64-bit addresses"),
+        ('{"op": "cross_entropy", "shape": [4, 4], "label_smoothing": 2}', "between 0 and 1"),
+        *(
+            pytest.param(json.dumps({"op": "sum", "shape": [4], field: value}), words, id=f"vast {field}")
+            for field, value, words in [
+                ("count", 10**400, "fit in 64 bits"),
+                ("offset", 10**400, "fit in 64 bits"),
+                ("shape", [2] * 100_000, "at most 32 axes"),
+                ("axis", [0] * 100_000, "at most 32 axes"),
+                ("mask", [10**400] * 100, "64-bit numbers"),
+                ("op", "sum" * 100_000, "unknown op"),
+            ]
+        ),
         pytest.param("[" * 100_000, "JSON", id="nested"),
         pytest.param(" " * (SIZE_LIMIT + 1), "16 MiB", id="vast"),
     ],

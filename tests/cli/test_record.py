@@ -46,7 +46,7 @@ def record(tmp_path, monkeypatch):
     return run
 
 
-def test_torchs_calls_their_backward_and_ours(record):
+def test_torchs_calls_their_backward_and_ours(record, capsys):
     pytest.importorskip("torch")
     status, found = record(TORCH_PROGRAM)
     assert status == 3
@@ -63,6 +63,7 @@ def test_torchs_calls_their_backward_and_ours(record):
         "logsumexp_2x5x7_axis0_bfloat16": (1, True),
         "entropy_5x7_axis-1_bfloat16": (1, False),
     }
+    assert "Left out 1 call (sum: unknown dtype 'complex64'" in capsys.readouterr().err
     transposed = found["sum_8x4_axis-1_bfloat16_strided"]
     assert (transposed.strides, transposed.out_dtype) == ((1, 8), "float32")
     assert (found["norm_2_all_float32"].ord, found["softmax_2x3_axis-1_float32"].scale) == (float("inf"), 0.5)
@@ -101,3 +102,91 @@ def test_a_program_with_no_reductions_writes_nothing_and_imports_nothing(record)
         0,
         None,
     )
+
+
+THREADED_PROGRAM = """
+import threading
+
+def work():
+    import torch, ferrum_triton as ft
+
+    torch.ones(7).mean()
+    torch.ones(2, 6, dtype=torch.int8).sum(0, dtype=torch.int16)
+    x, tokens = torch.ones(4, 64), torch.zeros(4, 64, dtype=torch.int64)
+    ft.softmax(x, out=x)
+    ft.log_softmax(x, out=x[:])
+    ft.sum(x.int(), 0, dtype="int32")
+    ft.prod(x.int(), 0)
+    ft.entropy(x)
+    for _ in range(2):
+        ft.token_logprobs(x, tokens[:, 0], with_entropy=True)
+    ft.token_logprobs(x, tokens)
+    ft.cross_entropy(x, tokens[:, 0], label_smoothing=0.1, reduction="none")
+    ft.reduction(identity=0, combine=lambda a, b: a + b)(x)
+
+thread = threading.Thread(target=work)
+thread.start()
+thread.join()
+"""
+
+
+def test_each_call_has_its_options_or_is_named_as_left_out_when_a_thread_imports_torch(record, capsys):
+    pytest.importorskip("torch")
+    status, found = record(THREADED_PROGRAM)
+    common = ("name", "shape", "axis", "dtype")
+    options = [{k: v for k, v in item.to_json().items() if k not in common} for item in found.values()]
+    assert status == 0
+    assert sorted(options, key=str) == [
+        {"op": "cross_entropy", "label_smoothing": 0.1},
+        {"op": "entropy"},
+        {"op": "log_softmax", "in_place": True},
+        {"op": "mean"},
+        {"op": "prod"},
+        {"op": "softmax", "in_place": True},
+        {"op": "sum", "out_dtype": "int16"},
+        {"op": "sum", "out_dtype": "int32"},
+        {"op": "token_logprobs", "tokens": 64},
+        {"op": "token_logprobs", "with_entropy": True, "count": 2},
+    ]
+    remarks = capsys.readouterr().err
+    assert "Left out 1 call (no file can hold a function made by ft.reduction" in remarks
+    assert "(MainThread)" in remarks
+
+
+def test_a_program_may_close_every_descriptor_and_clear_its_environment(record, tmp_path):
+    path = tmp_path / "checkpoint"
+    status, found = record(
+        "import os, numpy, ferrum_triton as ft\n"
+        "ft.sum(numpy.ones(3)); os.closerange(3, 256); os.environ.clear()\n"
+        f"file = open({str(path)!r}, 'wb', 0); file.write(b'weights' * 9); ft.sum(numpy.ones(3))"
+    )
+    assert (status, [item.count for item in found.values()]) == (0, [2])
+    assert path.read_bytes() == b"weights" * 9
+
+
+SIGNALLED_PROGRAM = """
+import faulthandler, os, signal, numpy, ferrum_triton as ft
+
+def handler(*_):
+    ft.max(numpy.ones(3))
+    raise TimeoutError
+
+def write_and_interrupt(*arguments):
+    os.write = write
+    write(*arguments)
+    signal.raise_signal(signal.SIGUSR1)
+
+faulthandler.dump_traceback_later(60, exit=True)
+signal.signal(signal.SIGUSR1, handler)
+ft.sum(numpy.ones(3))
+write, os.write = os.write, write_and_interrupt
+try:
+    ft.sum(numpy.ones(3))
+except TimeoutError:
+    raise SystemExit(7)
+"""
+
+
+def test_a_signal_handler_may_reduce_and_raise_while_a_call_is_being_logged(record):
+    status, found = record(SIGNALLED_PROGRAM)
+    assert (status, {item.op: item.count for item in found.values()}) == (7, {"sum": 2, "max": 1})

@@ -34,12 +34,13 @@ def _liger_takes(workload: Workload, backward: bool) -> bool:
 
 
 def _quack_takes(workload: Workload, backward: bool) -> bool:
-    return _liger_takes(workload, backward) or (workload.op == "cross_entropy" and _plain_rows(workload))
+    plain_loss = workload.op == "cross_entropy" and not workload.label_smoothing
+    return _liger_takes(workload, backward) or (plain_loss and _plain_rows(workload))
 
 
 def _flaggems_takes(workload: Workload, backward: bool) -> bool:
     op = workload.op
-    if workload.fused or (backward and op not in (*SOFTMAXES, "cross_entropy")):
+    if workload.fused or workload.label_smoothing or (backward and op not in (*SOFTMAXES, "cross_entropy")):
         return False
     if op in SOFTMAXES:
         return len(workload.axes) == 1

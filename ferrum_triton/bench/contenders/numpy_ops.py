@@ -33,8 +33,19 @@ def spelled(
     if name in (*INDEX_OPS, *TRUTH_OPS, "max", "min"):
         return lambda x, _: getattr(xp, name)(x, workload.axis_argument)
 
-    def token_logprobs(x: Array, targets: Array) -> Array:
-        return xp.take_along_axis(x, targets[..., None], -1)[..., 0] - logsumexp(x, axes)
+    def entropy(x: Array, _: Array) -> Array:
+        return logsumexp(x, axes) - xp.sum(softmax(x, axes) * x, axes)
+
+    def token_logprobs(x: Array, tokens: Array) -> Any:
+        picked = xp.take_along_axis(x, tokens.reshape(*x.shape[:-1], -1), -1)
+        picked = (picked - logsumexp(x, axes, keepdims=True)).reshape(tokens.shape)
+        return (picked, entropy(x, tokens)) if workload.with_entropy else picked
+
+    def cross_entropy(x: Array, targets: Array) -> Array:
+        picked, smoothing = xp.take_along_axis(x, targets[..., None], -1)[..., 0], workload.label_smoothing
+        if smoothing:
+            picked = (1 - smoothing) * picked + smoothing * xp.mean(x, axes)
+        return logsumexp(x, axes) - picked
 
     def norm(x: Array, _: Array) -> Array:
         if order == 2:
@@ -48,9 +59,9 @@ def spelled(
         "logsumexp": lambda x, _: logsumexp(x, axes),
         "softmax": lambda x, _: softmax(x, axes),
         "log_softmax": lambda x, _: x - logsumexp(x, axes, keepdims=True),
-        "entropy": lambda x, _: logsumexp(x, axes) - xp.sum(softmax(x, axes) * x, axes),
+        "entropy": entropy,
         "token_logprobs": token_logprobs,
-        "cross_entropy": lambda x, targets: -token_logprobs(x, targets),
+        "cross_entropy": cross_entropy,
     }
     op = ops.get(name, lambda x, _: getattr(xp, name)(x, axes))
     return lambda x, targets: op(x if x.dtype == dtype else x.astype(dtype), targets)

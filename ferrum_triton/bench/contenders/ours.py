@@ -26,7 +26,9 @@ def build(workload: Workload, call: Callable[..., Any] | None = None) -> Subject
     if workload.op == "norm":
         fixed["ord"] = workload.ord
     if workload.op == "cross_entropy":
-        fixed["reduction"] = "none"
+        fixed |= {"reduction": "none", "label_smoothing": workload.label_smoothing}
+    if workload.with_entropy:
+        fixed["with_entropy"] = True
     if workload.softcap:
         fixed["softcap"] = workload.softcap
     if not workload.fused and workload.op not in WITH_TARGETS:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.nn import functional
 
 from ...call import Array
 from ..rigs import Subject
@@ -38,6 +39,8 @@ def _op(workload: Workload) -> Callable[[Array, Array], Any]:
             return lambda x, _: softmax(x, axes[0]).to(dtype)
         return lambda x, _: softmax(x, axes[0], dtype=dtype)
 
+    smoothing, several, with_entropy = workload.label_smoothing, workload.tokens > 1, workload.with_entropy
+
     def log_softmax(x: Array) -> Array:
         return x - torch.logsumexp(x, axes, keepdim=True)
 
@@ -53,7 +56,13 @@ def _op(workload: Workload) -> Callable[[Array, Array], Any]:
 
     def cross_entropy(x: Array, targets: Array) -> Array:
         rows = x.to(dtype).reshape(-1, x.shape[-1])
-        return torch.nn.functional.cross_entropy(rows, targets.view(-1), reduction="none").view(targets.shape)
+        losses = functional.cross_entropy(rows, targets.view(-1), reduction="none", label_smoothing=smoothing)
+        return losses.view(targets.shape)
+
+    def token_logprobs(x: Array, tokens: Array) -> Any:
+        log_p = torch.log_softmax(x, -1, dtype=dtype)
+        picked = log_p.gather(-1, tokens) if several else log_p.gather(-1, tokens[..., None])[..., 0]
+        return (picked, entropy(x, tokens)) if with_entropy else picked
 
     def value_range(x: Array, _: Array) -> Array:
         if len(axes) == 1:  # one pass, but only over one axis
@@ -82,7 +91,7 @@ def _op(workload: Workload) -> Callable[[Array, Array], Any]:
         "log_softmax": lambda x, _: log_softmax(x.float()).to(dtype),
         "value_range": value_range,
         "entropy": entropy,
-        "token_logprobs": lambda x, t: torch.log_softmax(x, -1, dtype=dtype).gather(-1, t[..., None])[..., 0],
+        "token_logprobs": token_logprobs,
         "cross_entropy": cross_entropy,
     }
     return ops[name]

@@ -119,7 +119,7 @@ class Rig:
         elif workload.scale is not None:
             inputs = inputs._replace(scale=workload.scale)
         if workload.op in WITH_TARGETS:
-            targets = shaped(self.integers, workload.kept_shape, "int64", 0, workload.shape[-1])
+            targets = shaped(self.integers, workload.result_shape, "int64", 0, workload.shape[-1])
             inputs = inputs._replace(targets=targets)
         if backward:
             upstream = shaped(self.normal, workload.result_shape, workload.result_dtype.name)
@@ -137,7 +137,7 @@ class Rig:
             self.placeholder(workload.shape, workload.x_strides, workload.dtype),
             dense(workload.mask, "bool") if workload.mask else None,
             dense(workload.per_slice_shape, "float32") if scale == "rows" else scale,
-            dense(workload.kept_shape, "int64") if workload.op in WITH_TARGETS else None,
+            dense(workload.result_shape, "int64") if workload.op in WITH_TARGETS else None,
         )
 
     def placeholder(self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: str) -> Array:

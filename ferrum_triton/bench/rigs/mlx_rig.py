@@ -1,6 +1,7 @@
 """MLX arrays. They are lazy, so a round builds its calls and then evaluates them together."""
 
 import contextlib
+import math
 import time
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -11,7 +12,6 @@ import numpy as np
 from ...call import Array
 from ...dtypes import DTYPES
 from ...frameworks.mlx_arrays import LONGEST_AXIS, mlx_dtype
-from ..floor import result_bytes
 from ..workload import Workload
 from .base import Inputs, Rig, Subject
 
@@ -95,8 +95,8 @@ class MLXRig(Rig):
         # MLX allocates results itself, from a cache of freed buffers: leave it only poisoned ones.
         mx.synchronize()
         mx.clear_cache()
-        count = 2 if workload.op == "var_mean" else 1
-        mx.eval([mx.array(np.full(result_bytes(workload) // count, 255, np.uint8)) for _ in range(count)])
+        sizes = (math.prod(shape) * workload.result_dtype.size for shape in workload.result_shapes)
+        mx.eval([mx.array(np.full(size, 255, np.uint8)) for size in sizes])
         yield
 
     def release(self) -> None:
