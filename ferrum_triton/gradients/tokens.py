@@ -3,8 +3,8 @@
 import math
 
 from .. import normalize, ops, primitives
-from ..call import Array
-from ..dtypes import INT64
+from ..core.call import Array
+from ..core.dtypes import INT64
 from .function import Arrays, Function, Inputs, Namespace, Tape, is_empty, wide
 from .logits import (
     LogitsRule,

@@ -6,8 +6,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from ferrum_triton.bench import report
-from ferrum_triton.jsonfile import InputError
+from ferrum_triton.core.jsonfile import InputError
+from ferrum_triton.tools.bench import report
 
 from ..released import SAMPLES
 
@@ -48,7 +48,7 @@ def test_a_text_table_spells_out_control_characters():
 
 def test_a_plot_takes_any_name(tmp_path):
     matplotlib = pytest.importorskip("matplotlib")
-    from ferrum_triton.bench.plot import plot_workloads
+    from ferrum_triton.tools.bench.plot import plot_workloads
 
     results = results_with("$x^$\x00\ud800")
     results["machine"]["device"] = "$y^$"
