@@ -19,9 +19,8 @@ from pathlib import Path
 from unittest import mock
 
 from ferrum_triton.backends.selection import kernel_backend
-
 from ferrum_triton.core.jsonfile import write_json
-from ferrum_triton.runtime import pipeline
+from ferrum_triton.runtime import launches
 from ferrum_triton.tools.bench import report
 from ferrum_triton.tools.bench.contenders import ours
 from ferrum_triton.tools.bench.rigs import rig_named
@@ -52,7 +51,7 @@ def first_call(case: dict, rig_name: str = "cuda") -> dict:
         return backend
 
     rig.finish(inputs)
-    with mock.patch.object(pipeline, "kernel_backend", timed_backend):
+    with mock.patch.object(launches, "kernel_backend", timed_backend):
         start = time.perf_counter()
         rig.finish(subject(inputs))
         total = time.perf_counter() - start
@@ -85,7 +84,7 @@ def main() -> None:
             sys.exit("No GPU found.")
         print(json.dumps(first_call(options.only)))
         return
-    compileall.compile_dir(Path(pipeline.__file__).parent, quiet=2)
+    compileall.compile_dir(Path(launches.__file__).parents[1], quiet=2)
     with ThreadPoolExecutor(options.at_once) as threads:
         lines = list(threads.map(in_fresh_process, CASES))
     if options.output:

@@ -6,7 +6,7 @@ import mlx.core as mx
 
 _MAPS = {"identity": "Identity", "absolute": "Absolute", "square": "Square", "nonzero": "Nonzero"}
 _FINISHES = {
-    "value": "FinishValue",
+    **dict.fromkeys(("value", "truth", "magnitude"), "FinishValue"),
     "mean": "FinishMean",
     "sqrt": "FinishSqrt",
     "index": "FinishIndex",

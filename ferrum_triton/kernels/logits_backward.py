@@ -1,11 +1,11 @@
-"""The gradients that need no fold, as ops for `pointwise.py`. `primitives.py` has their formulas."""
+"""The gradients that need no fold, as ops for `pointwise.py`. `ops/common/` has their formulas."""
 
 from typing import NamedTuple
 
 import triton
 import triton.language as tl
 
-from ..ops import CONFIDENT
+from ..core.primitive import CONFIDENT
 from .memory import load, load_per_slice, slice_pointers
 from .numerics import INF, exp_of_product, expm1, widen_vectors
 from .pointwise import PointOp
@@ -144,8 +144,9 @@ def _logits_gradient(inputs: LogitsGradient, loaded: tl.tuple, state: tl.tuple, 
 
 class Affine(NamedTuple):
     x: Operand
+    mask: Operand  # optional, as are the centre and the offset
     weight: Operand
-    centre: Operand  # optional, as is the offset
+    centre: Operand
     offset: Operand
 
 
@@ -159,14 +160,15 @@ def _begin_affine(inputs: Affine, slices: Slices, DTYPE: tl.constexpr, TILE: tl.
 
 
 @triton.jit
-def _load_affine(inputs: Affine, site: Site, TILE: tl.constexpr, EVICT: tl.constexpr) -> tl.tensor:
-    return load(inputs.x, site, TILE, EVICT)
+def _load_affine(inputs: Affine, site: Site, TILE: tl.constexpr, EVICT: tl.constexpr) -> tl.tuple:
+    keep = load(inputs.mask, site, TILE) if len(inputs.mask) > 0 else tl.full((), 1, tl.int1)
+    return load(inputs.x, site, TILE, EVICT), keep
 
 
 @triton.jit
-def _affine(inputs: Affine, x: tl.tensor, state: tl.tuple, row: tl.tuple) -> tl.tensor:
+def _affine(inputs: Affine, loaded: tl.tuple, state: tl.tuple, row: tl.tuple) -> tl.tensor:
     centre, weight, offset = row
-    return (widen_vectors(x, weight.dtype) - centre) * weight + offset
+    return tl.where(loaded[1], (widen_vectors(loaded[0], weight.dtype) - centre) * weight + offset, 0)
 
 
 def point_op(finish: str, accumulator: tl.dtype) -> PointOp:

@@ -1,4 +1,4 @@
-"""The maps and monoids that `ops.py` names."""
+"""The maps and monoids of `core/primitive.py`."""
 
 from dataclasses import dataclass
 

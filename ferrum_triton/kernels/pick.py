@@ -25,7 +25,7 @@ def pick_tokens(
 ) -> None:
     """A lane takes one token: to this kernel, the tokens of a slice are one more kept dim.
 
-    With `counted`, which is optional, the results are losses.
+    With `counted` and `ignore_index`, which are optional, the results are losses.
     """
     take_turn(OVERLAP)
     DTYPE: tl.constexpr = out.pointer.dtype.element_ty

@@ -1,6 +1,6 @@
-"""The statistics that a backward needs of each slice, as ops for the kernels of `reduce.py`.
+"""The statistics of a slice of logits, as ops for the kernels of `reduce.py`.
 
-A state of logits is that of `logsumexp.py`, then the gain, then any sums over the slice of a function of
+A state is that of `logsumexp.py`, then the gain, then any sums over the slice of a function of
 `below = u - top`. The gain rides along because combining needs it, and `tl.reduce` passes only states.
 """
 
@@ -8,16 +8,15 @@ import triton
 import triton.language as tl
 
 from . import logsumexp
-from .finishes import FINISHES
 from .folding import dot_within_lanes, within_lanes
-from .monoids import MONOIDS, Monoid, Reduction, count_valid, unchanged
+from .monoids import Monoid, count_valid
 from .numerics import add, exp_of_product, highest, is_finite, lowest
 from .softmax import Logits, scaling_of, squash
 from .tiles import Site
 
 
 @triton.jit
-def _scaling(source: Logits, site: Site, DTYPE: tl.constexpr, TILE: tl.constexpr) -> tl.tuple:
+def scaling(source: Logits, site: Site, DTYPE: tl.constexpr, TILE: tl.constexpr) -> tl.tuple:
     return source, scaling_of(source, site.slices, DTYPE, TILE)
 
 
@@ -171,29 +170,15 @@ def _with_mean_log(state: tl.tuple, counts: tl.tuple) -> tl.tuple:
     return top, log_sum, state[4] / state[3] * state[2] - log_sum
 
 
-_var_mean = FINISHES["var_mean"]
-
-
-@triton.jit
-def _with_residue(state: tl.tuple, counts: tl.tuple) -> tl.tuple:
-    return _var_mean(state, counts) + (state[2],)
-
-
 STATS_MONOIDS = {
-    "moments": MONOIDS["moments"],
     "logsumexp": Monoid(_no_terms, _fold_terms, _terms, fields=3),
     "entropy": Monoid(_no_moment, _fold_moment, _moment, fields=4),
     "mean_logit": Monoid(_no_total, _fold_total, _total, fields=5),
 }
 
-_FINISHES = {
+STATS_FINISHES = {
     "stats": _state,
     "stats_logsumexp": _with_logsumexp,
     "stats_entropy": _with_entropy,
     "stats_mean_log": _with_mean_log,
-    "stats_moments": _with_residue,
 }
-
-
-def stats_op(monoid: str, finish: str, accumulator: tl.dtype) -> Reduction:
-    return Reduction(accumulator, unchanged, STATS_MONOIDS[monoid], _FINISHES[finish], _scaling)

@@ -49,7 +49,9 @@ def _never_fits(backend: KernelBackend, problem: Problem, config: Config) -> str
     fast_axis = max(fast, key=call.x.shape.__getitem__, default=None)
     shape = tuple(min(size, 16) if axis == fast_axis else 1 for axis, size in enumerate(call.x.shape))
     out = call.arrays.get("out")
-    sliver = call.with_arrays(x=replace(call.x, shape=shape), out=out and replace(out, shape=shape, misalignment=0))
+    sliver = call.with_arrays(
+        x=replace(call.x, shape=shape), out=out and replace(out, shape=shape, misalignment=0)
+    )
     try:
         backend.prepare(Problem(sliver, make_plan(sliver), problem.device), config)
     except ConfigError as error:

@@ -1,11 +1,12 @@
-"""A reduction as a module of `@triton.jit` functions, for a `Reduction` of kernels/monoids.py."""
+"""Traced functions as a module of `@triton.jit` functions."""
 
 import math
 from collections.abc import Sequence
 
 from ..core.dtypes import DType
 from .definition import Functions
-from .graph import Graph, Number
+from .graph import Graph, Kind, Number
+from .kinds import stored
 from .printer import OPERATORS, Language
 
 _SPELLINGS = {
@@ -19,14 +20,17 @@ _SPELLINGS = {
     "where": "tl.where({0}, {1}, {2})",
 }
 
-_MODULE = """\
+_IMPORTS = """\
 import triton
 import triton.language as tl
 
 from ferrum_triton.kernels.custom import fold_elements, log1p
-from ferrum_triton.kernels.numerics import divide, maximum, minimum, sqrt, tanh
+from ferrum_triton.kernels.numerics import divide, maximum, minimum, sqrt, tanh, widen
 
 
+"""
+
+_MODULE = """\
 @triton.jit
 def identity(zero, zero_index):
     {identity}
@@ -58,11 +62,29 @@ def _literal(value: Number) -> str:
     return repr(value + 0) if math.isfinite(value) else f'float("{value}")'
 
 
-def triton_source(functions: Functions, floats: DType) -> str:
-    float_type = f"tl.{floats.name}"
-    language = Language(
-        {"bool": "tl.int1", "int": "tl.int64", "float": float_type}, _SPELLINGS, _literal, "{name} = {value}"
+def _language(floats: DType) -> Language:
+    types: dict[Kind, str] = {"bool": "tl.int1", "int": "tl.int64", "float": f"tl.{floats.name}"}
+    return Language(types, _SPELLINGS, _literal, "{name} = {value}")
+
+
+def formula_source(graph: Graph, kinds: Sequence[Kind], arrays: int, floats: DType) -> str:
+    """For a `Formula` of kernels/formula.py. Its arguments, of these kinds, are so many arrays and then numbers."""
+    language, names = _language(floats), [f"a{place}" for place in range(len(kinds))]
+    types = [language.types[stored(kind)] for kind in kinds]
+    given = [f"widen(loaded[{place}], {type})" for place, type in enumerate(types[:arrays])]
+    given += [
+        f"tl.broadcast_to(tl.full((), numbers[{place}], {type}), a0.shape)"
+        for place, type in enumerate(types[arrays:])
+    ]
+    lines, results = language.lines(graph, names)
+    body = [*map("{} = {}".format, names, given), *lines, f"return ({', '.join(results)},)"]
+    return (
+        _IMPORTS + "@triton.jit\ndef formula(loaded, numbers):\n" + "".join(f"    {line}\n" for line in body)
     )
+
+
+def triton_source(functions: Functions, floats: DType) -> str:
+    language = _language(floats)
 
     def body(graph: Graph, arguments: Sequence[str], as_tuple: bool = True) -> str:
         lines, results = language.lines(graph, arguments)
@@ -71,12 +93,12 @@ def triton_source(functions: Functions, floats: DType) -> str:
 
     fields = range(len(functions.fields))
     pair = [f"{side}{field}" for side in "ab" for field in fields]
-    return _MODULE.format(
+    return _IMPORTS + _MODULE.format(
         identity=body(functions.identity, ["zero"]),
         map=body(functions.map, ["x", "index"]),
         pair=", ".join(pair),
         combine=body(functions.combine, pair, as_tuple=False),
         finish=body(functions.finish, [*(f"state[{field}]" for field in fields), "count"]),
-        floats=float_type,
+        floats=language.types["float"],
         ignores_repeats=functions.ignores_repeats,
     )

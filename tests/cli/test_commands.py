@@ -64,7 +64,9 @@ def test_check_fails_on_a_wrong_result(numpy_only, monkeypatch, capsys):
 def test_check_runs_the_kernels_in_the_interpreter(numpy_only, monkeypatch, capsys):
     monkeypatch.setattr(check, "find_spec", lambda name: True)
     monkeypatch.setattr(check, "OPS", ("logsumexp",))
-    monkeypatch.setattr("ferrum_triton.fuzz.variants._KERNELS", ())  # tests/triton/test_fuzz.py runs those
+    monkeypatch.setattr(
+        "ferrum_triton.tools.fuzz.variants._KERNELS", ()
+    )  # tests/triton/test_fuzz.py runs those
     lines = [line for line in run_json(capsys, "check")["checks"] if "triton" in line["backend"]]
     assert {(line["status"], line["time_us"]) for line in lines} == {("ok", None)}
     assert "sum packed, misaligned rows" in {line["workload"] for line in lines}

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import ferrum_triton as ft
-from ferrum_triton.api.explanation import dry_run
+from ferrum_triton.explanation import dry_run
 
 X = np.ones(3)
 

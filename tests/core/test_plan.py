@@ -5,21 +5,23 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ferrum_triton import ops
 from ferrum_triton.core.call import ArrayInfo, Call
 from ferrum_triton.core.dtypes import BOOL, FLOAT16, FLOAT32, UINT8
 from ferrum_triton.core.plan import UNIT, make_plan
 from ferrum_triton.layout.strides import dense_strides
+from ferrum_triton.runtime.op import PRIMITIVES
 
 from .. import host, strategies
+
+SUM, SOFTMAX, ARGMAX = (PRIMITIVES[key] for key in ("sum", "softmax", "argmax"))
 
 
 def info(shape, strides=None, dtype=FLOAT32, misalignment=0):
     return ArrayInfo("torch", "cpu", dtype, shape, strides or dense_strides(shape), misalignment)
 
 
-def plan(x, axes, op=ops.SUM, **rest):
-    return make_plan(Call(op, x, axes, op.default_result(x.dtype), **rest))
+def plan(x, axes, op=SUM, **others):
+    return make_plan(Call(op, {"x": x, **others}, axes, op.default_result(x.dtype)))
 
 
 def sizes(dims):
@@ -81,14 +83,14 @@ def test_the_largest_offset_picks_the_index_width(x, bits):
 
 
 def test_a_far_reaching_out_widens_the_index():
-    assert plan(info((3, 4)), (1,), ops.SOFTMAX, out=info((3, 4), (2**30, 1))).index_bits == 64
+    assert plan(info((3, 4)), (1,), SOFTMAX, out=info((3, 4), (2**30, 1))).index_bits == 64
 
 
 def offsets(shape, strides):
     return (np.indices(shape).reshape(len(shape), -1).T @ np.array(strides)).tolist()
 
 
-@given(st.data(), strategies.shapes(300), st.sampled_from([ops.SUM, ops.SOFTMAX, ops.ARGMAX]))
+@given(st.data(), strategies.shapes(300), st.sampled_from([SUM, SOFTMAX, ARGMAX]))
 def test_a_plan_pairs_every_element_with_its_mask_and_its_result(data, shape, op):
     x_strides, mask_strides = (host.storage(data.draw(strategies.views(shape, np.empty)))[2] for _ in "xm")
     axes = tuple(sorted(data.draw(st.sets(st.integers(0, len(shape) - 1)))))
@@ -96,12 +98,12 @@ def test_a_plan_pairs_every_element_with_its_mask_and_its_result(data, shape, op
 
     kept = dense_strides([1 if axis in axes else size for axis, size in enumerate(shape)])
     index = dense_strides([size if axis in axes else 1 for axis, size in enumerate(shape)])
-    out = [(index[a] * (op is ops.ARGMAX) if a in axes else kept[a]) for a in range(len(shape))]
+    out = [(index[a] * (op is ARGMAX) if a in axes else kept[a]) for a in range(len(shape))]
     wanted = [x_strides, mask_strides, result.result_strides if op.elementwise else out]
 
     dims = [*result.outer, *result.reduced, result.inner]
     planned = [
-        offsets([d.size for d in dims], [getattr(d, name) for d in dims]) for name in ("x", "mask", "out")
+        offsets([d.size for d in dims], [d.stride(name) for d in dims]) for name in ("x", "mask", "out")
     ]
     assert sorted(zip(*planned, strict=True)) == sorted(
         zip(*(offsets(shape, s) for s in wanted), strict=True)

@@ -7,7 +7,7 @@ from torch.testing import assert_close
 from torch.utils import checkpoint
 
 import ferrum_triton as ft
-from ferrum_triton import primitives
+from ferrum_triton.runtime import pipeline
 
 from .cases import CASES, SHAPE, as_tuple, each_case, ids, inputs, randn, value_and_grads
 
@@ -63,12 +63,12 @@ def test_a_wider_result_gives_a_gradient_of_xs_type(fast_device, fn, element, re
 
 
 @pytest.mark.parametrize("name", FUSED)
-def test_the_backward_is_one_fused_op(fast_device, name, monkeypatch):
+def test_the_backward_is_one_fused_op(fast_device, name):
     results = as_tuple(CASES[name].ours(*inputs(CASES[name], fast_device)))
-    seen, run = [], primitives.run
-    monkeypatch.setattr(primitives, "run", lambda op, *rest: seen.append((op, rest[0].x)) or run(op, *rest))
+    pipeline.clear_cache()
     sum(result.sum() for result in results).backward()
-    assert [op.name for op, x in seen if x.shape == SHAPE] == [FUSED[name]]
+    calls = [launch.call for launch in pipeline.decisions()]
+    assert [call.op.name for call in calls if call.x.shape == SHAPE] == [FUSED[name]]
 
 
 @each_case("softmax-options", "logsumexp", "token_logprobs-options", "var_mean")

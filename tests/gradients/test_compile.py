@@ -14,8 +14,7 @@ from torch.testing import assert_close
 from torch.utils.flop_counter import FlopCounterMode
 
 import ferrum_triton as ft
-from ferrum_triton import torch_launch, torch_ops
-from ferrum_triton.gradients.function import Function
+from ferrum_triton.integrations.torch import apply_op, launch_op
 
 from .cases import CASES, as_tuple, each_case, ids, inputs, keep, randn, value_and_grads
 
@@ -176,29 +175,28 @@ def test_meta_and_fake_tensors(case):
 
 
 @pytest.mark.parametrize(
-    "function",
+    ("name", "axes", "numbers"),
     [
-        Function("var_mean", (0, 2), correction=1.0),
-        Function("softmax", (2,), softcap=2.0),
-        Function("token_losses", (2,), z_loss=0.1),
+        ("var_mean", (0, 2), (1, None, 1.0, 0, 0, 0)),
+        ("softmax", (2,), (1, 2.0, 0, 0, 0, 0)),
+        ("token_losses", (2,), (1, None, 0, 0, 0, 0.1)),
     ],
-    ids=lambda function: function.name,
 )
-def test_opcheck_of_apply(fast_device, function):
+def test_opcheck_of_apply(fast_device, name, axes, numbers):
     x = randn((5, 2, 3), fast_device).permute(1, 2, 0).requires_grad_()
-    mask, tokens = keep(x) if function.name == "softmax" else None, ids(x) if function.z_loss else None
-    torch.library.opcheck(torch_ops.APPLY, (x, mask, None, tokens, *function))
+    mask, tokens = keep(x) if name == "softmax" else None, ids(x) if name == "token_losses" else None
+    torch.library.opcheck(apply_op.APPLY, (x, mask, None, tokens, name, axes, False, None, *numbers))
 
 
 def test_opcheck_of_every_launch_in_a_step(fast_device, monkeypatch):
-    launches, launch = {}, torch_launch.LAUNCH
+    launches, launch = {}, launch_op.LAUNCH
 
     def record(*arguments):
         launches[arguments[4]] = torch.utils._pytree.tree_map_only(torch.Tensor, torch.detach, arguments)
         return launch(*arguments)
 
     x = randn((3, 4, 7), fast_device).requires_grad_()
-    monkeypatch.setattr(torch_launch, "LAUNCH", record)
+    monkeypatch.setattr(launch_op, "LAUNCH", record)
     with FlopCounterMode(display=False):
         (_step(x, ids(x)) + ft.norm(x)).backward()
     assert {"stats_entropy", "pick", "pick_loss", "softmax_backward", "logits_backward", "affine"} < set(

@@ -4,10 +4,10 @@ import math
 
 import pytest
 import torch
-from ferrum_triton.core.environment import interpreting
 from torch.testing import assert_close
 
 import ferrum_triton as ft
+from ferrum_triton.core.environment import interpreting
 
 from .cases import as_tuple, each_case, ids, inputs, value_and_grads
 

@@ -14,8 +14,8 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
 import ferrum_triton as ft
-from ferrum_triton.gradients import torch_sealed
-from ferrum_triton.runtime import invariance, pipeline
+from ferrum_triton.integrations.torch import sealed_ops
+from ferrum_triton.runtime import pipeline
 
 from .cases import each_case, ids, inputs, randn, value_and_grads
 
@@ -97,7 +97,7 @@ def test_a_compiled_function_follows_its_caller(x, monkeypatch):
             assert step() == {mode}
     with ft.batch_invariant(), ThreadPoolExecutor(1) as pool:
         assert pool.submit(step).result() == {False}
-    monkeypatch.setenv(invariance.VARIABLE, "1")
+    monkeypatch.setenv("FERRUM_BATCH_INVARIANT", "1")
     assert step() == {True}
     assert counter.frame_count == 2
 
@@ -151,11 +151,11 @@ def test_opcheck_of_the_sealed_ops(x, monkeypatch):
     calls = []
     for name in ("_FORWARD", "_BACKWARD"):
 
-        def record(*arguments, op=getattr(torch_sealed, name)):  # noqa: B008
+        def record(*arguments, op=getattr(sealed_ops, name)):  # noqa: B008
             calls.append((op, tree_map_only(torch.Tensor, torch.detach, arguments)))
             return op(*arguments)
 
-        monkeypatch.setattr(torch_sealed, name, record)
+        monkeypatch.setattr(sealed_ops, name, record)
     with ft.batch_invariant(), FlopCounterMode(display=False):
         ft.sum(ft.entropy(x.T)).backward()
     assert len(calls) == 4

@@ -1,13 +1,13 @@
 """Configs on Metal: the heuristic always fits, a misfit is named, and every tiling gives the right answer."""
 
 import pytest
-from ferrum_triton.backends.interface import Device
-from ferrum_triton.backends.selection import kernel_backend
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ferrum_triton as ft
-from ferrum_triton.api.explanation import dry_run
+from ferrum_triton.backends.interface import Device
+from ferrum_triton.backends.selection import kernel_backend
+from ferrum_triton.explanation import dry_run
 from ferrum_triton.layout.swizzle import Swizzle
 
 from .. import host

@@ -7,11 +7,9 @@ import numpy as np
 import pytest
 
 import ferrum_triton as ft
-from ferrum_triton import ops, primitives
-from ferrum_triton.core.call import Extras
-from ferrum_triton.primitives import Logits
 
-from .. import host
+from .. import host, primitives
+from ..primitives import Logits, Weights
 from ..targets import MLXArrays
 
 mx = pytest.importorskip("mlx.core")
@@ -26,7 +24,7 @@ CONFIGS = pytest.mark.parametrize("config", [None, STREAM, SPLIT], ids=["heurist
 
 
 def convert(value, change):
-    if isinstance(value, (Logits, Extras)):
+    if isinstance(value, (Logits, Weights)):
         return type(value)(*(convert(field, change) for field in value))
     return change(value) if isinstance(value, np.ndarray) else value
 
@@ -63,7 +61,7 @@ def strided(shape, dtype="float32", seed=0):
 
 
 def state_of(logits, axes):
-    return [host.array(part) for part in in_float64(primitives.stats, ops.STATS, logits, axes)]
+    return [host.array(part) for part in in_float64(primitives.stats, primitives.STATS, logits, axes)]
 
 
 def hard_rows(length=70):
@@ -78,7 +76,7 @@ def hard_rows(length=70):
     return rows
 
 
-STATS = [ops.STATS, ops.STATS_LOGSUMEXP, ops.STATS_ENTROPY, ops.STATS_MEAN_LOG]
+STATS = [primitives.STATS, primitives.STATS_LOGSUMEXP, primitives.STATS_ENTROPY, primitives.STATS_MEAN_LOG]
 
 
 @pytest.mark.parametrize("config", [STREAM, SPLIT], ids=["stream", "split"])
@@ -92,7 +90,9 @@ def test_stats(op, config):
 
 
 def test_the_entropy_of_a_sharp_row_keeps_its_digits():
-    check(STREAM, primitives.stats, ops.STATS_ENTROPY, Logits(host.array([[-20, 0, -21]])), (1,), floor=0)
+    check(
+        STREAM, primitives.stats, primitives.STATS_ENTROPY, Logits(host.array([[-20, 0, -21]])), (1,), floor=0
+    )
 
 
 @pytest.mark.parametrize("count", [1, 3, 40])
@@ -120,7 +120,7 @@ def test_logits_backward(config):
         logits = Logits(strided(shape), mask, per_slice(shape, axes, 1), 2.0)
         top, log_sum = state_of(logits, axes)
         weights = {name: per_slice(shape, axes, len(name)) for name in ("weight", "log_weight")}
-        extras = Extras(top=top, log_sum=log_sum, offset=per_slice(shape, axes, 2), **weights)
+        extras = Weights(top=top, log_sum=log_sum, offset=per_slice(shape, axes, 2), **weights)
         gradient = check(config, primitives.logits_backward, logits, axes, extras)
         assert not np.where(mask, 0, gradient).any()
 
@@ -134,7 +134,7 @@ def test_logits_backward_adds_every_token_once(config, count):
         tokens = np.random.default_rng(0).integers(-1, shape[-1] + 1, (*shape[:-1], count), np.int32)
         top, log_sum = state_of(logits, axes)
         weights = {"weight": per_slice(shape, axes, 1), "token_weights": host.random(tokens.shape)}
-        extras = Extras(tokens=tokens, top=top, log_sum=log_sum, **weights)
+        extras = Weights(tokens=tokens, top=top, log_sum=log_sum, **weights)
         check(config, primitives.logits_backward, logits, axes, extras, rounding=2**-8)
 
 
@@ -142,7 +142,7 @@ def test_logits_backward_selects_its_zeros():
     logits = Logits(hard_rows(), host.full(70, True, "bool"), host.full((8, 1), 1), None)
     top, log_sum = state_of(logits, (1,))
     weight = host.array([[1], [1], [0], [0], [1], [1], [0], [0]])
-    extras = Extras(top=top, log_sum=log_sum, weight=weight, log_weight=2 * weight, offset=0 * weight)
+    extras = Weights(top=top, log_sum=log_sum, weight=weight, log_weight=2 * weight, offset=0 * weight)
     with ft.use_config(STREAM):
         arguments = (convert(argument, ARRAYS.from_host) for argument in (logits, (1,), extras))
         gradient = ARRAYS.to_host(primitives.logits_backward(*arguments))
@@ -152,7 +152,8 @@ def test_logits_backward_selects_its_zeros():
 
 @CONFIGS
 @pytest.mark.parametrize(
-    ("forward", "op"), [(ft.softmax, ops.SOFTMAX_BACKWARD), (ft.log_softmax, ops.LOG_SOFTMAX_BACKWARD)]
+    ("forward", "op"),
+    [(ft.softmax, primitives.SOFTMAX_BACKWARD), (ft.log_softmax, primitives.LOG_SOFTMAX_BACKWARD)],
 )
 def test_softmax_backward(forward, op, config):
     """The gradient is a half, from a float32 result. Masked slots hold NaN in every array."""
@@ -171,7 +172,9 @@ def test_softmax_backward_of_a_broadcast_gradient():
     result = host.array(np.full((3, 40), 1 / 40))
     grad = np.broadcast_to(host.random(40), result.shape)
     logits = Logits(None, scale=-2.0)
-    check(None, primitives.softmax_backward, ops.SOFTMAX_BACKWARD, result, grad, logits, (1,), "float32")
+    check(
+        None, primitives.softmax_backward, primitives.SOFTMAX_BACKWARD, result, grad, logits, (1,), "float32"
+    )
 
 
 @CONFIGS

@@ -65,7 +65,7 @@ def graphs_of(function, *calls):
         return unused
 
     mx.eval(calls)
-    with mock.patch("ferrum_triton.gradients.mlx_route.is_exporting", return_value=False):  # as on a Mac
+    with mock.patch("ferrum_triton.integrations.mlx.route.is_exporting", return_value=False):  # as on a Mac
         trace(draw, mx.ones(1))
     return graphs
 

@@ -22,8 +22,8 @@ import numpy as np
 import pytest
 
 import ferrum_triton as ft
-from ferrum_triton.api.explanation import dry_run
-from ferrum_triton.runtime.pipeline import Prepared
+from ferrum_triton.explanation import dry_run
+from ferrum_triton.runtime.launches import Launch
 
 from .. import host, oracle
 from ._arrays import Arrays, MLXArrays, NumPyArrays, TorchArrays, installed
@@ -51,7 +51,7 @@ class Target:
     name: str
     arrays: Arrays
     backend: str
-    config: ft.Config | Callable[[Prepared], ft.Config | None] | None = None
+    config: ft.Config | Callable[[Launch], ft.Config | None] | None = None
     softmax_only: bool = False
     simulated: bool = False
     missing_dtypes: tuple[str, ...] = ()

@@ -5,11 +5,10 @@ from contextlib import contextmanager
 from dataclasses import replace
 from unittest import mock
 
+import ferrum_triton as ft
 from ferrum_triton.backends.interface import Problem
 from ferrum_triton.backends.selection import kernel_backend
 from ferrum_triton.core.environment import interpreting
-
-import ferrum_triton as ft
 from ferrum_triton.layout.strides import cdiv, next_power_of_2
 from ferrum_triton.runtime import pipeline
 

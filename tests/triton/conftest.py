@@ -8,6 +8,7 @@ collect_ignore_glob = [] if installed("torch") and installed("triton") else ["te
 @pytest.fixture
 def cuda():
     import torch
+
     from ferrum_triton.core.environment import interpreting
 
     if not torch.cuda.is_available() or interpreting():

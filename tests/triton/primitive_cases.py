@@ -5,9 +5,8 @@ from dataclasses import dataclass, field
 
 import torch
 
-from ferrum_triton import ops, primitives
-from ferrum_triton.core.call import Extras
-from ferrum_triton.primitives import Logits
+from .. import primitives
+from ..primitives import Logits, Weights
 
 
 @dataclass(frozen=True)
@@ -52,7 +51,7 @@ class Case:
         return tokens.to(device)[..., 0], torch.randn(shape, generator=_seeded(2)).to(device, self.wide)
 
     def logits(self, device, masked=True):
-        scale, mask = self.fused.get("scale", 1.0), None
+        scale, mask = self.fused.get("scale"), None
         if masked and self.fused.get("mask"):
             mask = (torch.rand(self.shape[-2:], generator=_seeded(3)) < 0.8).to(device)
         scale = self.per_slice(device, 4) if scale == "rows" else scale
@@ -87,7 +86,7 @@ def _state(case, device):
 
 def _stats(op):
     return lambda case, device: primitives.stats(
-        op, case.logits(device, op is not ops.STATS_MEAN_LOG), case.axes
+        op, case.logits(device, op is not primitives.STATS_MEAN_LOG), case.axes
     )
 
 
@@ -103,7 +102,7 @@ def _pick_loss(case, device):
 
 def _softmax_backward(op):
     def call(case, device):
-        result = case.full(device, 7).abs_().mul_(0.1 if op is ops.SOFTMAX_BACKWARD else -1)
+        result = case.full(device, 7).abs_().mul_(0.1 if op is primitives.SOFTMAX_BACKWARD else -1)
         dtype = str(case.dtype).removeprefix("torch.")
         return primitives.softmax_backward(
             op, result, case.full(device, 8), case.logits(device), case.axes, dtype
@@ -119,7 +118,7 @@ def _logits_backward(*optional):
         if case.last_axis and "log_weight" not in optional:
             given["tokens"], given["token_weights"] = case.per_token(device)
         return primitives.logits_backward(
-            case.logits(device), case.axes, Extras(top=top, log_sum=log_sum, **given)
+            case.logits(device), case.axes, Weights(top=top, log_sum=log_sum, **given)
         )
 
     return call
@@ -132,10 +131,21 @@ def _affine(case, device):
 
 
 PRIMITIVES = {
-    **{op.name: _stats(op) for op in (ops.STATS, ops.STATS_LOGSUMEXP, ops.STATS_ENTROPY, ops.STATS_MEAN_LOG)},
+    **{
+        op.name: _stats(op)
+        for op in (
+            primitives.STATS,
+            primitives.STATS_LOGSUMEXP,
+            primitives.STATS_ENTROPY,
+            primitives.STATS_MEAN_LOG,
+        )
+    },
     "pick": _pick,
     "pick_loss": _pick_loss,
-    **{op.name: _softmax_backward(op) for op in (ops.SOFTMAX_BACKWARD, ops.LOG_SOFTMAX_BACKWARD)},
+    **{
+        op.name: _softmax_backward(op)
+        for op in (primitives.SOFTMAX_BACKWARD, primitives.LOG_SOFTMAX_BACKWARD)
+    },
     "loss_backward": _logits_backward("offset"),
     "entropy_backward": _logits_backward("log_weight"),
     "affine": _affine,

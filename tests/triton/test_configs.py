@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import pytest
 import torch
-from ferrum_triton.backends.interface import Device
-from ferrum_triton.backends.selection import kernel_backend
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ferrum_triton as ft
+from ferrum_triton.backends.interface import Device
+from ferrum_triton.backends.selection import kernel_backend
 from ferrum_triton.core.plan import make_plan
 
 from .primitive_cases import PRIMITIVES, Case

@@ -11,13 +11,13 @@ from triton.runtime.interpreter import interpreter_builder
 
 import ferrum_triton as ft
 from ferrum_triton.backends.triton.program import TritonProgram
-from ferrum_triton.fuzz import inputs, verify
-from ferrum_triton.fuzz.campaign import has_clusters, has_gpu, run_cases
-from ferrum_triton.fuzz.case import Case, View
-from ferrum_triton.fuzz.draw import draw
-from ferrum_triton.fuzz.ops import OPS
-from ferrum_triton.fuzz.variants import variant_cases
 from ferrum_triton.tools.cli import main
+from ferrum_triton.tools.fuzz import inputs, verify
+from ferrum_triton.tools.fuzz.campaign import has_clusters, has_gpu, run_cases
+from ferrum_triton.tools.fuzz.case import Case, View
+from ferrum_triton.tools.fuzz.draw import draw
+from ferrum_triton.tools.fuzz.ops import OPS
+from ferrum_triton.tools.fuzz.variants import variant_cases
 
 from .test_compiled import KERNELS
 

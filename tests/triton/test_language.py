@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from ferrum_triton.core.environment import interpreting
 from triton.errors import TritonError
 
+from ferrum_triton.core.environment import interpreting
 from ferrum_triton.layout import Swizzle
 
 from .. import blocks

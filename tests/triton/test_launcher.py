@@ -14,10 +14,9 @@ import pytest
 import torch
 
 import ferrum_triton as ft
-from ferrum_triton.backends.triton import driver, launch
+from ferrum_triton.backends.triton import driver, launch, link
 from ferrum_triton.backends.triton.launcher import Launcher, code, parameters
 from ferrum_triton.backends.triton.placeholders import Fixed
-from ferrum_triton.core.call import Extras, Operands
 from ferrum_triton.tools.bench.rigs.torch_rig import TorchRig
 
 from . import fake_cuda
@@ -40,6 +39,7 @@ def fake(library, monkeypatch):
         return driver.Binary(kernel.name, bytes([len(parameters(kernel))]), 512)
 
     monkeypatch.setattr(launch.Kernel, "binary", binary)
+    monkeypatch.setattr(link, "INTERPRETED", False)
     monkeypatch.setattr(launch, "_binaries", {})
     monkeypatch.setattr(launch, "_handles", {})
     fake_cuda.take_launches(library)
@@ -50,7 +50,7 @@ def fake(library, monkeypatch):
 def launcher_of(fn, x=X, variant=None, capability=90, **options):
     config = variant and ft.Config(variant=variant, block_reduced=32, unroll=1, split=2)
     program = program_of(problem_of(fn, x, -1, capability=capability, **options), config)
-    return Launcher(program.launches, program.results, torch.device("cpu", 0)), program.launches
+    return Launcher(program.launches, program.results, torch.device("cpu", 0)).routine(), program.launches
 
 
 def received(kernel, record):
@@ -66,7 +66,7 @@ def test_each_call_passes_its_own_addresses_and_numbers(fake, capability, overla
     mask = X > 0
     launcher, (kernel,) = launcher_of(ft.softmax, capability=capability, mask=mask, scale=2.0, softcap=3.0)
     for x, scale, rounded in ((X, 0.5, 0.5), (X.clone(), -1e300, -math.inf)):
-        result = launcher.run(Operands(x, mask, scale, 30.0))
+        result = launcher({"x": x, "mask": mask, "scale": scale, "softcap": 30.0})[0]
         (record,) = fake_cuda.take_launches(fake)
         assert (result.shape, result.dtype) == (X.shape, X.dtype)
         assert received(kernel, record) == [x.data_ptr(), mask.data_ptr(), rounded, 30.0, result.data_ptr()]
@@ -77,7 +77,7 @@ def test_each_call_passes_its_own_addresses_and_numbers(fake, capability, overla
 @pytest.mark.parametrize(("width", "peers"), [(1000, 1), (20000, 5), (65536, 16)])
 def test_a_cluster_is_launched_as_one(fake, width, peers):
     x = torch.ones(3, width)
-    launcher_of(ft.softmax, x)[0].run(Operands(x))
+    launcher_of(ft.softmax, x)[0]({"x": x})
     (record,) = fake_cuda.take_launches(fake)
     assert (record.grid, record.cluster, record.overlaps) == (3 * peers, peers, 1)
 
@@ -85,7 +85,7 @@ def test_a_cluster_is_launched_as_one(fake, width, peers):
 def test_a_call_with_x_alone_passes_its_own_addresses(fake):
     launcher, (kernel,) = launcher_of(ft.sum, variant="stream")
     for x in (X, X.clone()):
-        result = launcher.run(Operands(x))
+        result = launcher({"x": x})[0]
         (record,) = fake_cuda.take_launches(fake)
         assert received(kernel, record) == [x.data_ptr(), result.data_ptr()]
 
@@ -123,14 +123,14 @@ def test_kernels_compile_in_turn_where_no_thread_can_start(fake, monkeypatch):
         raise RuntimeError("can't create new thread at interpreter shutdown")
 
     monkeypatch.setattr(threading.Thread, "start", refuse)
-    launcher_of(ft.sum, variant="split")[0].run(Operands(X))
+    launcher_of(ft.sum, variant="split")[0]({"x": X})
     assert len(fake_cuda.take_launches(fake)) == 2
 
 
 def test_two_launches_share_a_workspace(fake):
     x = X.double()
     launcher, kernels = launcher_of(ft.var_mean, x, "split")
-    var, mean = launcher.run(Operands(x, correction=0.1))
+    var, mean = launcher({"x": x, "correction": 0.1})
     (source, workspace), second = map(received, kernels, fake_cuda.take_launches(fake))
     assert source == x.data_ptr()
     assert second == [workspace, var.data_ptr(), mean.data_ptr(), 999.9]
@@ -146,7 +146,7 @@ def test_the_relay_workspace_is_zeroed(fake, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(torch._C._dynamo.guards, "_empty_strided_cuda", allocate)
-        result = launcher_of(ft.softmax, variant="relay")[0].run(Operands(X))
+        result = launcher_of(ft.softmax, variant="relay")[0]({"x": X})[0]
     assert result is made[0]
     assert [bool(array.any()) for array in made] == [True, False]
 
@@ -154,7 +154,7 @@ def test_the_relay_workspace_is_zeroed(fake, monkeypatch):
 def test_the_tuner_can_poison_results(fake):
     launcher, _ = launcher_of(ft.softmax)
     with TorchRig().poisoning(None):
-        assert launcher.run(Operands(X)).isnan().all()
+        assert launcher({"x": X})[0].isnan().all()
 
 
 def test_threads_with_no_context_launch_at_once_and_mix_nothing_up(fake):
@@ -163,7 +163,7 @@ def test_threads_with_no_context_launch_at_once_and_mix_nothing_up(fake):
 
     def work(place):
         for _ in range(500):
-            launcher.run(Operands(inputs[place], scale=float(place)))
+            launcher({"x": inputs[place], "scale": float(place)})
 
     sys.setswitchinterval(1e-6)
     try:
@@ -193,7 +193,7 @@ def test_a_launch_is_made_on_the_tensors_device_and_its_stream(fake, monkeypatch
         patch.setattr(torch.cuda, "device", on)
         patch.setattr(torch.cuda, "device_count", lambda: 2)
         patch.setattr(torch._C._dynamo.guards, "_empty_strided_cuda", allocate)
-        launcher_of(ft.softmax)[0].run(Operands(X))
+        launcher_of(ft.softmax)[0]({"x": X})
     assert (allocated_on, current) == ([0], [1])
     assert [record.stream for record in fake_cuda.take_launches(fake)] == [fake_cuda.STREAM]
 
@@ -202,14 +202,14 @@ def test_a_refused_launch_names_the_kernel_and_the_cause_and_the_next_one_runs(f
     launcher, _ = launcher_of(ft.sum, variant="stream")
     ctypes.c_int.in_dll(fake, "next_error").value = 701
     with pytest.raises(RuntimeError, match=r"launch reduce_slices: as the test asked \(error 701\)"):
-        launcher.run(Operands(X))
-    assert launcher.run(Operands(X)).shape == (6,)
+        launcher({"x": X})
+    assert launcher({"x": X})[0].shape == (6,)
     assert len(fake_cuda.take_launches(fake)) == 1
 
 
 def test_large_shared_memory_is_asked_for(fake, monkeypatch):
     monkeypatch.setattr(launch.Kernel, "binary", lambda kernel: driver.Binary("large", b"\0", 65536))
-    launcher_of(ft.softmax)[0].run(Operands(X))
+    launcher_of(ft.softmax)[0]({"x": X})
     assert fake_cuda.take_launches(fake)[0].shared == 65536
     with pytest.raises(RuntimeError, match="give huge 1000000 bytes of shared memory"):
         driver.load(driver.Binary("huge", b"\0", 10**6), 0, 1)
@@ -228,7 +228,7 @@ def setting(fake, name, value):
 def test_static_shared_memory_counts_towards_what_needs_asking_for(fake, monkeypatch):
     monkeypatch.setattr(launch.Kernel, "binary", lambda kernel: driver.Binary("both", b"\0", 16384))
     with setting(fake, "static_shared", 34832):
-        launcher_of(ft.softmax)[0].run(Operands(X))
+        launcher_of(ft.softmax)[0]({"x": X})
     assert fake_cuda.take_launches(fake)[0].shared == 16384
 
 
@@ -236,19 +236,21 @@ LONG = torch.ones(3, 65536)
 
 
 def on_the_fake(problem, config=None):
-    call = replace(problem.call, x=replace(problem.call.x, device="cpu:0"))
-    return program_of(replace(problem, call=call), config).on_gpu()
+    call = replace(
+        problem.call, arrays={n: replace(a, device="cpu:0") for n, a in problem.call.arrays.items()}
+    )
+    return program_of(replace(problem, call=call), config)
 
 
 @pytest.mark.parametrize("backward", [False, True])
 def test_a_refused_cluster_is_planned_again_once_and_without_one(fake, backward):
     gradient = primitive_problem("softmax_backward", Case("long rows", tuple(LONG.shape), (1,)))
     run = on_the_fake(gradient if backward else problem_of(ft.softmax, LONG))
-    operands = Operands(LONG, extras=Extras(grad=LONG))
+    operands = {"x": LONG, "grad": LONG}
     run(operands)
     assert [record.cluster > 1 for record in fake_cuda.take_launches(fake)] == [True]
     with setting(fake, "no_clusters", 1):
-        assert run(operands).shape == LONG.shape
+        assert run(operands)[0].shape == LONG.shape
     again = [(record.grid, record.cluster) for record in fake_cuda.take_launches(fake)]
     assert {cluster for _, cluster in again} == {1}
     run(operands)
@@ -263,4 +265,4 @@ def test_a_forced_cluster_that_is_refused_is_a_config_error(fake):
         ft.use_config(config),
         pytest.raises(ft.ConfigError, match="error 912"),
     ):
-        run(Operands(LONG))
+        run({"x": LONG})

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from ferrum_triton.core.environment import interpreting
 
 import ferrum_triton as ft
+from ferrum_triton.core.environment import interpreting
 from ferrum_triton.tools.bench.custom import value_range
 
 from .. import host

@@ -6,10 +6,9 @@ import pytest
 import torch
 
 import ferrum_triton as ft
-from ferrum_triton import ops, primitives
-from ferrum_triton.core.call import Extras
-from ferrum_triton.primitives import Logits
 
+from .. import primitives
+from ..primitives import Logits, Weights
 from .primitive_cases import CALLS, CASES, PRIMITIVES
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -79,7 +78,9 @@ def special_rows(device):
 
 
 @pytest.mark.parametrize(
-    "op", [ops.STATS_LOGSUMEXP, ops.STATS_ENTROPY, ops.STATS_MEAN_LOG], ids=lambda op: op.name
+    "op",
+    [primitives.STATS_LOGSUMEXP, primitives.STATS_ENTROPY, primitives.STATS_MEAN_LOG],
+    ids=lambda op: op.name,
 )
 def test_stats_of_special_values(agree, op):
     def third(device):
@@ -98,9 +99,9 @@ def test_stats_of_special_values(agree, op):
 def test_gradients_are_exactly_zero_where_nothing_is_weighted(agree):
     def gradient(device):
         logits = Logits(special_rows(device), scale=2.0)
-        top, log_sum = primitives.stats(ops.STATS, logits, (1,))
+        top, log_sum = primitives.stats(primitives.STATS, logits, (1,))
         weight = torch.tensor([1.0, 1, 0, 0, 1, 1], device=device)[:, None]
-        extras = Extras(top=top, log_sum=log_sum, weight=weight, log_weight=weight)
+        extras = Weights(top=top, log_sum=log_sum, weight=weight, log_weight=weight)
         return primitives.logits_backward(logits, (1,), extras)
 
     result = agree(gradient)
@@ -108,7 +109,9 @@ def test_gradients_are_exactly_zero_where_nothing_is_weighted(agree):
     assert (result[0, :140] == 0).all()
 
 
-@pytest.mark.parametrize("op", [ops.SOFTMAX_BACKWARD, ops.LOG_SOFTMAX_BACKWARD], ids=lambda op: op.name)
+@pytest.mark.parametrize(
+    "op", [primitives.SOFTMAX_BACKWARD, primitives.LOG_SOFTMAX_BACKWARD], ids=lambda op: op.name
+)
 @pytest.mark.parametrize("strides", [(0, 0), (1, 0), (1, 5), (80, 1), (67, 1)], ids=str)
 @pytest.mark.parametrize("offset", [0, 1])
 def test_an_upstream_gradient_with_other_strides(agree, op, strides, offset):

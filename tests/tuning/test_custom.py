@@ -4,9 +4,9 @@ import operator
 import pickle
 
 import pytest
-from ferrum_triton.backends.selection import kernel_backend
 
 import ferrum_triton as ft
+from ferrum_triton.backends.selection import kernel_backend
 from ferrum_triton.tools.bench.workload import Workload
 from ferrum_triton.tools.tuning import first_use, tuner
 from ferrum_triton.tools.tuning.agreement import Agreement

@@ -3,9 +3,9 @@
 from itertools import islice
 
 import pytest
-from ferrum_triton.backends.selection import kernel_backend
 
 import ferrum_triton as ft
+from ferrum_triton.backends.selection import kernel_backend
 from ferrum_triton.runtime import pipeline
 from ferrum_triton.tools.bench.workload import Workload
 from ferrum_triton.tools.tuning.trial import problem_of

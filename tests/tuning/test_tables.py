@@ -7,10 +7,10 @@ from dataclasses import asdict
 from pathlib import Path
 
 import pytest
-from ferrum_triton.backends.selection import kernel_backend
 
 import ferrum_triton as ft
-from ferrum_triton.api.explanation import dry_run
+from ferrum_triton.backends.selection import kernel_backend
+from ferrum_triton.explanation import dry_run
 from ferrum_triton.runtime import pipeline
 from ferrum_triton.runtime.tables import sources
 from ferrum_triton.runtime.tables.table import read_table

@@ -6,9 +6,9 @@ from concurrent.futures import Future
 from dataclasses import replace
 
 import pytest
-from ferrum_triton.backends.selection import kernel_backend
 
 import ferrum_triton as ft
+from ferrum_triton.backends.selection import kernel_backend
 from ferrum_triton.core.jsonfile import InputError
 from ferrum_triton.runtime import pipeline
 from ferrum_triton.runtime.tables import sources

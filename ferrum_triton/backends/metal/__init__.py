@@ -9,7 +9,7 @@ from metal_mlx.ops import builtin_op
 from metal_mlx.pipeline import Pipeline
 
 from ...arrays.mlx_arrays import LONGEST_AXIS, mlx_dtype
-from ...core.call import Array, Call, Operands
+from ...core.call import Arrays, Call, Operands
 from ...core.config import Config
 from ...core.errors import ConfigError
 from ..interface import Device, Problem
@@ -32,22 +32,15 @@ class MetalProgram:
     def kernels(self) -> tuple[str, ...]:
         return tuple(kernel.name for kernel in self.pipeline.kernels)
 
-    def __call__(self, operands: Operands) -> Array | tuple[Array, ...]:
-        x, mask, scale, softcap, correction, out, extras, ignore_index = operands
-        results = self.pipeline(
-            x,
-            self.result_shape,
-            mask=mask,
-            scale=scale,
-            softcap=softcap,
-            correction=correction,
-            extras={name: array for name, array in extras._asdict().items() if array is not None},
-            ignore_index=ignore_index,
-        )
-        if out is not None:
-            out[...] = results[0]
-            return out
-        return results[0] if len(results) == 1 else tuple(results)
+    def __call__(self, operands: Operands) -> Arrays:
+        extras = dict(operands)
+        own = {
+            n: extras.pop(n)
+            for n in ("mask", "scale", "softcap", "correction", "ignore_index")
+            if n in extras
+        }
+        x, out = extras.pop("x"), extras.pop("out", None)
+        return tuple(self.pipeline(x, self.result_shape, extras=extras, **own))
 
 
 def apple_gpu(name: str) -> Device:
@@ -61,6 +54,9 @@ class MetalBackend:
         # With no Metal, a call can still be explained and traced.
         name = str(mx.device_info(mx.gpu)["device_name"]) if mx.metal.is_available() else "no Apple GPU"
         return apple_gpu(name)
+
+    def link(self, *a):
+        return None
 
     def heuristic(self, problem: Problem) -> Config:
         return heuristic(problem)

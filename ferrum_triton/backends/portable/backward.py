@@ -32,7 +32,11 @@ class SoftmaxBackward(Elementwise):
         for index in tiles:
             result, grad = reader.read(index, self.working_dtype), self.piece(operands["grad"], index)
             dz = self._less_share(grad, result, total) if is_log else result * (grad - total)
-            u = logits.before_gain(self.piece(operands["logits"], index)) if self.call.has("softcap") else None
+            u = (
+                logits.before_gain(self.piece(operands["logits"], index))
+                if self.call.has("softcap")
+                else None
+            )
             self.store(reader, target, index, kept(logits.chain(dz, u), index))
 
     def _less_share(self, grad: Array, log_p: Array, total: Array) -> Array:
@@ -89,4 +93,6 @@ class Affine(Elementwise):
             values = values * self.piece(operands["weight"], band)
             if "offset" in operands:
                 values += self.piece(operands["offset"], band)
-            self.store(reader, target, index, values if mask is None else self.select(part(mask, index), values))
+            self.store(
+                reader, target, index, values if mask is None else self.select(part(mask, index), values)
+            )

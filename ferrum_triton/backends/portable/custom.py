@@ -31,7 +31,9 @@ class _ByHalves:
         state = self.evaluate(self.functions.map, (tile.values, index))
         if tile.mask is not None:
             identity = self.evaluate(self.functions.identity, (tile.values,))
-            state = tuple(self.evaluate.xp.where(tile.mask, *pair) for pair in zip(state, identity, strict=True))
+            state = tuple(
+                self.evaluate.xp.where(tile.mask, *pair) for pair in zip(state, identity, strict=True)
+            )
         if self.invariant:
             state = tuple(flattened(self.evaluate.xp, field, tile.axes) for field in state)
         for axis in tile.axes:
@@ -76,7 +78,12 @@ class CustomReduction(PortableProgram):
                 return index
 
             def load(index: Index) -> Tile:
-                return Tile(reader.read(index, widened), frame.axes, index, None if mask is None else part(mask, index))
+                return Tile(
+                    reader.read(index, widened),
+                    frame.axes,
+                    index,
+                    None if mask is None else part(mask, index),
+                )
 
             evaluate = Evaluator(library.xp, constant, lambda x, kind: library.convert(x, self.dtypes[kind]))
             monoid = _ByHalves(self.functions, evaluate, indexes, call.invariant)

@@ -154,7 +154,9 @@ class ArgExtreme:
         wins = ((values == best) | (values != values)) & tile.mask
         flat = wins.reshape(-1, *[1] * (wins.ndim - 1)) if len(tile.axes) > 1 else wins
         index = self._logical(library.arg_extreme("max", flat, tile.axes[0]), tile)
-        return library.where(library.any(wins, tile.axes), index, library.constant(math.prod(self.shape), index)), best
+        return library.where(
+            library.any(wins, tile.axes), index, library.constant(math.prod(self.shape), index)
+        ), best
 
     def _logical(self, local: Array, tile: Tile) -> Array:
         """Turns a row-major index into the tile's reduced axes into one into the input's."""
@@ -179,7 +181,12 @@ class Moments:
     masked: bool
 
     def fold(self, tile: Tile) -> State:
-        library, values, axes, zero = self.library, tile.values, tile.axes, self.library.constant(0, tile.values)
+        library, values, axes, zero = (
+            self.library,
+            tile.values,
+            tile.axes,
+            self.library.constant(0, tile.values),
+        )
         total = library.sum(values, axes)
         if self.masked:
             count = library.xp.broadcast_to(library.convert(tile.kept(library), self.floats), total.shape)
@@ -200,14 +207,21 @@ class Moments:
         return mean, library.sum(self._kept(tile, deviations), axes), residue, count
 
     def _kept(self, tile: Tile, values: Array) -> Array:
-        return self.library.where(tile.mask, values, self.library.constant(0, values)) if self.masked else values
+        return (
+            self.library.where(tile.mask, values, self.library.constant(0, values)) if self.masked else values
+        )
 
     def merge(self, stacked: State) -> State:
         library, (means, squares, residues, counts) = self.library, stacked
         count = divisor = library.sum(counts, STACKED)
-        if self.masked:  # a part with no elements takes the mean of the fullest, and so is no distance from it
+        if (
+            self.masked
+        ):  # a part with no elements takes the mean of the fullest, and so is no distance from it
             fullest = library.take(means, library.arg_extreme("max", counts, 0), 0)
-            means, divisor = library.where(counts == 0, fullest, means), library.where(count == 0, count + 1, count)
+            means, divisor = (
+                library.where(counts == 0, fullest, means),
+                library.where(count == 0, count + 1, count),
+            )
         weights = counts / divisor
         mean = library.sum(means * weights, STACKED)
         offsets = (means - means[:1]) + (residues - residues[:1])

@@ -66,7 +66,12 @@ class Reduction(PortableProgram):
             case "max" | "min":
                 return Simple(functools.partial(library.extreme, op.monoid))
             case "argmax" | "argmin":
-                return ArgExtreme(library, "max" if op.monoid == "argmax" else "min", self.frame.shape, self.call.has("mask"))
+                return ArgExtreme(
+                    library,
+                    "max" if op.monoid == "argmax" else "min",
+                    self.frame.shape,
+                    self.call.has("mask"),
+                )
             case "moments":
                 return Moments(library, self.working_dtype, self.call.has("mask"))
             case "logsumexp":
@@ -82,7 +87,9 @@ class Reduction(PortableProgram):
             lowest, highest = self.working_dtype.limits
             if op.map != "identity":  # magnitudes and truths
                 lowest, highest = 0, 1
-            extremes = dict.fromkeys(("max", "argmax", "logsumexp"), lowest) | dict.fromkeys(("min", "argmin"), highest)
+            extremes = dict.fromkeys(("max", "argmax", "logsumexp"), lowest) | dict.fromkeys(
+                ("min", "argmin"), highest
+            )
             values = self.select(mask, values, extremes.get(op.monoid, int(op.monoid == "multiply")))
         return Tile(values, self.frame.axes, index, mask)
 

@@ -59,7 +59,9 @@ class Stats(FloatProgram):
             results = self.new_results(frame.per_slice_shape)
             for band, tiles in frame.bands(library.tile_elements()):
                 logits = logits_of(self, reader, operands, band)
-                monoid = implementation("the portable path", _MONOIDS, call.op.monoid)(library, logits.sharpness)
+                monoid = implementation("the portable path", _MONOIDS, call.op.monoid)(
+                    library, logits.sharpness
+                )
                 state = fold_tiles(reader, monoid, logits.load, tiles)
                 self.store_results(results, band, self._finish(logits, state))
             return self.returned(results)
@@ -90,7 +92,9 @@ class Pick(FloatProgram):
             picked = library.take(reader.x, self.select(in_range, tokens), -1)
             u = logits.before_gain(library.convert(picked, self.working_dtype))
             below = logits.below(u, self.piece(operands["top"], whole))
-            log_p = self.select(in_range, logits.gained(below) - self.piece(operands["log_sum"], whole), math.nan)
+            log_p = self.select(
+                in_range, logits.gained(below) - self.piece(operands["log_sum"], whole), math.nan
+            )
             values = [log_p]
             if call.op.finish == "pick_loss":
                 counted = tokens != library.constant(operands["ignore_index"], tokens)

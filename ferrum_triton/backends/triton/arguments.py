@@ -1,6 +1,5 @@
 """A call's arrays and numbers, as kernels take them. What a call leaves out is `()`."""
 
-from operator import attrgetter
 from typing import Any
 
 from ...core.call import Call
@@ -10,30 +9,31 @@ from .placeholders import Given, Number
 from .tiling import Tiling
 
 
-def laid_out(call: Call, field: str, layout: tuple[Any, ...]) -> Any:
-    """The array in a field of `Operands`, such as "extras.grad", with the rest of its `Operand`."""
-    info = attrgetter(field)(call)
-    return () if info is None else Operand(Given(info.dtype, field), *layout)
+def laid_out(call: Call, name: str, layout: tuple[Any, ...]) -> Any:
+    """The array of this name, with the rest of its `Operand`."""
+    return Operand(Given(call.arrays[name].dtype, name), *layout) if name in call.arrays else ()
 
 
-def operand(tiling: Tiling, field: str, role: str | None = None) -> Any:
-    """The same, laid out by the plan. `role` is a field of `Dim`, and by default the array's own name."""
-    call, role = tiling.problem.call, role or field.removeprefix("extras.")
-    layout = tiling.layout(role, attrgetter(field)(call), per_slice=role in ("scale", "slice"))
-    return laid_out(call, field, layout)
+def operand(tiling: Tiling, name: str) -> Any:
+    """The same, laid out by the plan."""
+    call = tiling.problem.call
+    if name not in call.arrays:
+        return ()
+    per_slice = any(each.name == name and each.role == "slice" for each in call.op.operands)
+    return laid_out(call, name, tiling.layout(name, call.arrays[name], per_slice))
 
 
 def logits(tiling: Tiling, x: Any = None, scale: Any = None) -> Logits:
     """The arguments that say what the logits are: x, the mask, the scale and the softcap."""
     call = tiling.problem.call
 
-    def number(field: str, present: bool) -> tuple[Number, ...]:
-        return (Number(call.accumulator, attrgetter(field)),) if present else ()
+    def number(name: str) -> tuple[Number, ...]:
+        return (Number(call.accumulator, name),) if name in call.numbers else ()
 
     return Logits(
         operand(tiling, "x") if x is None else x,
         operand(tiling, "mask"),
-        number("scale", call.scaled and not call.scale),
+        number("scale"),
         operand(tiling, "scale") if scale is None else scale,
-        number("softcap", call.capped),
+        number("softcap"),
     )

@@ -1,4 +1,4 @@
-"""Loads the Triton source of a user's reduction."""
+"""Loads generated Triton source, such as that of a user's reduction."""
 
 import functools
 import hashlib
@@ -23,14 +23,14 @@ class CustomReduction(Reduction):
 @functools.lru_cache(maxsize=1024)
 def custom_reduction(definition: Definition, element: DType, floats: DType) -> Reduction:
     functions = definition.typed(element)
-    module = _load(triton_source(functions, floats))
+    module = load_source(triton_source(functions, floats))
     monoid = Monoid(module["identity"], module["fold"], module["combine"], len(functions.fields))
     widened = triton_dtype(floats) if element.is_float else tl.int64
     return CustomReduction(widened, unchanged, monoid, module["finish"], module=module["__name__"])
 
 
 @functools.cache
-def _load(source: str) -> dict[str, Any]:
+def load_source(source: str) -> dict[str, Any]:
     """Triton names a function after its module, and reads its source as a traceback would."""
     name = f"ferrum_custom_{hashlib.sha256(source.encode()).hexdigest()[:16]}"
     filename = f"{name}.py"

@@ -4,6 +4,7 @@ Triton's JIT specialises on every integer that is 1 or divisible by 16, and insp
 launch. We state the signature instead, so that sizes and strides never cause a compilation.
 """
 
+import copy
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
@@ -73,6 +74,12 @@ class Kernel:
         return map_leaves(
             lambda leaf: leaf if isinstance(leaf, Leaf) else Fixed(self._index, leaf), self._described
         )
+
+    def with_leaves(self, change: Callable[[Any], Any]) -> "Kernel":
+        """The same launch, with other placeholders of the same types."""
+        changed = copy.copy(self)
+        changed.arguments = map_leaves(change, self.arguments)
+        return changed
 
     @cached_property
     def _types(self) -> Any:

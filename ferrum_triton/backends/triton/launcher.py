@@ -1,16 +1,20 @@
-"""Runs a program's launches on a GPU. All that can be is packed once: a call adds addresses and numbers."""
+"""Runs a routine's launches. All that can be is packed once: a call adds addresses and numbers."""
 
 import ctypes
 import struct
-from collections.abc import Callable, Sequence
-from operator import attrgetter
+from collections.abc import Sequence
+from functools import cache
+from itertools import starmap
 from typing import Any, TypeVar
 
 import torch
 
+from ...arrays import torch_private
+from ...arrays.torch_private import in_function_mode
 from ...arrays.torch_tensors import torch_dtype
-from ...core.call import Operands
+from ...core.call import Arrays
 from ...core.dtypes import INT64
+from ..interface import Routine
 from . import driver
 from .launch import Kernel, compile_together
 from .placeholders import Fixed, Fresh, Given, Leaf, Number, Pointer, leaves
@@ -25,7 +29,7 @@ _CELL = 8  # bytes that hold any one parameter
 # Triton ends every kernel's parameters with two pointers to scratch memory, which ours do not use.
 _NO_SCRATCH = Fixed(INT64, 0)
 
-_in_function_mode = torch._C._is_torch_function_mode_enabled
+_address = torch.Tensor.data_ptr
 
 
 def parameters(kernel: Kernel) -> list[Leaf]:
@@ -44,7 +48,7 @@ def _cells(held: Sequence[Leaf]) -> struct.Struct:
 class Launcher:
     """Making one compiles and loads the kernels."""
 
-    def __init__(self, kernels: Sequence[Kernel], results: Sequence[Pointer], place: torch.device) -> None:
+    def __init__(self, kernels: Sequence[Kernel], results: Sequence[Fresh], place: torch.device) -> None:
         device = place.index
         self._kernels, self._place, self._device = kernels, place, device
         self._has_other_devices = torch.cuda.device_count() > 1
@@ -57,24 +61,22 @@ class Launcher:
         def each(kind: type[_Kind]) -> list[_Kind]:
             return [leaf for leaf in used if isinstance(leaf, kind)]
 
-        fresh, given, numbers = each(Fresh), each(Given), each(Number)
+        fresh, given, self._numbers, self._fixed = each(Fresh), each(Given), each(Number), each(Fixed)
         self._layouts = [(tuple(leaf.shape), tuple(leaf.strides), torch_dtype(leaf.dtype)) for leaf in fresh]
         self._zeroed = [position for position, leaf in enumerate(fresh) if leaf.zeroed]
-        self._arrays = [attrgetter(leaf.field) for leaf in given]
-        self._numbers = [leaf.read for leaf in numbers]
-        self._result_count = sum(isinstance(leaf, Fresh) for leaf in results)
-        self._varying: list[Leaf] = [*fresh, *given, *numbers]
-        # The usual program makes one result from x, and its calls skip the loops that gather anything else.
-        reads_x_alone = [leaf.field for leaf in given] == ["x"] and not numbers
-        self._is_simple = reads_x_alone and len(fresh) == self._result_count == 1 and not self._zeroed
-        self._fixed = each(Fixed)
+        self._given, self._result_count = [leaf.field for leaf in given], len(results)
+        self._varying: list[Leaf] = [*fresh, *given, *self._numbers]
         self._fill = _cells(self._varying).pack_into
         self._idle = [self._pack()]
 
         self._launch = driver.library().cuLaunchKernelEx
-        self._current_stream = torch._C._cuda_getCurrentRawStream
-        # What Inductor's code allocates with. It skips torch's dispatcher, and takes the current device.
-        self._allocate = torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined]
+        self._current_stream, self._allocate = (
+            torch_private.cuda_stream_reader(),
+            torch_private.cuda_allocator(),
+        )
+
+    def routine(self) -> Routine:
+        return self.run
 
     def _allocate_visibly(self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> Any:
         """For a `TorchFunctionMode`, such as the one that poisons the outputs of a config under test."""
@@ -100,12 +102,12 @@ class Launcher:
             )
         return cells, launches
 
-    def run(self, operands: Operands) -> Any:
+    def run(self, values: Any) -> Arrays:
         device = self._device
         # Kernels launch on the current device, whichever device their tensors are on.
-        if self._has_other_devices and torch._C._cuda_getDevice() != device:
+        if self._has_other_devices and torch_private.cuda_device() != device:
             with torch.cuda.device(device):
-                return self.run(operands)
+                return self.run(values)
 
         # The driver has copied the cells by the time it returns. Until then, no other thread may have them.
         try:
@@ -113,34 +115,42 @@ class Launcher:
         except IndexError:
             packed = self._pack()
         cells, launches = packed
-        allocate = self._allocate_visibly if _in_function_mode() else self._allocate
-        if self._is_simple:
-            result = allocate(*self._layouts[0])
-            self._fill(cells, 0, result.data_ptr(), operands.x.data_ptr())
-        else:
-            fresh = self._gather(operands, allocate, cells)  # holds the workspaces until they are launched
-            result = fresh[0] if self._result_count == 1 else tuple(fresh[: self._result_count])
+        # This holds the workspaces until they are launched.
+        fresh = tuple(
+            starmap(self._allocate_visibly if in_function_mode() else self._allocate, self._layouts)
+        )
+        for position in self._zeroed:
+            fresh[position].zero_()
+        varying = [*map(_address, fresh)]
+        for slot in self._given:
+            varying.append(values[slot].data_ptr())
+        for number in self._numbers:
+            varying.append(number.of(values[number.field]))
+        self._fill(cells, 0, *varying)
         stream = self._current_stream(device)
         for name, config, arguments in launches:
             config.stream = stream
             if status := self._launch(*arguments):
                 driver.recover(status, arguments, name, device)
         self._idle.append(packed)
-        return result
+        return fresh[: self._result_count]
 
-    def _gather(self, operands: Operands, allocate: Callable[..., Any], cells: Any) -> list[Any]:
-        """Fills the cells that vary, and gives the fresh arrays."""
-        # Plain loops: each comprehension would cost as much as the work in it.
-        fresh, values = [], []
-        for layout in self._layouts:
-            array = allocate(*layout)
-            fresh.append(array)
-            values.append(array.data_ptr())
-        for position in self._zeroed:
-            fresh[position].zero_()
-        for read in self._arrays:
-            values.append(read(operands).data_ptr())
-        for read_number in self._numbers:
-            values.append(read_number(operands))
-        self._fill(cells, 0, *values)
-        return fresh
+
+def interpret(
+    kernels: Sequence[Kernel], results: Sequence[Fresh], place: torch.device, values: Any
+) -> Arrays:
+    """What a `Launcher` does, in Triton's interpreter."""
+
+    @cache
+    def value_of(leaf: Leaf) -> Any:
+        if isinstance(leaf, Given):
+            return values[leaf.field]
+        if isinstance(leaf, Fresh):
+            array = torch.empty_strided(leaf.shape, leaf.strides, dtype=torch_dtype(leaf.dtype), device=place)
+            return array.zero_() if leaf.zeroed else array
+        number = leaf.of(values[leaf.field]) if isinstance(leaf, Number) else leaf.value
+        return float(number) if leaf.dtype.is_float else number
+
+    for kernel in kernels:
+        kernel.interpret(value_of)
+    return tuple(map(value_of, results))

@@ -1,22 +1,22 @@
 """torch views with a pending negation, such as `z.conj().imag`. Kernels see only memory."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-from ...core.call import Extras, Operands
+from ...core.call import Arrays
 from ...layout.alignment import VECTOR_BYTES
 from ...layout.strides import offset_range
+from ..interface import Routine
 
 
-def run_negated(run: Callable[[Operands], Any], operands: Operands) -> Any:
-    inputs = {name: _resolved(value) for name, value in operands._asdict().items() if name != "out"}
-    inputs["extras"] = Extras(*map(_resolved, operands.extras))
-    result = run(operands._replace(**inputs))
-    if operands.out is not None and operands.out.is_neg():
-        operands.out.neg_()
-    return result
+def run_negated(run: Routine, out: int | None, values: Sequence[Any]) -> Arrays:
+    """`out` is the slot of the array that the routine writes to, if there is one."""
+    results = run([value if slot == out else _resolved(value) for slot, value in enumerate(values)])
+    if out is not None and values[out].is_neg():
+        values[out].neg_()
+    return results
 
 
 def _resolved(value: Any) -> Any:

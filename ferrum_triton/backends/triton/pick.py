@@ -1,7 +1,5 @@
 """Launches of the kernel that picks tokens."""
 
-from operator import attrgetter
-
 from ...core.config import Config
 from ...core.dtypes import INT64
 from ...kernels.pick import pick_tokens
@@ -19,27 +17,27 @@ PICK_CONFIG = Config(block_kept=2 * WARP, block_reduced=1, unroll=1, vector=1, w
 
 class PickProgram(TritonProgram):
     def __init__(self, problem: Problem, config: Config) -> None:
-        call, plan, extras = problem.call, problem.plan, problem.call.extras
-        kept, count = (*plan.outer, plan.inner), extras.tokens.shape[-1]
+        call, plan, given = problem.call, problem.plan, problem.call.arrays["tokens"]
+        kept, count = (*plan.outer, plan.inner), given.shape[-1]
         lanes, tokens = PICK_CONFIG.block_kept, plan.kept_count * count
         tile = Tile(1, lanes, 1, 1, 1, columns=False, ragged=False, index_bits=plan.index_bits)
         shape = Shape((*(dim.size for dim in kept), count), tokens, 1, (plan.reduced_count,), 1, 1)
         super().__init__(Tiling(problem, tile, PICK_CONFIG.warps, shape))
 
-        def layout(role: str, per_token: int = 0, times: int = 1) -> tuple[Strides, tuple[()]]:
-            outer = (*(getattr(dim, role) * times for dim in kept), per_token)
-            return Strides(outer, 0, (getattr(plan.reduced[-1], role),)), ()
+        def layout(name: str, per_token: int = 0, times: int = 1) -> tuple[Strides, tuple[()]]:
+            outer = (*(dim.stride(name) * times for dim in kept), per_token)
+            return Strides(outer, 0, (plan.reduced[-1].stride(name),)), ()
 
-        token_stride = extras.tokens.strides[-1] if count > 1 else 0
-        result, *counted = (Operand(pointer, *layout("slice", 1, count)) for pointer in self.results)
+        token_stride = given.strides[-1] if count > 1 else 0
+        result, *counted = (Operand(pointer, *layout("top", 1, count)) for pointer in self.results)
         arguments = (
             logits(self.tiling, laid_out(call, "x", layout("x")), laid_out(call, "scale", layout("scale"))),
-            laid_out(call, "extras.tokens", layout("tokens", token_stride)),
-            laid_out(call, "extras.top", layout("slice")),
-            laid_out(call, "extras.log_sum", layout("slice")),
+            laid_out(call, "tokens", layout("tokens", token_stride)),
+            laid_out(call, "top", layout("top")),
+            laid_out(call, "log_sum", layout("log_sum")),
             result,
             counted[0] if counted else (),
-            Number(INT64, attrgetter("ignore_index")),
+            Number(INT64, "ignore_index") if counted else (),
             shape,
         )
         self.add_launch(pick_tokens, arguments, (tile,), cdiv(tokens, lanes))

@@ -4,11 +4,11 @@ A program describes its arguments once, as nested tuples of these and of plain i
 of an offset. The signature, the driver's parameters and the interpreter's arguments all come from that.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from ...core.call import Operands
 from ...core.dtypes import DType
 
 
@@ -17,7 +17,7 @@ class Given:
     """A pointer to one of the caller's arrays."""
 
     dtype: DType
-    field: str  # of `Operands`, as in "x" or "extras.grad"
+    field: Any  # in a program, the operand's name; in a routine, its slot
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +35,13 @@ class Number:
     """A scalar that a call supplies."""
 
     dtype: DType
-    read: Callable[[Operands], float]
+    field: Any
+    taken_from: int | None = None  # a count. The kernel gets what is left of it, or NaN if nothing is
+
+    def of(self, value: float) -> float:
+        if self.taken_from is None:
+            return value
+        return self.taken_from - value if self.taken_from > value else math.nan
 
 
 @dataclass(frozen=True)

@@ -31,30 +31,33 @@ class PointwiseProgram(TritonProgram, ABC):
     @abstractmethod
     def inputs(self) -> tuple[Any, ...]: ...
 
-    def per_slice(self, *names: str) -> list[Any]:
-        return [operand(self.tiling, f"extras.{name}", "slice") for name in names]
+    def operands(self, *names: str) -> list[Any]:
+        return [operand(self.tiling, name) for name in names]
 
 
 class AffineProgram(PointwiseProgram):
     def inputs(self) -> Affine:
-        return Affine(operand(self.tiling, "x"), *self.per_slice("weight", "centre", "offset"))
+        return Affine(*self.operands("x", "mask", "weight", "centre", "offset"))
 
 
 class LogitsBackwardProgram(PointwiseProgram):
     def inputs(self) -> LogitsGradient:
-        per_slice = self.per_slice("top", "log_sum", "weight", "log_weight", "offset")
+        per_slice = self.operands("top", "log_sum", "weight", "log_weight", "offset")
         return LogitsGradient(logits(self.tiling), self._tokens(), *per_slice)
 
     def _tokens(self) -> Any:
-        call, plan, tokens = self.call, self.plan, self.call.extras.tokens
+        call, plan, tokens = self.call, self.plan, self.call.arrays.get("tokens")
         if tokens is None or not (count := tokens.shape[-1]):
             return ()
-        strides = Strides(tuple(dim.tokens for dim in plan.outer), plan.inner.tokens, ())
-        dense = Strides(tuple(dim.slice * count for dim in plan.outer), plan.inner.slice * count, ())
+
+        def first_of_each_slice(name: str) -> Any:
+            strides = Strides(tuple(dim.stride(name) for dim in plan.outer), plan.inner.stride(name), ())
+            return laid_out(call, name, (strides, ()))
+
         several = (count,) if count > 1 else ()
         return Tokens(
-            laid_out(call, "extras.tokens", (strides, ())),
-            laid_out(call, "extras.token_weights", (dense, ())),
+            first_of_each_slice("tokens"),
+            first_of_each_slice("token_weights"),
             plan.reduced_count,
             tokens.strides[-1] if several else 0,
             several,

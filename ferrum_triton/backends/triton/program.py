@@ -1,22 +1,17 @@
-"""What every Triton program does around its launches."""
+"""The launches of one primitive."""
 
-from collections.abc import Callable, Sequence
-from functools import cache, cached_property, partial
-from operator import attrgetter
-from typing import Any
+from collections.abc import Sequence
+from functools import cached_property
 
-import torch
 import triton
 
-from ...arrays.torch_tensors import torch_dtype
-from ...core.call import Operands
+from ...core.call import Arrays, Operands
 from ...core.dtypes import DType
 from ...core.errors import ConfigError
-from ...kernels.numerics import INTERPRETED
+from ..interface import Routine, Step
 from .launch import Kernel
-from .launcher import Launcher
-from .negation import run_negated
-from .placeholders import Fresh, Given, Leaf, Number, Pointer
+from .link import link
+from .placeholders import Fresh, Given, Pointer
 from .tiling import Tiling
 
 _MAX_PROGRAMS = 2**31 - 1
@@ -32,7 +27,7 @@ class TritonProgram:
         self.workspace_bytes = 0
         self.results: tuple[Pointer, ...] = (
             tuple(Fresh(dtype, call.result_shape, plan.result_strides) for dtype in call.result_dtypes)
-            if call.out is None
+            if not call.has("out")
             else (Given(call.result_dtype, "out"),)
         )
 
@@ -68,43 +63,16 @@ class TritonProgram:
         )
         self.launches.append(kernel)
 
-    def __call__(self, operands: Operands) -> Any:
-        return self._run(operands)
+    def __call__(self, operands: Operands) -> Arrays:
+        """For a routine that has other steps too, and so was not linked whole."""
+        return self._alone([operands[name] for name in self._names])
 
     @cached_property
-    def _run(self) -> Callable[[Operands], Any]:
-        """Put together on the first call, so that later ones ask nothing."""
-        call = self.call
-        run = self._interpret if INTERPRETED else self.on_gpu()
-        if call.out is not None:
-            run = partial(_run_into_out, run)
-        if any(getattr(value, "negated", False) for value in (*vars(call).values(), *call.extras)):
-            run = partial(run_negated, run)
-        return run
+    def _names(self) -> list[str]:
+        return [*self.call.arrays, *self.call.numbers]
 
-    def on_gpu(self) -> Callable[[Operands], Any]:
-        """Compiles and loads the kernels, and gives the function that launches them."""
-        return Launcher(self.launches, self.results, torch.device(self.call.x.device)).run
-
-    def _interpret(self, operands: Operands) -> Any:
-        @cache
-        def value_of(leaf: Leaf) -> Any:
-            if isinstance(leaf, Given):
-                return attrgetter(leaf.field)(operands)
-            if isinstance(leaf, Fresh):
-                dtype, device = torch_dtype(leaf.dtype), self.call.x.device
-                array = torch.empty_strided(leaf.shape, leaf.strides, dtype=dtype, device=device)
-                return array.zero_() if leaf.zeroed else array
-            return leaf.read(operands) if isinstance(leaf, Number) else leaf.value
-
-        for kernel in self.launches:
-            kernel.interpret(value_of)
-        results = tuple(map(value_of, self.results))
-        return results if len(results) > 1 else results[0]
-
-
-def _run_into_out(run: Callable[[Operands], Any], operands: Operands) -> Any:
-    out: Any = operands.out
-    torch.autograd.graph.increment_version(out)
-    run(operands)
-    return out
+    @cached_property
+    def _alone(self) -> Routine:
+        slots = {name: slot for slot, name in enumerate(self._names)}
+        results = dict.fromkeys(range(len(slots), len(slots) + len(self.results)), self.call.result_shape)
+        return link([Step(self, slots, {})], len(slots), results)

@@ -1,22 +1,21 @@
 """Launches of the reduction kernels."""
 
-import math
+from functools import partial
 from typing import Any
 
-from ...core.call import Call, Operands
+from ...core.call import Call
 from ...core.config import Config
-from ...core.dtypes import FLOAT32, FLOAT64, UINT8, DType
+from ...core.dtypes import UINT8, DType, wide
 from ...core.errors import ConfigError
 from ...kernels.finishes import FINISHES, without_negative_zero
-from ...kernels.monoids import MAPS, MONOIDS, Reduction, index_in_two, logical_index
+from ...kernels.monoids import MAPS, MONOIDS, Reduction, index_in_two, logical_index, unchanged
 from ...kernels.packed import reduce_packed
 from ...kernels.reduce import Partials, Source, merge_parts, reduce_parts, reduce_slices
-from ...kernels.softmax import Logits
-from ...kernels.stats import stats_op
+from ...kernels.stats import STATS_FINISHES, STATS_MONOIDS, scaling
 from ...kernels.tiles import Operand
 from ...layout import Workspace
 from ...layout.strides import cdiv, next_power_of_2
-from ..interface import Problem
+from ..interface import Problem, implementation
 from .arguments import logits, operand
 from .custom import custom_reduction
 from .launch import triton_dtype
@@ -26,6 +25,8 @@ from .tiling import ALL_REGISTERS, MAX_STEPS, WARP
 from .widening import fit_as_read
 
 _FIELD_ALIGNMENT = 128
+
+_known = partial(implementation, "the Triton backend")
 
 
 def accumulator(call: Call) -> DType:
@@ -40,11 +41,18 @@ def reduction_of(call: Call) -> Reduction:
     if op.definition is not None:
         return custom_reduction(op.definition, call.x.dtype, call.accumulator)
     if op.family == "stats":
-        return stats_op(op.monoid, op.finish, dtype)
+        return Reduction(
+            dtype, unchanged, _known(STATS_MONOIDS, op.monoid), _known(STATS_FINISHES, op.finish), scaling
+        )
     ties = call.invariant and op.result_rule == "same" and call.x.dtype.is_float
-    finish = without_negative_zero if ties else FINISHES[op.finish]
+    finish = without_negative_zero if ties else _known(FINISHES, op.finish)
     return Reduction(
-        dtype, MAPS[op.map], MONOIDS[op.monoid], finish, index_in_two if op.indexed else logical_index
+        dtype,
+        _known(MAPS, op.map),
+        _known(MONOIDS, op.monoid),
+        finish,
+        index_in_two if op.indexed else logical_index,
+        unchanged,
     )
 
 
@@ -57,14 +65,17 @@ def field_size(problem: Problem) -> int:
     return max(problem.call.accumulator.size, problem.plan.index_bits // 8 if indexed else 4)
 
 
-def counts(call: Call) -> tuple[Fixed, Fixed | Number]:
-    """The elements in a slice, and the degrees of freedom. Only a variance has a correction."""
-    count = Fixed(FLOAT64 if call.accumulator is FLOAT64 else FLOAT32, float(call.reduced_count))
-
-    def freedom(operands: Operands) -> float:
-        return count.value - operands.correction if count.value > operands.correction else math.nan
-
-    return count, Number(count.dtype, freedom) if call.op.monoid == "moments" else count
+def counts(call: Call) -> tuple[Fixed | Number, ...]:
+    """What a finish takes: the count, and a variance's divisor. Under a mask, it has a count of its own."""
+    dtype = wide(call.accumulator)
+    count = Fixed(dtype, call.reduced_count)
+    if not call.has("correction"):
+        return count, count
+    return (
+        (Number(dtype, "correction"),)
+        if call.has("mask")
+        else (count, Number(dtype, "correction", call.reduced_count))
+    )
 
 
 class ReduceProgram(TritonProgram):
@@ -117,13 +128,10 @@ class ReduceProgram(TritonProgram):
         )
 
     def source(self) -> tuple[Any, ...]:
+        if self.call.op.family == "stats":
+            return logits(self.tiling)
         index_strides = tuple(dim.out for dim in self.plan.reduced)
         return Source(operand(self.tiling, "x"), operand(self.tiling, "mask"), index_strides)
-
-
-class StatsProgram(ReduceProgram):
-    def source(self) -> Logits:
-        return logits(self.tiling)
 
 
 def _merge_blocks(parts: int, results: int) -> tuple[int, int, int]:

@@ -73,8 +73,10 @@ class Tiling:
         call = self.problem.call
         if not self.tile.columns:
             return None
-        held = self.held * (2 if call.extras.grad else 1)
-        plain = call.accumulator.size == 4 and not (call.mask or call.capped or call.op.definition)
+        held = self.held * call.op.streams
+        plain = call.accumulator.size == 4 and not (
+            call.has("mask") or call.has("softcap") or call.op.definition
+        )
         return 128 if plain and held <= 64 else ALL_REGISTERS
 
     def cut(self, split: int) -> tuple[int, int]:
@@ -89,32 +91,32 @@ class Tiling:
                 f"this one needs {self.steps} with {config}; use larger blocks or variant 'split'"
             )
 
-    def layout(self, role: str, array: ArrayInfo | None, per_slice: bool = False) -> tuple[Any, ...]:
-        """An `Operand`'s fields after its pointer. `role` is a field of `Dim`; a new array has no info."""
+    def layout(self, name: str, array: ArrayInfo | None, per_slice: bool = False) -> tuple[Any, ...]:
+        """An `Operand`'s fields after its pointer. A new array has no info."""
         plan, vector = self.problem.plan, self.tile.vector
         if self.packing and not per_slice:
             flat = self.packing.flat
-            return _contiguous(Strides((0,), 0, (1,)), role, array, lead_of(array) % flat.vector == 0, flat)
+            return _contiguous(Strides((0,), 0, (1,)), name, array, lead_of(array) % flat.vector == 0, flat)
         strides = Strides(
-            tuple(getattr(dim, role) for dim in plan.outer),
-            getattr(plan.inner, role),
-            () if per_slice else tuple(getattr(dim, role) for dim in plan.reduced),
+            tuple(dim.stride(name) for dim in plan.outer),
+            plan.inner.stride(name),
+            () if per_slice else tuple(dim.stride(name) for dim in plan.reduced),
         )
         width, dims = (self.tile.kept_vector, plan.outer) if per_slice else (vector, plan.slow)
-        if width > 1 and getattr(plan.fast, role) == 0:
+        if width > 1 and plan.fast.stride(name) == 0:
             return strides, (0,) * REPEATED.value
-        if width == 1 or getattr(plan.fast, role) != 1:
+        if width == 1 or plan.fast.stride(name) != 1:
             return strides, ()
-        starts = [lead_of(array), *(getattr(dim, role) for dim in dims)]
+        starts = [lead_of(array), *(dim.stride(name) for dim in dims)]
         if self.tile.ragged or self.tile.trimmed:
             anchor, lead = self.anchor, lead_of(getattr(self.problem.call, self.anchor))
-            starts = list(map(operator.sub, starts, [lead, *(getattr(dim, anchor) for dim in dims)]))
+            starts = list(map(operator.sub, starts, [lead, *(dim.stride(anchor) for dim in dims)]))
         lines_up = max_alignment(*starts, plan.inner.size if self.tile.columns else 0, limit=width) == width
         # Where rows overlap, any of them may hold an end of the array. Only shifted loads allow for that.
-        overlap = any(dim.size > 1 and getattr(dim, role) < width for dim in dims)
-        if overlap and self.tile.cuts_vectors and _span_if_uneven(role, array, width):
+        overlap = any(dim.size > 1 and dim.stride(name) < width for dim in dims)
+        if overlap and self.tile.cuts_vectors and _span_if_uneven(name, array, width):
             lines_up = False
-        return _contiguous(strides, role, array, lines_up, self.tile)
+        return _contiguous(strides, name, array, lines_up, self.tile)
 
     @property
     def x_lines_up(self) -> bool:
@@ -122,18 +124,18 @@ class Tiling:
 
 
 def _contiguous(
-    strides: Strides, role: str, array: ArrayInfo | None, lines_up: bool, tile: Tile
+    strides: Strides, name: str, array: ArrayInfo | None, lines_up: bool, tile: Tile
 ) -> tuple[Any, ...]:
     if lines_up:
         lies, unit = LINED_UP, tile.vector if tile.cuts_vectors else 1
     else:
         lies, unit = SHIFTED, cdiv(_WORD_BYTES, array.dtype.size) if array else 1
-    return strides, (lead_of(array),) * lies.value, _span_if_uneven(role, array, unit)
+    return strides, (lead_of(array),) * lies.value, _span_if_uneven(name, array, unit)
 
 
-def _span_if_uneven(role: str, array: ArrayInfo | None, unit: int) -> tuple[int, ...]:
+def _span_if_uneven(name: str, array: ArrayInfo | None, unit: int) -> tuple[int, ...]:
     """An `Operand`'s `span`, if aligned loads of `unit` elements could leave the array. Stores are masked."""
-    if array is None or role == "out":
+    if array is None or name == "out":
         return ()
     span = offset_range(array.shape, array.strides)[1] + 1
     return (span,) if lead_of(array) % unit or span % unit else ()
@@ -255,15 +257,15 @@ def without_clusters(problem: Problem) -> Problem:
 def can_pack(problem: Problem) -> bool:
     """Whether the rows are short, and lie back to back in every array that has an element for each of x's."""
     call, plan = problem.call, problem.plan
-    arrays = {"x": call.x, "mask": call.mask, "grad": call.extras.grad, "logits": call.extras.logits}
-    roles = [role for role, array in arrays.items() if array] + ["out"] * call.op.elementwise
+    names = [each.name for each in call.op.operands if each.role == "element" and each.name in call.arrays]
+    names += ["out"] * call.op.elementwise
     return (
         plan.fast_axis == "reduced"
         and len(plan.outer) == len(plan.reduced) == 1
         and plan.fast.size <= _WIDEST_PACKED
-        and all(getattr(plan.fast, role) == 1 for role in roles)
-        and (plan.outer_count == 1 or all(getattr(plan.outer[0], role) == plan.fast.size for role in roles))
-        and not (call.op.elementwise and (call.scale or lead_of(call.out)))
+        and all(plan.fast.stride(name) == 1 for name in names)
+        and (plan.outer_count == 1 or all(plan.outer[0].stride(name) == plan.fast.size for name in names))
+        and not (call.op.elementwise and ("scale" in call.arrays or lead_of(call.arrays.get("out"))))
         and call.op.family != "pointwise"
     )
 

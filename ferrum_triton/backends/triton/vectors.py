@@ -53,10 +53,10 @@ class Vectors(NamedTuple):
 
 def fit_vectors(problem: Problem, limit: int, walk: Pass | None = None) -> Vectors:
     call, plan = problem.call, problem.plan
-    role, ordered = walk or Pass.of(call)
+    anchor, ordered = walk or Pass.of(call)
     limit, size, rows = min(limit, widest_vector(call)), plan.fast.size, plan.fast_axis == "reduced"
-    width = limit if getattr(plan.fast, role) == 1 else 1
-    starts = lead_of(getattr(call, role)), *(getattr(dim, role) for dim in plan.slow)
+    width = limit if plan.fast.stride(anchor) == 1 else 1
+    starts = lead_of(call.arrays.get(anchor)), *(dim.stride(anchor) for dim in plan.slow)
     aligned = max_alignment(size, *starts, limit=width)
     runs = math.prod(dim.size for dim in plan.reduced[:-1])
 

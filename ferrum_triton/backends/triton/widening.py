@@ -31,13 +31,13 @@ def _can_widen(problem: Problem) -> bool:
     if op.family == "rowwise":
         dims = plan.reduced[-1], plan.inner
     elif op.family == "reduce" and not (op.indexed or op.definition) and plan.outer_count == 1:
-        dims = plan.reduced[-1], plan.inner._replace(out=0)
+        dims = plan.reduced[-1], Dim(plan.inner.size, {**plan.inner.strides, "out": 0})
         if plan.inner.size * call.x.dtype.size > _WIDEST_BYTES:
             return False
     else:
         return False
-    array, size = getattr(call, anchor), call.x.dtype.size
-    starts = [getattr(dim, anchor) * size for dim in (*plan.outer, *plan.reduced[:-1])]
+    array, size = call.arrays.get(anchor), call.x.dtype.size
+    starts = [dim.stride(anchor) * size for dim in (*plan.outer, *plan.reduced[:-1])]
     aligned = math.gcd(array.misalignment if array else 0, *starts) % VECTOR_BYTES == 0
     return aligned and len(merge_dims(dims)) == 1
 
@@ -53,7 +53,7 @@ def widened(problem: Problem) -> Problem:
     copies = math.gcd(wanted // math.gcd(wanted, row_bytes), rows.size, previous_power_of_2(max(room, 1)))
     if copies == 1:
         return problem
-    rows = Dim(rows.size // copies, *(stride * copies for stride in rows.strides))
+    rows = rows.stepped(rows.size // copies, copies)
     inner = plan.inner._replace(size=plan.inner.size * copies)
     return replace(problem, plan=replace(plan, inner=inner, reduced=(*plan.reduced[:-1], rows)))
 

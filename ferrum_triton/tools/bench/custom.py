@@ -3,7 +3,7 @@
 import math
 
 from ... import math as traced
-from ...api.custom import reduction
+from ...ops.custom import reduction
 
 value_range = reduction(
     identity=(math.inf, -math.inf),

@@ -6,11 +6,11 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
-from ... import ops
 from ...core.dtypes import DTYPES, FLOAT64, UINT64, DType
 from ...core.jsonfile import InputError, check_schema, read_json, write_json
 from ...layout.overlap import overlaps_itself
 from ...layout.strides import dense_strides, offset_range
+from ...runtime.op import FUNCTIONS
 from . import spelling
 
 SCHEMA = 1
@@ -147,8 +147,7 @@ class Workload:
 
 
 def _default_result(op: str, element: DType) -> DType:
-    """An op that the table has under no such name gives a float, as mean does."""
-    return (ops.STATS if op in LOGITS_OPS else ops.BY_KEY.get(op, ops.MEAN)).default_result(element)
+    return FUNCTIONS["mean" if op == CUSTOM_OP else op][1][0].primitive.default_result(element)
 
 
 def _key(field: str) -> str:

@@ -5,15 +5,15 @@ import re
 from dataclasses import asdict, replace
 from unittest import mock
 
-from ...api.explanation import explanation_of
 from ...backends.interface import Device, Problem
 from ...backends.selection import kernel_backend
 from ...core.call import Call
 from ...core.jsonfile import InputError, to_text
 from ...core.plan import make_plan
+from ...explanation import explanation_of
 from ...layout.alignment import VECTOR_BYTES
+from ...runtime.launches import Launch, decide
 from ...runtime.lookup import choose
-from ...runtime.pipeline import Prepared, prepare
 from ...runtime.tables.sources import tables
 from ..bench.contenders import ours
 from ..bench.rigs import Rig, best_rig, rig_named
@@ -66,27 +66,32 @@ def _calls(rig: Rig, workload: Workload, device: str) -> list[Call]:
     with mock.patch.dict(os.environ, FERRUM_BACKEND="cpu"):  # the one backend that takes placeholders
         calls = [step.call for step in trial.prepare_all(workload, rig.placeholders(workload))]
     misalignment = workload.offset * workload.element.size % VECTOR_BYTES if rig.framework == "torch" else 0
-    x = replace(calls[0].x, device=device, misalignment=misalignment)  # every step reads it
-    return [replace(call, x=x, out=call.out and x) for call in calls]
+    x = replace(calls[0].x, device=device, misalignment=misalignment)
+    return [
+        call.with_arrays(x=x, out=x if call.in_place else None)
+        if call.x == calls[0].x
+        else call.with_arrays(x=replace(call.x, device=device))
+        for call in calls
+    ]
 
 
-def _steps_here(workload: Workload) -> list[Prepared]:
+def _steps_here(workload: Workload) -> list[Launch]:
     rig = best_rig()
     device = {"cuda": "cuda:0", "metal": "gpu"}.get(rig.name, "cpu")
-    return [prepare(call, os.environ.get("FERRUM_BACKEND")) for call in _calls(rig, workload, device)]
+    return [decide(call) for call in _calls(rig, workload, device)]
 
 
-def _steps_on(name: str, gpu: Device, workload: Workload) -> list[Prepared]:
+def _steps_on(name: str, gpu: Device, workload: Workload) -> list[Launch]:
     backend, steps = kernel_backend(name), []
     framework, device = ("torch", "cuda:0") if name == "triton" else ("mlx", "gpu")
     for call in _calls(rig_named(framework), workload, device):
         problem = Problem(call, make_plan(call), gpu)
         choice = choose(backend, problem, None)
-        steps.append(Prepared(call, name, choice.program, problem.plan, choice.config, choice.source))
+        steps.append(Launch(call, name, choice.program, problem.plan, choice.config, choice.source))
     return steps
 
 
-def _line(workload: Workload, steps: list[Prepared]) -> dict[str, object]:
+def _line(workload: Workload, steps: list[Launch]) -> dict[str, object]:
     explanation = explanation_of(*steps)
     return {
         "workload": workload.label,

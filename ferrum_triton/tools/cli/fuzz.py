@@ -16,9 +16,9 @@ def fuzz(
 ) -> int:
     """Returns the exit status: 1 when any call failed."""
     on_gpu = _choose_device()
-    from ...fuzz.campaign import has_clusters, run_cases, usual_workers
-    from ...fuzz.draw import draw
-    from ...fuzz.variants import variant_cases
+    from ..fuzz.campaign import has_clusters, run_cases, usual_workers
+    from ..fuzz.draw import draw
+    from ..fuzz.variants import variant_cases
 
     largest = largest or (_LARGEST_ON_A_GPU if on_gpu else _LARGEST_INTERPRETED)
     if variants:

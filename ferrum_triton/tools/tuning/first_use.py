@@ -3,9 +3,10 @@
 import threading
 import warnings
 
-from ...api.custom import Reduction
-from ...backends.interface import Problem
 from ...core.call import Array, Call
+from ...ops.custom import Reduction
+from ...runtime.launches import Launch
+from ...runtime.op import Op
 from ...runtime.tables.scope import Scope, scope_of
 from ..bench.rigs import Rig, rig_named
 from ..bench.workers import one_line
@@ -32,9 +33,9 @@ def workload_of(call: Call) -> Workload:
         dtype=x.dtype.name,
         out_dtype=None if call.result_dtype is op.default_result(x.dtype) else call.result_dtype.name,
         ord=2 if op.map != "absolute" else 1 if op.monoid == "add" else float("inf"),
-        mask=call.mask.shape if call.mask else None,
-        scale="rows" if call.scale else 0.5 if call.scaled else None,
-        softcap=30.0 if call.capped else None,
+        mask=call.arrays["mask"].shape if call.has("mask") else None,
+        scale="rows" if "scale" in call.arrays else 0.5 if call.has("scale") else None,
+        softcap=30.0 if call.has("softcap") else None,
         in_place=call.in_place,
         reduction=op.definition and Reduction(op.definition),
     )
@@ -44,9 +45,10 @@ def rig_for(backend: str) -> Rig:
     return rig_named("cuda" if backend == "triton" else "metal")
 
 
-def tune_now(backend: str, problem: Problem, x: Array) -> bool:
+def tune_now(op: Op, launch: Launch, x: Array) -> bool:
     """Returns False when this is no time to tune, and a later call may be. It never reads or writes x."""
-    rig = rig_for(backend)
+    rig, problem = rig_for(launch.backend), launch.untuned
+    assert problem is not None
     if (
         not rig.available()
         or problem.call.op.name not in (*OPS, *_FUNCTIONS, "reduction")

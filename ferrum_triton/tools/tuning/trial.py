@@ -3,13 +3,13 @@
 from functools import partial
 from typing import Any
 
-from ...api.explanation import dry_run_all
 from ...backends.interface import Problem
 from ...backends.selection import kernel_backend
 from ...core.config import Config, use_config
 from ...core.jsonfile import InputError
+from ...explanation import dry_run_all
 from ...runtime import pipeline
-from ...runtime.pipeline import Prepared
+from ...runtime.launches import Launch
 from ..bench.contenders import ours
 from ..bench.reference import Reference
 from ..bench.rigs import Inputs, Rig, Subject
@@ -22,13 +22,13 @@ from .stopwatch import Stopwatch
 _MOST_COPIES = 200
 
 
-def prepare_all(workload: Workload, inputs: Inputs) -> list[Prepared]:
+def prepare_all(workload: Workload, inputs: Inputs) -> list[Launch]:
     """What dispatch decides for each op of the workload. Nothing runs."""
-    steps: list[Prepared] = ours.build(workload, partial(dry_run_all, ours.function(workload)))(inputs)
+    steps: list[Launch] = ours.build(workload, partial(dry_run_all, ours.function(workload)))(inputs)
     return steps
 
 
-def prepare(workload: Workload, inputs: Inputs) -> Prepared:
+def prepare(workload: Workload, inputs: Inputs) -> Launch:
     """The first of `prepare_all`, which is the pass over x."""
     return prepare_all(workload, inputs)[0]
 
@@ -39,7 +39,7 @@ def _subject(rig: Rig, workload: Workload, backward: bool) -> Subject:
     return rig.with_backward(use_config(None)(forward)) if backward else forward
 
 
-def _prepare_backward(rig: Rig, workload: Workload) -> Prepared:
+def _prepare_backward(rig: Rig, workload: Workload) -> Launch:
     """A backward has no dry run, so this runs one."""
     pipeline.clear_cache()
     rig.finish(_subject(rig, workload, backward=True)(rig.inputs(workload, backward=True)))

@@ -11,7 +11,7 @@ from unittest import mock
 
 import mlx.core as mx
 
-import ferrum_triton.gradients.mlx_export  # noqa: F401  (its probe must be a real kernel)
+import ferrum_triton.integrations.mlx.export  # noqa: F401  (its probe must be a real kernel)
 from metal_mlx import kernel as metal_kernels
 
 from .kernel_source import dispatches, trace

@@ -43,7 +43,7 @@ def _order(call: Call) -> Config:
     if along <= WARP:
         lanes = next_power_of_2(along)  # with a vector each, rows that end inside one are written in order
         return config("resident", lanes if call.reduced_count % vector else min(lanes, 8))
-    lanes = next_power_of_2(cdiv(along, 6 if call.extras.grad is None else 4))
+    lanes = next_power_of_2(cdiv(along, 6 if call.op.streams == 1 else 4))
     if lanes <= 256:
         return config("resident", lanes)
     if call.accumulator is FLOAT32:

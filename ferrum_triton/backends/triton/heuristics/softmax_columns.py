@@ -36,10 +36,10 @@ def _shares_sectors(problem: Problem) -> bool:
 def _resident_columns(problem: Problem) -> Config | None:
     """None where a strip of columns would take too many registers."""
     call, along = problem.call, problem.plan.reduced_count
-    held = 80 if call.extras.grad is None else 40  # float32 values of each array in a lane
+    held = 80 if call.op.streams == 1 else 40  # float32 values of each array in a lane
     # Narrower vectors leave a lane more rows, and so fewer states to merge across lanes.
     choices = [(4, 128, 128), (4, 128, 64), (2, 128, 64), (2, 256, 64), *((v, 512, 64) for v in (2, 4, 8))]
-    if call.extras.grad is not None:
+    if call.op.streams > 1:
         choices.insert(1, (4, 256, 128))
     for limit, threads, strip_bytes in choices:
         loads = Loads.aligned(problem, 2 * limit if along < 4 else limit)
@@ -56,7 +56,7 @@ def _resident_columns(problem: Problem) -> Config | None:
 
 def _clustered_columns(problem: Problem) -> Config | None:
     """The widest strips whose columns fit, where sectors are shared; otherwise those of a cache line."""
-    loads, arrays = Loads.aligned(problem, 4), 1 if problem.call.extras.grad is None else 2
+    loads, arrays = Loads.aligned(problem, 4), problem.call.op.streams
     most = {1: 48, 2: 48, 4: 32}[loads.vector] // arrays  # rows in a lane
     if _shares_sectors(problem):
         widths = (16,) if loads.across < WARP else (64, 32, 16) if loads.vector == 4 else (128, 64)
@@ -92,6 +92,6 @@ def _split_columns(problem: Problem) -> Config:
     loads = Loads.aligned(problem, 4)
     widest = THREADS if loads.bytes <= 4 or _shares_sectors(problem) else 2 * loads.line
     inner = snug(loads.across, min(widest, next_power_of_2(loads.across)))
-    unroll = 8 if problem.call.extras.grad or problem.call.accumulator is not FLOAT32 else 16
+    unroll = 8 if problem.call.op.streams > 1 or problem.call.accumulator is not FLOAT32 else 16
     config = loads.config("stream", inner, THREADS // inner, unroll, THREADS)
     return in_full_waves(problem, config, 4 if loads.bytes > 4 else 8)

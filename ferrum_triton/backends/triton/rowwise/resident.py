@@ -30,9 +30,9 @@ def add_resident(program: TritonProgram, visit: Callable[[Tiling], Visit], op: R
 def _prefetch_distance(tiling: Tiling) -> tuple[int, ...]:
     """In tiles, or `()`. Memory would idle while a cluster, or a program as large as one, computes."""
     problem, tile, call = tiling.problem, tiling.tile, tiling.problem.call
-    if call.extras.grad and not tile.columns:  # with two arrays, enough is in flight
+    if call.op.streams > 1 and not tile.columns:  # with two arrays, enough is in flight
         return ()
-    tile_bytes = tile.slices * problem.plan.reduced_count * call.x.dtype.size * (2 if call.extras.grad else 1)
+    tile_bytes = tile.slices * problem.plan.reduced_count * call.x.dtype.size * call.op.streams
     ahead = cdiv(_PREFETCH_BYTES * problem.device.cores, tile_bytes)
     stalls = tile.peers > 1 or (tile.columns and tiling.warps >= 16)
     return (ahead,) if stalls and tiling.tiles > 2 * ahead else ()
@@ -41,7 +41,7 @@ def _prefetch_distance(tiling: Tiling) -> tuple[int, ...]:
 def _registers(tiling: Tiling) -> int | None:
     """The longest columns of halves take up to 200 unasked. With 168, three programs fit."""
     tile, call = tiling.tile, tiling.problem.call
-    plain = call.x.dtype.size == 2 and tiling.x_lines_up and not (call.mask or call.extras.grad)
+    plain = call.x.dtype.size == 2 and tiling.x_lines_up and not (call.has("mask") or call.op.streams > 1)
     held = tiling.held * tiling.steps
     return 168 if tile.columns and tile.peers > 4 and tile.inner <= 8 and plain and 96 < held <= 128 else None
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ..core.config import Config
-from ..layout.strides import dense_strides, offset_range
+from ...core.config import Config
+from ...layout.strides import dense_strides, offset_range
 
 
 class View(NamedTuple):

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from random import Random
 
-from ..core.config import VARIANTS, Config
-from ..layout.strides import next_power_of_2
+from ...core.config import VARIANTS, Config
+from ...layout.strides import next_power_of_2
 from .case import Case, View
 from .ops import OPS, OPTIONS
 

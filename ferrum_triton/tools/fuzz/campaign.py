@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import torch
 
-from ..core.environment import interpreting
-from ..tools.bench.workers import Worker, WorkerError, close_all, one_line, usable_cores
+from ...core.environment import interpreting
+from ..bench.workers import Worker, WorkerError, close_all, one_line, usable_cores
 from .case import Case
 from .verify import fault_of
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import product
 
-from ..core.config import Config
-from ..layout.strides import dense_strides
+from ...core.config import Config
+from ...layout.strides import dense_strides
 from .case import Case, View
 from .ops import OPS
 

@@ -1,0 +1,61 @@
+"""Picks the heuristic for a problem, and has the two that are short."""
+
+from ....core.config import Config
+from ....layout.strides import cdiv, next_power_of_2, previous_power_of_2
+from ...interface import Problem
+from ..tiling import can_pack, is_light
+from ..widening import choose_as_read
+from .loads import THREADS, Loads, clamp, inner_lanes
+from .reductions import reduce_columns, reduce_rows
+from .softmax_columns import softmax_columns
+from .softmax_rows import softmax_rows
+
+# Elements per multiprocessor. Each width compiles a kernel of its own, which a small input would not repay.
+_FEWEST_PACKED = 16384
+
+
+def heuristic(problem: Problem) -> Config:
+    columns = problem.plan.fast_axis == "kept"
+    if problem.call.op.family == "pointwise":
+        return _pointwise(problem)
+    if problem.call.op.elementwise:
+        return softmax_columns(problem) if columns else _packed(problem) or softmax_rows(problem)
+    if not columns:
+        return _packed(problem) or reduce_rows(problem)
+    return choose_as_read(problem, reduce_columns)
+
+
+def _packed(problem: Problem) -> Config | None:
+    """None where the other variants are as fast."""
+    call, plan = problem.call, problem.plan
+    width, padded = plan.reduced_count, next_power_of_2(plan.reduced_count)
+    if not can_pack(problem) or plan.kept_count * width < _FEWEST_PACKED * problem.device.cores:
+        return None
+    if padded * call.accumulator.size * call.op.streams > 256:  # bytes in a thread
+        return None
+    uneven = Loads.of(problem).uneven
+    if call.op.elementwise:
+        gains = uneven
+    elif is_light(call):
+        gains = uneven and width < 32
+    else:  # rows of 32 or 64 would fall in one bank of shared memory
+        gains = width % 32 > 0 and (uneven or width > 8)
+    return Config(variant="packed", block_kept=64 * max(32 // padded, 1), warps=2) if gains else None
+
+
+def _pointwise(problem: Problem) -> Config:
+    """The tile of a split softmax. Nothing is folded, so every tile gets a program."""
+    if problem.plan.fast_axis == "kept":
+        loads = Loads.aligned(problem)
+        # A lane holds values for each of its columns, and spreads their cost over twice the rows.
+        most = previous_power_of_2(cdiv(loads.along, 4 * loads.unroll))
+        lanes = min(THREADS // inner_lanes(loads, 2), most)
+        return loads.config("stream", THREADS // lanes, lanes, min(2 * loads.unroll, 16), THREADS)
+    loads = Loads.of(problem)
+    if loads.uneven and not loads.ragged:
+        loads = Loads.aligned(problem)
+    # Four tiles or more to a row keep the padding small.
+    fewest = min(loads.line, previous_power_of_2(loads.along))
+    lanes = clamp(previous_power_of_2(cdiv(loads.along, 4 * loads.unroll)), fewest, THREADS)
+    rows_per_thread = max(loads.unroll // next_power_of_2(cdiv(loads.along, lanes)), 1)
+    return loads.config("stream", THREADS // lanes * rows_per_thread, lanes, loads.unroll, THREADS)
