@@ -28,13 +28,22 @@ def read_json(path: Path) -> Any:
     try:
         return json.loads(data, object_pairs_hook=_without_repeats)
     except json.JSONDecodeError as error:
-        cut_short = error.pos >= len(error.doc.rstrip()) or error.msg.startswith("Unterminated")
-        cause = "the JSON is cut short" if cut_short else f"not valid JSON: {error.msg}"
-        raise InputError(f"{path}: {cause} (line {error.lineno}, column {error.colno})") from None
+        raise InputError(f"{path}: {_cause(error)} (line {error.lineno}, column {error.colno})") from None
     except UnicodeDecodeError as error:
         raise InputError(f"{path}: not UTF-8 text (byte {error.start}); save it as UTF-8") from None
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: not usable JSON: {error}") from None
+
+
+def _cause(error: json.JSONDecodeError) -> str:
+    before, after = error.doc[: error.pos].rstrip(), error.doc[error.pos :].strip()
+    if not after or error.msg.startswith("Unterminated"):
+        return "the JSON is cut short"
+    if "trailing comma" in error.msg or (before.endswith(",") and after[0] in "]}"):
+        return "JSON allows no comma after the last item"
+    if after.startswith(("//", "/*", "#", "```")):
+        return "JSON allows no comments or code fences"
+    return f"not valid JSON: {error.msg}"
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

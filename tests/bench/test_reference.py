@@ -121,3 +121,8 @@ def test_a_result_of_another_shape_fails():
     rig, workload = RIGS["numpy"], parse_workload({"op": "sum", "shape": [5, 4], "axis": -1})
     inputs = rig.inputs(workload)
     assert not Reference(rig, workload, inputs).check(inputs.x.sum(-1, keepdims=True)).right
+
+
+def test_a_vast_broadcast_is_too_large_to_check():
+    workload = parse_workload({"op": "sum", "shape": [2**22, 2**22], "strides": [0, 0], "axis": 1})
+    assert "too large" in RIGS["numpy"].refusal(workload)

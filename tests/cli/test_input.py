@@ -94,6 +94,8 @@ def test_a_mistake_on_the_command_line(capsys, line, words):
         ("", "empty"),
         ("[]", "no workloads"),
         ('[{"op": "sum", "sha', "cut short"),
+        ('[{"op": "sum", "shape": [4]},\n]', "no comma after the last item"),
+        ('// mine\n[{"op": "sum", "shape": [4]}]', "no comments"),
         ('{"schema": 2, "workloads": []}', "newer"),
         ('{"schema": 1, "entries": []}', "not a workload file"),
         ('[{"op": "sum", "shape": [4], "stride": [2]}]', "did you mean strides"),

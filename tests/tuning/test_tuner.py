@@ -308,3 +308,16 @@ class TestFirstUse:
 def test_a_real_clock_on_a_gpu(space):
     (outcome,) = Tuner(best_rig(), pool=CompilePool("triton", 0)).run([Workload(op="sum", shape=(4096, 64))])
     assert 0 < outcome.entry.time_us <= outcome.entry.heuristic_us
+
+
+@pytest.mark.parametrize(
+    ("fn", "options"),
+    [(ft.token_logprobs, {"with_entropy": True}), (ft.cross_entropy, {"label_smoothing": 0.3})],
+    ids=["with_entropy", "label_smoothing"],
+)
+def test_an_option_that_changes_the_kernel_gets_its_own_entry(space, fn, options):
+    tune(rig_with({FIRST: 50.0}), Workload(op=fn.__name__, shape=(4, 64), **options))
+    dispatch.clear_cache()
+    x, tokens = torch.ones(4, 64, device=DEVICE), torch.arange(4, device=DEVICE)
+    assert ft.explain(fn, x, tokens, **options).config == FIRST
+    assert ft.explain(fn, x, tokens).config_source == "heuristic"

@@ -82,7 +82,8 @@ class Rig:
         if why := self.unsupported(workload):
             return why
         # Two inputs with their results and gradients, and a slice in float64 with its temporaries.
-        held = workload.span * workload.element.size + result_bytes(workload)
+        # A broadcast x counts in full, as it does in its gradient and in a peer's temporaries.
+        held = max(workload.span, math.prod(workload.shape)) * workload.element.size + result_bytes(workload)
         needed, free = held * (4 if workload.backward else 2) + 32 * workload.reduced_count, self.free_bytes()
         if needed > free:
             return f"too large for the device: needs {needed / 2**30:.1f} GiB, of {free / 2**30:.1f} GiB free"
