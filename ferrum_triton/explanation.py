@@ -30,27 +30,31 @@ class Explanation:
     kernels: tuple[str, ...]
     config: Config | None
     config_source: str
-    _launch: Launch = field(compare=False)
-    _name: str = field(default="", compare=False)
+    _text: str = field(compare=False)
 
     def __repr__(self) -> str:
-        call = self._launch.call
-        x = call.x
-        rows = {
-            "backend": self.backend,
-            "plan": self._launch.plan or "the input is empty",
-            "kernels": ", ".join(self.kernels) or "none",
-            "config": f"{self.config} (from {self.config_source})" if self.config else "none",
-        }
-        name = self._name or call.op.name
-        title = f"{name} of {x.dtype}{list(x.shape)} on {x.device} over axes {list(call.axes)}"
-        title += f" -> {call.result_dtypes[0]}{list(call.result_shape) if name == call.op.name else ''}"
-        return "\n".join([title, *(f"  {name:8} {value}" for name, value in rows.items())])
+        return self._text
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_prepared" in state:  # as release 0.1.0 pickled it; see `_moved.py`
+            state = vars(state["_prepared"].explanation(state["kernels"], state["_name"]))
+        vars(self).update(state)
 
 
 def explanation_of(first: Launch, *later: Launch, name: str = "") -> Explanation:
+    call, x, config = first.call, first.call.x, first.config
     kernels = tuple(kernel for launch in (first, *later) for kernel in launch.program.kernels)
-    return Explanation(first.backend, kernels, first.config, first.config_source, first, name)
+    rows = {
+        "backend": first.backend,
+        "plan": first.plan or "the input is empty",
+        "kernels": ", ".join(kernels) or "none",
+        "config": f"{config} (from {first.config_source})" if config else "none",
+    }
+    name = name or call.op.name
+    title = f"{name} of {x.dtype}{list(x.shape)} on {x.device} over axes {list(call.axes)}"
+    title += f" -> {call.result_dtypes[0]}{list(call.result_shape) if name == call.op.name else ''}"
+    text = "\n".join([title, *(f"  {row:8} {value}" for row, value in rows.items())])
+    return Explanation(first.backend, kernels, config, first.config_source, text)
 
 
 def prepared_call(fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Prepared:

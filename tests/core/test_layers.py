@@ -1,8 +1,10 @@
 """Imports run one way, and no framework is needed that the caller does not use."""
 
 import ast
+import graphlib
 import importlib.util
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -15,27 +17,23 @@ ROOT = Path(__file__).parents[2]
 
 # From the bottom up. A module may import its own layer and those below.
 LAYERS = [
-    {"dtypes", "errors", "layout", "jsonfile", "collector"},
-    {"custom"},
-    {"ops", "config", "math"},
-    {"call"},
-    {"plan", "frameworks", "halving"},
-    {"normalize", "kernels"},
-    {"language"},
+    {"layout", "core", "trace", "math"},
+    {"arrays", "kernels", "language"},
     {"backends"},
-    {"tables", "invariance"},
-    {"lookup"},
-    {"dispatch"},
-    {"torch_launch"},
-    {"primitives"},
-    {"gradients", "sharded", "torch_ops"},
-    {"api", "dropin"},
-    {"__init__"},
-    {"bench"},
-    {"tuning", "fuzz"},
-    {"cli", "__main__"},
+    {"runtime"},
+    {"integrations", "torch_ops"},
+    {"ops"},
+    {"explanation", "dropin", "_moved"},
+    {"__init__", "tools", "__main__"},
 ]
 HEIGHT = {name: height for height, layer in enumerate(LAYERS) for name in layer}
+
+
+def module_name(path):
+    return ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+
+
+SOURCES = {module_name(path): path for path in ROOT.glob("ferrum_triton/**/*.py")}
 
 
 def imports(path):
@@ -49,28 +47,48 @@ def imports(path):
             yield from (f"{module}.{alias.name}" for alias in node.names)
 
 
-def layer_of(name):
-    """Whatever is no module of the package comes from its `__init__`."""
-    part = [*name.split("."), "__init__"][1]
-    return part if part in HEIGHT else "__init__"
+def our_imports(module):
+    """The modules of the package that one imports, or imports a name from."""
+    names = (name if name in SOURCES else name.rpartition(".")[0] for name in imports(SOURCES[module]))
+    return {name for name in names if name in SOURCES}
 
 
-def test_every_module_has_a_layer():
-    modules = {
-        path.relative_to(ROOT).parts[1].removesuffix(".py") for path in ROOT.glob("ferrum_triton/**/*.py")
-    }
-    assert modules - set(HEIGHT) == set()
+def height_of(module):
+    return HEIGHT[[*module.split("."), "__init__"][1]]
 
 
 def test_imports_run_downwards():
-    upwards = [
-        f"{path.relative_to(ROOT)} imports {name}"
-        for path in ROOT.glob("ferrum_triton/**/*.py")
-        for name in imports(path)
-        if name.split(".")[0] == "ferrum_triton"
-        and HEIGHT[layer_of(name)] > HEIGHT[layer_of(".".join(path.relative_to(ROOT).with_suffix("").parts))]
-    ]
-    assert upwards == []
+    pairs = ((module, other) for module in SOURCES for other in our_imports(module))
+    assert [pair for pair in pairs if height_of(pair[1]) > height_of(pair[0])] == []
+
+
+def test_no_import_runs_in_a_circle():
+    order = graphlib.TopologicalSorter({module: our_imports(module) for module in SOURCES}).static_order()
+    assert set(order) == set(SOURCES)
+
+
+def test_no_import_of_ours_hides_in_a_string():
+    hidden = re.compile(r"""import_module\(f?["'](\.|ferrum_triton)|__import__""")
+    assert [module for module, path in SOURCES.items() if hidden.search(path.read_text())] == []
+
+
+@pytest.mark.parametrize(
+    ("home", "private"),
+    [
+        (
+            "arrays.torch_private",
+            r"\b(torch|forward_ad)(\.\w+)*\._[A-Za-z]|\._(is_view|is_zerotensor|local_tensor)",
+        ),
+        (
+            "kernels.triton_private",
+            r"\b(triton|tl|core|interpreter)(\.\w+)*\._[a-z]|_semantic|_generator|make_ir",
+        ),
+    ],
+)
+def test_private_names_of_other_libraries_have_one_home(home, private):
+    """The recorder runs in a program that may lack our package, so it cannot share one."""
+    users = {module for module, path in SOURCES.items() if re.search(private, path.read_text())}
+    assert {module for module in users if ".recorder." not in module} == {f"ferrum_triton.{home}"}
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,9 @@ def test_swizzles(fields, offsets):
 
 @given(dims())
 def test_the_planner_merges_the_dims_that_coalesce(layout):
-    merged = merge_dims(Dim(size, {"x": stride}) for size, stride in reversed(list(zip(*layout, strict=True))))
+    merged = merge_dims(
+        Dim(size, {"x": stride}) for size, stride in reversed(list(zip(*layout, strict=True)))
+    )
     coalesced = cute.coalesce(cute.Layout(*layout))
     wanted = zip(cute.as_tuple(coalesced.shape), cute.as_tuple(coalesced.stride), strict=True)
     assert [(dim.size, dim.x) for dim in reversed(merged)] == list(wanted)

@@ -52,7 +52,6 @@ def reduction_of(call: Call) -> Reduction:
         _known(MONOIDS, op.monoid),
         finish,
         index_in_two if op.indexed else logical_index,
-        unchanged,
     )
 
 

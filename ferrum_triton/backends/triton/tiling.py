@@ -109,7 +109,7 @@ class Tiling:
             return strides, ()
         starts = [lead_of(array), *(dim.stride(name) for dim in dims)]
         if self.tile.ragged or self.tile.trimmed:
-            anchor, lead = self.anchor, lead_of(getattr(self.problem.call, self.anchor))
+            anchor, lead = self.anchor, lead_of(self.problem.call.arrays.get(self.anchor))
             starts = list(map(operator.sub, starts, [lead, *(dim.stride(anchor) for dim in dims)]))
         lines_up = max_alignment(*starts, plan.inner.size if self.tile.columns else 0, limit=width) == width
         # Where rows overlap, any of them may hold an end of the array. Only shifted loads allow for that.
