@@ -3,10 +3,11 @@
 import math
 import numbers
 import operator
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Literal
 
 from ..arrays.interface import type_name
+from ..arrays.plain import Slices
 from ..core.call import Array, Arrays, Shape, is_empty
 from ..core.dtypes import BOOL, INT64, wide
 from ..core.operands import Operand, X
@@ -69,8 +70,19 @@ register(PICK_LOSS)
 class TokenLosses(TokenOp):
     """cross_entropy before its reduction: each row's loss, and whether the row counts."""
 
+    chosen_by: Mapping[str, Any] = {"reduction": "none"}
+    other_passes = {STATS_MEAN_LOG: {"label_smoothing": 0.1}}
+
     def __init__(self, key: str) -> None:
         super().__init__(STATS, "cross_entropy", key, _OPERANDS)
+
+    def define(self, slices: Slices) -> Arrays:
+        """Each row's loss. The tools take their mean or sum, so that they can work on some rows at a time."""
+        given, log_p = slices.given, slices.log_p()
+        counted, smoothing = slices.tokens != given.get("ignore_index", -100), given.get("label_smoothing", 0)
+        loss = -slices.at(log_p, slices.lib.where(counted, slices.tokens, 0))
+        loss = (1 - smoothing) * loss - smoothing * slices.total(log_p) / slices.count()
+        return (slices.lib.where(counted, loss + given.get("z_loss", 0) * slices.log_sum() ** 2, 0),)
 
     def check(self, args: Arguments) -> None:
         if len(args.tokens.shape) == len(args.shape):
@@ -162,6 +174,7 @@ class CrossEntropy(TokenLosses):
     def __init__(self, reduction: Reducing) -> None:
         super().__init__(f"cross_entropy_{reduction}")
         self.reduction = reduction
+        self.chosen_by = {"reduction": reduction}
 
     def in_parts(self, values: Sequence[Any], group: object) -> Arrays:
         losses, counted = apply(TOKEN_LOSSES, values, -1, False, None, group)

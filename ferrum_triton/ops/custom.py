@@ -26,7 +26,8 @@ from .common.spelling import FALSE, NONE, reduce
 class Custom(Op):
     refuses_gradients = True
 
-    def __init__(self, definition: Definition) -> None:
+    def __init__(self, definition: Definition, written: Definition | None = None) -> None:
+        """`written` is the user's own definition, where this one was made from it."""
         results = (None,) * len(definition.functions.finish.results)
         monoid: Any = "light_custom" if definition.is_light else "custom"
         super().__init__(
@@ -41,7 +42,7 @@ class Custom(Op):
                 definition=definition,
             )
         )
-        self.definition = definition
+        self.definition, self.written = definition, written or definition
 
     def check(self, args: Arguments) -> None:
         element_kind(args.element)
@@ -79,7 +80,7 @@ class Reduction:
 
     def __init__(self, definition: Definition) -> None:
         self._definition = definition
-        self._op, self._masked_op = Custom(definition), Custom(counting(definition))
+        self._op, self._masked_op = Custom(definition), Custom(counting(definition), definition)
 
     def __call__(
         self,

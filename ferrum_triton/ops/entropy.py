@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from ..arrays.formulas import unchanged
+from ..arrays.plain import Slices
 from ..core.call import Array, Arrays, Shape
 from ..core.dtypes import wide
 from ..runtime.arguments import Arguments, Tape
@@ -22,6 +23,11 @@ STATS_ENTROPY = stats_primitive("stats_entropy", "entropy", 3)
 
 class Entropy(LogitsOp):
     saves_state = True
+
+    def define(self, slices: Slices) -> Arrays:
+        log_p = slices.log_p()
+        terms = slices.lib.exp(log_p) * slices.kept(log_p)
+        return (slices.lib.where(slices.log_sum() == -math.inf, math.nan, -slices.total(terms)),)
 
     def result_shapes(self, args: Arguments) -> tuple[Shape, ...]:
         return (args.reduced_shape,)

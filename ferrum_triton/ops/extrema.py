@@ -3,6 +3,7 @@
 import math
 from typing import Any, SupportsIndex
 
+from ..arrays.plain import Slices
 from ..core.call import Array, Arrays, Axes, reduced_shape
 from ..core.dtypes import INT64
 from ..core.primitive import Primitive
@@ -19,6 +20,12 @@ _NO_INDEX = 2**63 - 1
 
 class Extreme(SlopedOp):
     reads_results = True
+
+    def define(self, slices: Slices) -> Arrays:
+        lowest, highest = map(float, slices.element.limits)
+        if self.primitive.monoid == "max":
+            return (slices.largest(slices.kept(slices.x, lowest)),)
+        return (-slices.largest(-slices.kept(slices.x, highest)),)
 
     def slopes(self, xp: Namespace, tape: Tape) -> tuple[Slope, ...]:
         ties = xp.lib.logical_or(tape.x == tape.results[0].reshape(tape.slices), xp.lib.isnan(tape.x))
@@ -43,6 +50,10 @@ class ArgExtreme(Op):
     def __init__(self, primitive: Primitive, extreme: Extreme) -> None:
         super().__init__(primitive)
         self.extreme = extreme
+
+    def define(self, slices: Slices) -> Arrays:
+        signed = slices.x if self.primitive.monoid == "argmax" else -slices.x
+        return (slices.kept(signed, -math.inf).argmax(-1)[..., None],)
 
     def batched(
         self, xp: Namespace, axes: Axes, keepdims: bool, dtype: str | None, **operands: Any

@@ -2,6 +2,7 @@
 
 import math
 
+from ..arrays.plain import Slices
 from ..core.call import Array, Arrays
 from ..core.dtypes import wide
 from ..core.primitive import Primitive
@@ -22,6 +23,10 @@ STATS_LOGSUMEXP = stats_primitive("stats_logsumexp", "logsumexp", 3)
 
 class LogSumExp(LogitsOp):
     widened_by_autocast = ("gpu",)
+    other_passes = {STATS_LOGSUMEXP: {}}
+
+    def define(self, slices: Slices) -> Arrays:
+        return (slices.log_sum(),)
 
     def forward(self, xp: Steps, args: Arguments) -> tuple[Arrays, Arrays]:
         top, log_sum, result = xp.launch(

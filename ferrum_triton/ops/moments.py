@@ -3,6 +3,7 @@
 import math
 from typing import Any, Literal
 
+from ..arrays.plain import Slices
 from ..core.call import Array, Arrays
 from ..core.dtypes import FLOAT64, wide
 from ..core.operands import MASK, Operand, X
@@ -45,9 +46,27 @@ register(STATS_MOMENTS)
 class Moments(SlopedOp):
     """The state is that of STATS_MOMENTS, and under a mask the count."""
 
+    other_passes = {STATS_MOMENTS: {}}
+
     @property
     def is_std(self) -> bool:
         return self.primitive.finish == "std"
+
+    def define(self, slices: Slices) -> Arrays:
+        variance, mean = _plain_moments(slices)
+        return (slices.root(variance) if self.is_std else variance, mean)[: len(self.primitive.results)]
+
+    def error_scales(self, slices: Slices, results: Arrays) -> Arrays:
+        """Centring loses digits as the mean grows."""
+        variance, mean = _plain_moments(slices)
+        if self.is_std:
+            return (slices.root(variance + mean * mean),)
+        of_variance = variance + slices.lib.minimum(mean * mean, abs(mean))
+        return (of_variance, slices.total(abs(slices.x)) / slices.count())[: len(results)]
+
+    def gradient_error_scale(self, slices: Slices, grad: Array) -> Array:
+        """A variance's is a difference from the mean, which may be all that there is."""
+        return 0 if self.is_std else abs(grad * _plain_moments(slices)[1]) * 2 / slices.count()
 
     def forward(self, xp: Steps, args: Arguments) -> tuple[Arrays, Arrays]:
         state = xp.launch(STATS_MOMENTS, args.axes, True, args.accumulator.name, **args.operands)
@@ -117,6 +136,13 @@ class Moments(SlopedOp):
         var = squares / torch.where(count > max(args.correction, 0), count - args.correction, math.nan)
         results = (var.sqrt() if self.is_std else var, mean)[: len(self.primitive.results)]
         return results, (var, mean, torch.zeros_like(mean), count)
+
+
+def _plain_moments(slices: Slices) -> Arrays:
+    origin = slices.largest(slices.kept(slices.x, -math.inf))  # so that constant data has an exact mean
+    mean = origin + slices.total(slices.kept(slices.x - origin)) / slices.count()
+    freedom = slices.count() - slices.given.get("correction", 0) * slices.lib.ones_like(mean)
+    return slices.total(slices.kept(slices.x - mean) ** 2) / freedom, mean
 
 
 def _root(lib: Any, var: Array) -> Arrays:

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from ..arrays.formulas import unchanged
+from ..arrays.plain import Slices
 from ..core.call import Array, Arrays
 from ..core.dtypes import wide
 from ..core.primitive import Primitive
@@ -23,6 +24,11 @@ class Norm(SlopedOp):
 
 
 class Norm1(Norm):
+    chosen_by = {"ord": 1}
+
+    def define(self, slices: Slices) -> Arrays:
+        return (slices.total(abs(slices.x)),)
+
     def slopes(self, xp: Namespace, tape: Tape) -> tuple[Slope, ...]:
         return (Slope(xp.lib.sign(kept_x(xp, tape)), support=tape.mask),)
 
@@ -31,6 +37,11 @@ class Norm1(Norm):
 
 
 class Norm2(Norm):
+    chosen_by = {"ord": 2}
+
+    def define(self, slices: Slices) -> Arrays:
+        return (slices.root(slices.total(slices.x * slices.x)),)
+
     def forward(self, xp: Steps, args: Arguments) -> tuple[Arrays, Arrays]:
         (length,) = xp.launch(self.primitive, args.axes, True, args.accumulator.name, **args.operands)
         (result,) = xp.formula(unchanged, length, dtypes=[args.result_dtype])
@@ -55,6 +66,11 @@ class Norm2(Norm):
 
 
 class NormInf(Norm):
+    chosen_by = {"ord": math.inf}
+
+    def define(self, slices: Slices) -> Arrays:
+        return (slices.largest(abs(slices.x)),)
+
     def slopes(self, xp: Namespace, tape: Tape) -> tuple[Slope, ...]:
         x, (largest,) = kept_x(xp, tape), self.again(xp, tape)  # the result may have been rounded
         ties = both(xp, xp.lib.logical_or(abs(x) == largest, xp.lib.isnan(x)), tape.mask)

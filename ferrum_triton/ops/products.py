@@ -3,6 +3,7 @@
 import math
 import operator
 
+from ..arrays.plain import Slices
 from ..core.call import Array, Arrays
 from ..core.primitive import Primitive
 from ..runtime.arguments import Arguments, Tape
@@ -15,6 +16,13 @@ from .common.spelling import FALSE, NONE, reduce
 
 class Prod(SlopedOp):
     widened_by_autocast = ("cpu", "gpu")
+
+    def define(self, slices: Slices) -> Arrays:
+        return (slices.kept(slices.x, 1).prod(-1)[..., None],)
+
+    def error_scales(self, slices: Slices, results: Arrays) -> Arrays:
+        """Every element adds a rounding."""
+        return (abs(results[0]) * max(slices.x.shape[-1] / 100, 1),)
 
     def slopes(self, xp: Namespace, tape: Tape) -> tuple[Slope, ...]:
         x, axes, last = xp.cast(tape.x, tape.accumulator), tape.axes, len(tape.shape) - 1

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any, Literal
 
+from ..arrays.plain import Slices
 from ..core.call import Array, Arrays
 from ..core.dtypes import wide
 from ..core.operands import MASK, OUT, Operand, X
@@ -61,6 +62,18 @@ class Softmax(LogitsOp):
             finish, "identity", "add", finish, "floating", math.nan, "rowwise", _OF_BACKWARD
         )
         register(self.gradient)
+
+    def define(self, slices: Slices) -> Arrays:
+        return (slices.log_p() if self.is_log else slices.lib.exp(slices.log_p()),)
+
+    def error_scales(self, slices: Slices, results: Arrays) -> Arrays:
+        return super().error_scales(slices, results) if self.is_log else results
+
+    def rounding_in_gradient(self, slices: Slices, grad: Array) -> Array:
+        p, grad = slices.lib.exp(slices.log_p()), slices.kept(grad)
+        if self.is_log:
+            return abs(p * slices.kept(slices.log_p()) * slices.total(grad))
+        return p * (abs(grad) + 2 * slices.total(p * abs(grad)))
 
     def reads_x(self, operands: Mapping[str, Any]) -> bool:
         return operands["softcap"] is not None or hasattr(operands["scale"], "shape")

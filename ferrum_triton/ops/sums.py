@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from ..arrays.plain import Slices
 from ..core.call import Array, Arrays
 from ..core.primitive import Primitive
 from ..runtime.arguments import Arguments, Tape
@@ -16,6 +17,12 @@ from .common.spelling import FALSE, NONE, reduce
 
 class Sum(SlopedOp):
     widened_by_autocast: tuple[str, ...] = ("gpu",)
+
+    def define(self, slices: Slices) -> Arrays:
+        return (slices.total(slices.x),)
+
+    def error_scales(self, slices: Slices, results: Arrays) -> Arrays:
+        return (slices.total(abs(slices.x)),)
 
     def reads_x(self, operands: Mapping[str, Any]) -> bool:
         return False
@@ -35,6 +42,12 @@ class Sum(SlopedOp):
 
 class Mean(Sum):
     widened_by_autocast = ()
+
+    def define(self, slices: Slices) -> Arrays:
+        return (slices.total(slices.x) / slices.count(),)
+
+    def error_scales(self, slices: Slices, results: Arrays) -> Arrays:
+        return (slices.total(abs(slices.x)) / slices.count(),)
 
     def backward(self, xp: Steps, tape: Tape, grads: Arrays) -> Arrays:
         (share,) = xp.formula(_share, grads[0].reshape(tape.slices), tape.length, dtypes=[tape.element])

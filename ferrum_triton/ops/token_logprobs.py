@@ -4,6 +4,7 @@ import math
 from typing import Any, Literal, overload
 
 from ..arrays.formulas import unchanged
+from ..arrays.plain import Slices
 from ..core.call import Array, Arrays, Shape
 from ..core.dtypes import INT64, wide
 from ..core.operands import X
@@ -27,7 +28,7 @@ from .common.tokens import (
     per_row,
     pick_in_shard,
 )
-from .entropy import STATS_ENTROPY, entropy_slope, entropy_weights, merged_entropy
+from .entropy import ENTROPY, STATS_ENTROPY, entropy_slope, entropy_weights, merged_entropy
 from .softmax import LOG_SOFTMAX
 from .sums import SUM
 
@@ -38,6 +39,11 @@ class TokenLogProbs(TokenOp):
             STATS_ENTROPY if with_entropy else STATS, "token_logprobs", key, (X, TOKENS, SCALE, SOFTCAP)
         )
         self.with_entropy = with_entropy
+        self.chosen_by = {"with_entropy": with_entropy}
+
+    def define(self, slices: Slices) -> Arrays:
+        picked = slices.at(slices.log_p(), slices.tokens)
+        return (picked, *ENTROPY.define(slices)) if self.with_entropy else (picked,)
 
     def result_shapes(self, args: Arguments) -> tuple[Shape, ...]:
         return (tuple(args.tokens.shape), args.shape[:-1])[: 1 + self.with_entropy]

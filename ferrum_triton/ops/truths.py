@@ -1,5 +1,6 @@
 """any and all."""
 
+from ..arrays.plain import Slices
 from ..core.call import Arrays
 from ..core.primitive import Primitive
 from ..runtime.arguments import Arguments
@@ -9,6 +10,10 @@ from .common.spelling import FALSE, NONE, reduce
 
 
 class Truth(Op):
+    def define(self, slices: Slices) -> Arrays:
+        nonzero = slices.kept(slices.x != 0, bool(self.primitive.empty))
+        return (getattr(nonzero, self.name)(-1)[..., None],)
+
     def merge(self, xp: Namespace, split: Split, args: Arguments) -> tuple[Arrays, Arrays]:
         (truths,) = split.gather(*xp.launch(self.primitive, args.axes, x=args.x, mask=args.mask))
         return xp.launch(self.primitive, (0,), False, x=truths), ()

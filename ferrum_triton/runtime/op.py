@@ -5,6 +5,7 @@ from types import ModuleType
 from typing import Any, Protocol, TypeVar
 
 from ..arrays.formulas import Formula
+from ..arrays.plain import Slices
 from ..core.call import Array, Arrays, Axes, Shape
 from ..core.dtypes import DType
 from ..core.operands import OUT, Operand
@@ -182,6 +183,27 @@ class Op:
         if self.fused(tape):
             return self.backward(xp, tape, grads)[0]
         return self.vjp(xp, tape, grads, ("x",))["x"]
+
+    # For the tools, which check us against `define` in float64, and against its gradient by autograd.
+
+    chosen_by: Mapping[str, Any] = {}  # the keywords that make its function run this op, and not another
+    other_passes: Mapping[Primitive, Mapping[str, Any]] = {}  # over x, each with keywords that lead to it
+
+    def define(self, slices: Slices) -> Arrays:
+        """The results of each slice, in plain array code."""
+        raise NotImplementedError(f"{self.name} has no plain definition to be checked against")
+
+    def error_scales(self, slices: Slices, results: Arrays) -> Arrays:
+        """What the error of each result is relative to."""
+        return tuple(map(abs, results))
+
+    def gradient_error_scale(self, slices: Slices, grad: Array) -> Array:
+        """What the gradient's error is relative to, besides the gradient itself."""
+        return 0
+
+    def rounding_in_gradient(self, slices: Slices, grad: Array) -> Array:
+        """What a relative error of 1 in a result that `backward` reads would do to the logits' gradient."""
+        return 0
 
 
 OPS: dict[str, Op] = {}  # by key

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection
 
+from ...arrays.plain import Slices
 from ...core.call import Array, Arrays
 from ...core.dtypes import FLOAT64
 from ...core.primitive import CONFIDENT
@@ -17,6 +18,9 @@ class LogitsOp(Op):
 
     differentiable = True
     drops_unused = True  # as the fused backward does: an unused slice gets 0, even if its results are NaN
+
+    def error_scales(self, slices: Slices, results: Arrays) -> Arrays:
+        return tuple(abs(result) + 1 for result in results)
 
     def fused(self, args: Arguments) -> tuple[str, ...]:
         return ("x",)
