@@ -14,9 +14,24 @@ from pathlib import Path
 from ferrum_triton.core.dtypes import DTYPES
 from ferrum_triton.layout.strides import dense_strides
 from ferrum_triton.tools.bench.floor import LARGE_BYTES, input_bytes
-from ferrum_triton.tools.bench.workload import INDEX_OPS, SOFTMAXES, Workload, save_workloads
+from ferrum_triton.tools.bench.workload import Workload, save_workloads
+from ferrum_triton.tools.functions import Function
 
-_DRAWN_OPS = (*SOFTMAXES, "softmax", "sum", "sum", "mean", "max", "min", "argmax", "var", "norm", "logsumexp")
+# A mix of common calls. It stays as it is, so that a seed always gives the same draw.
+_DRAWN_OPS = (
+    "softmax",
+    "log_softmax",
+    "softmax",
+    "sum",
+    "sum",
+    "mean",
+    "max",
+    "min",
+    "argmax",
+    "var",
+    "norm",
+    "logsumexp",
+)
 _SWEEP_BYTES = 256 * 2**20
 
 
@@ -31,7 +46,12 @@ def _draw_one(rng: random.Random) -> Workload:
     op, dtype = rng.choice(_DRAWN_OPS), rng.choice(("bfloat16", "bfloat16", "float16", "float32"))
     shape = _draw_shape(rng, LARGE_BYTES * 2 ** rng.uniform(0, 2.5) / DTYPES[dtype].size)
     rank = len(shape)
-    axis_count = 1 if op in (*SOFTMAXES, *INDEX_OPS) or rng.random() < 0.6 else rng.randint(1, rank)
+    function = Function.named(op)
+    axis_count = (
+        1
+        if function.primitive.elementwise or function.one_axis or rng.random() < 0.6
+        else rng.randint(1, rank)
+    )
     order, parent = list(range(rank)), list(shape)
     if rng.random() < 0.35:
         rng.shuffle(order)

@@ -9,6 +9,7 @@ from typing import Any as _Any
 from . import _moved, math  # noqa: F401
 from .core.config import Config, use_config
 from .core.errors import AxisError, BackendError, ConfigError
+from .core.version import __version__ as __version__
 from .dropin import TakeoverReport, disable, enable, enabled
 from .explanation import Explanation, explain
 from .ops.cross_entropy import cross_entropy
@@ -25,8 +26,6 @@ from .ops.token_logprobs import token_logprobs
 from .ops.truths import all, any
 from .runtime import pipeline as _pipeline
 from .runtime.invariance import batch_invariant
-
-__version__ = "0.1.0"
 
 __all__ = [
     "AxisError",

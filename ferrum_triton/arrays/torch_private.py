@@ -19,6 +19,13 @@ in_torch_func = torch._C._are_functorch_transforms_active
 any_autocast = torch._C._is_any_autocast_enabled  # but for that of MPS
 
 
+def modes_may_trace() -> bool:
+    """Ask when there are `dispatch_modes`. That of `record` only counts calls, which must run as usual."""
+    return not all(
+        hasattr(torch._C._get_dispatch_stack_at(at), "only_records") for at in range(dispatch_modes())
+    )
+
+
 def in_forward_mode() -> bool:
     return forward_ad._current_level >= 0
 
@@ -71,6 +78,19 @@ def cuda_stream_reader() -> Callable[[int], int]:
 
 def cuda_device() -> int:
     return torch._C._cuda_getDevice()
+
+
+# Benchmarks
+
+
+def launch_nothing(_: object) -> None:
+    torch.cuda._sleep(0)  # type: ignore[no-untyped-call]
+
+
+def inductor_has_batch_invariance() -> bool:
+    from torch._inductor import config
+
+    return hasattr(config, "batch_invariant")
 
 
 # Sharded tensors

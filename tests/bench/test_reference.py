@@ -4,16 +4,25 @@ import math
 
 import pytest
 
+from ferrum_triton.arrays.adapters import framework_named
+from ferrum_triton.runtime.op import FUNCTIONS
 from ferrum_triton.tools.bench.contenders import CONTENDERS
+from ferrum_triton.tools.bench.contenders.composed import compose
 from ferrum_triton.tools.bench.reference import Reference
 from ferrum_triton.tools.bench.rigs import available_rigs
-from ferrum_triton.tools.bench.workload import LOGITS_OPS, OPS, SOFTMAXES, Workload, parse_workload
+from ferrum_triton.tools.bench.workload import Workload, parse_workload
 
 from .. import host, oracle
 
+OPS = sorted(FUNCTIONS)
+SOFTMAXES, LOGITS_OPS = ("softmax", "log_softmax"), ("entropy", "token_logprobs", "cross_entropy")
+MASKED = [op for op in (*OPS, "value_range") if Workload(op=op, shape=(1,)).takes("mask")]
 RIGS = {rig.name: rig for rig in available_rigs()}
 CASES = [
     *({"op": op, "shape": [3, 5, 33], "axis": -1} for op in OPS),
+    *({"op": op, "shape": [3, 33, 5], "axis": 1, "mask": [33, 5]} for op in MASKED if op not in SOFTMAXES),
+    {"op": "cross_entropy", "shape": [3, 4, 30], "reduction": "none"},
+    {"op": "cross_entropy", "shape": [4, 30], "reduction": "sum", "softcap": 2},
     {"op": "sum", "shape": [4, 6, 5], "strides": [1, 40, 8], "offset": 3, "axis": [0, 2]},
     {"op": "sum", "shape": [7, 9], "dtype": "int8"},
     {"op": "argmin", "shape": [7, 9], "strides": [1, 7]},
@@ -36,11 +45,30 @@ CASES = [
 def test_the_frameworks_own_results_pass(rig, workload):
     forward, inputs = CONTENDERS["eager"].build(rig.name, workload), rig.inputs(workload)
     assert Reference(rig, workload, inputs).check(forward(inputs)).right
-    if rig.framework != "numpy" and workload.element.is_float and workload.result_dtype.is_float:
+    if rig.framework != "numpy" and workload.element.is_float and workload.takes("backward"):
         inputs = rig.inputs(workload, backward=True)
         reference, (result, gradient) = Reference(rig, workload, inputs), rig.with_backward(forward)(inputs)
         assert reference.check((result, gradient)).right
         assert not reference.check((result, gradient * 1.1)).right
+
+
+@pytest.mark.parametrize("rig", RIGS.values(), ids=RIGS)
+@pytest.mark.parametrize("op", MASKED)
+def test_our_masked_results_pass_though_some_slices_keep_nothing(rig, op):
+    workload = parse_workload({"op": op, "shape": [300, 2], "axis": 1, "mask": [300, 2]})
+    inputs, ours = rig.inputs(workload), CONTENDERS["ours"].build(rig.name, workload)
+    assert not rig.for_reference(inputs.mask).any(1).all()
+    assert Reference(rig, workload, inputs).check(ours(inputs)).right
+    if rig.framework != "numpy" and workload.takes("backward"):
+        inputs = rig.inputs(workload, backward=True)
+        assert Reference(rig, workload, inputs).check(rig.with_backward(ours)(inputs)).right
+
+
+@pytest.mark.parametrize("rig", RIGS.values(), ids=RIGS)
+@pytest.mark.parametrize("workload", [*map(parse_workload, CASES)], ids=lambda workload: workload.label)
+def test_an_op_that_a_framework_lacks_is_raced_against_its_definition(rig, workload):
+    inputs, plain = rig.inputs(workload), compose(framework_named(rig.framework), workload, None)
+    assert Reference(rig, workload, inputs).check(plain(inputs)).right
 
 
 differentiable = pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import ferrum_triton as ft
+from ferrum_triton.runtime.op import FUNCTIONS
 from ferrum_triton.tools import cli
 from ferrum_triton.tools.bench.rigs import rig_named
 from ferrum_triton.tools.bench.rigs.base import Rig
@@ -54,7 +55,7 @@ def test_without_the_extra_only_check_runs(numpy_only, monkeypatch, capsys):
 
 
 def test_check_fails_on_a_wrong_result(numpy_only, monkeypatch, capsys):
-    monkeypatch.setattr(ft, "min", ft.max)
+    monkeypatch.setitem(FUNCTIONS, "min", (ft.max, FUNCTIONS["min"][1]))
     checks = run_json(capsys, "check", status=1)["checks"]
     assert [line["workload"][:4] for line in checks if line["status"] != "ok"] == ["min_"]
     assert all(line["backend"] == "cpu" and line["framework_us"] > 0 for line in checks)
@@ -63,7 +64,7 @@ def test_check_fails_on_a_wrong_result(numpy_only, monkeypatch, capsys):
 @pytest.mark.skipif(not installed("triton") or not installed("torch"), reason="needs torch and Triton")
 def test_check_runs_the_kernels_in_the_interpreter(numpy_only, monkeypatch, capsys):
     monkeypatch.setattr(check, "find_spec", lambda name: True)
-    monkeypatch.setattr(check, "OPS", ("logsumexp",))
+    monkeypatch.setattr(check, "FUNCTIONS", ("logsumexp",))
     monkeypatch.setattr(
         "ferrum_triton.tools.fuzz.variants._KERNELS", ()
     )  # tests/triton/test_fuzz.py runs those
@@ -111,9 +112,11 @@ def test_explain_for_a_gpu_that_is_not_here(capsys, device, name, backend, needs
 
 @pytest.mark.parametrize("op", ["entropy", "token_logprobs", "cross_entropy"])
 @pytest.mark.parametrize(("device", "needs"), [("", "numpy"), ("h100", "triton"), ("m1", "mlx")])
-def test_explain_names_a_logits_function_and_all_its_kernels(capsys, op, device, needs):
+def test_explain_names_a_logits_function_and_all_its_kernels(capsys, tmp_path, op, device, needs):
     pytest.importorskip(needs)
-    arguments = ["explain", "--op", op, "--shape", "6x40", *(["--device", device] if device else [])]
+    per_row = {"reduction": "none"} if op == "cross_entropy" else {}
+    (tmp_path / "one.json").write_text(json.dumps({"op": op, "shape": "6x40", **per_row}))
+    arguments = ["explain", str(tmp_path / "one.json"), *(["--device", device] if device else [])]
     (line,) = run_json(capsys, *arguments)["workloads"]
     assert len(line["kernels"]) == (1 if op == "entropy" else 2)
     assert main(arguments) == 0

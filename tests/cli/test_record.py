@@ -86,6 +86,36 @@ def test_on_mlx_only_what_was_differentiated_has_a_backward(record):
     }
 
 
+def test_masks_orders_and_reductions_are_recorded_as_they_run(record):
+    pytest.importorskip("torch")
+    _, found = record(
+        "import torch, ferrum_triton as ft\n"
+        "x, targets = torch.ones(4, 8, requires_grad=True), torch.arange(4)\n"
+        "ft.cross_entropy(x, targets).backward()\n"
+        "x = x.detach(); ft.cross_entropy(x[:3], targets[:3], reduction='sum')\n"
+        "ft.argmax(x, 1, mask=x[0] > 0); ft.norm(x, 1, ord=1, mask=x > 0)"
+    )
+    common = ("name", "shape", "axis", "dtype")
+    options = [{k: v for k, v in item.to_json().items() if k not in common} for item in found.values()]
+    assert sorted(options, key=str) == [
+        {"op": "argmax", "mask": (8,)},
+        {"op": "cross_entropy", "backward": True},
+        {"op": "cross_entropy", "reduction": "sum"},
+        {"op": "norm", "ord": 1, "mask": (4, 8)},
+    ]
+
+
+def test_a_compiled_loss_is_seen_by_its_steps(record):
+    pytest.importorskip("torch")
+    _, found = record(
+        "import torch, ferrum_triton as ft\n"
+        "loss = lambda x: ft.cross_entropy(x, torch.arange(4), label_smoothing=0.2)\n"
+        "torch.compile(loss, backend='aot_eager')(torch.ones(4, 8, requires_grad=True)).backward()"
+    )
+    loss = found["cross_entropy_4x8_axis-1_float32"]
+    assert (loss.count, loss.label_smoothing, loss.backward) == (1, 0.1, True)
+
+
 def test_counts_survive_forks_and_a_kill(record):
     status, found = record(
         "import os, numpy, ferrum_triton as ft\n"
@@ -121,7 +151,7 @@ def work():
     for _ in range(2):
         ft.token_logprobs(x, tokens[:, 0], with_entropy=True)
     ft.token_logprobs(x, tokens)
-    ft.cross_entropy(x, tokens[:, 0], label_smoothing=0.1, reduction="none")
+    ft.cross_entropy(x, tokens[:, 0], label_smoothing=0.1)
     ft.reduction(identity=0, combine=lambda a, b: a + b)(x)
 
 thread = threading.Thread(target=work)

@@ -31,20 +31,35 @@ def powers(exponent):
     return ft.reduction(identity=0, map=lambda x: x**exponent, combine=operator.add)
 
 
-def test_it_is_tuned_on_first_use_and_its_entry_serves_no_other(rig, monkeypatch):
+@pytest.fixture
+def autotuning(rig, monkeypatch):
     monkeypatch.setattr(kernel_backend("triton"), "candidates", lambda problem: iter([FAST]))
     monkeypatch.setattr(first_use, "rig_for", lambda backend: rig)
     monkeypatch.setattr(first_use, "_attempted", [])
     monkeypatch.setattr(tuner, "default_workers", lambda backend: 0)
     monkeypatch.setenv("FERRUM_AUTOTUNE", "1")
+
+
+def test_it_is_tuned_on_first_use_and_its_entry_serves_no_other(autotuning):
     x = torch.full((4, 64), 2.0, device=DEVICE)
     assert powers(2)(x, -1).tolist() == [256] * 4
     assert ft.explain(powers(2), x, -1).config == FAST
     assert {ft.explain(other, x, -1).config_source for other in (powers(3), ft.sum)} == {"heuristic"}
 
 
+average = ft.reduction(identity=0.0, combine=operator.add, finish=lambda total, count: total / count)
+
+
+@pytest.mark.parametrize("fn", [average, ft.argmax, ft.var, ft.norm, ft.entropy], ids=lambda fn: fn.__name__)
+def test_a_masked_call_is_tuned_on_first_use(autotuning, fn):
+    x = torch.arange(256.0, device=DEVICE).view(4, 64) / 99
+    fn(x, -1, mask=x[0] > 0.1)
+    assert ft.explain(fn, x, -1, mask=x[0] > 0.1).config == FAST
+    assert ft.explain(fn, x, -1).config_source == "heuristic"
+
+
 def test_its_problem_reaches_a_worker_and_its_results_are_checked(rig):
-    workload, backend = Workload(op="reduction", shape=(4, 64), reduction=census), kernel_backend("triton")
+    workload, backend = Workload(op="reduction", shape=(4, 64), custom=census), kernel_backend("triton")
     problem = problem_of(rig, workload)
     sent, kept = (backend.prepare(each, FAST) for each in (pickle.loads(pickle.dumps(problem)), problem))
     assert sent.launches[0].key == kept.launches[0].key

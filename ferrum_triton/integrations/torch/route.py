@@ -31,7 +31,12 @@ def apply(op: Op, values: Sequence[Any], axis: Any, keepdims: Any, dtype: Any) -
             tracked = tracked or value.requires_grad
         elif value is not None and type(value) is not float and type(value) is not int:
             return apply_watched(op, values, axis, keepdims, dtype)
-    if dispatch_modes() or in_forward_mode() or in_torch_func() or in_jit_trace():
+    if (
+        (dispatch_modes() and torch_private.modes_may_trace())
+        or in_forward_mode()
+        or in_torch_func()
+        or in_jit_trace()
+    ):
         return apply_watched(op, values, axis, keepdims, dtype)
     if any_autocast() or _HAS_MPS:
         dtype = under_autocast(op, values, dtype)

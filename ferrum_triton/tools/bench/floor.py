@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ...layout.alignment import SECTOR_BYTES
 from ...layout.strides import cdiv
-from .workload import SOFTMAXES, WITH_TARGETS, Workload
+from .workload import Workload
 
 # Targets for speed apply to workloads that move at least this much.
 LARGE_BYTES = 64 * 2**20
@@ -41,12 +41,12 @@ def moved_bytes(workload: Workload, backward: bool = False) -> int:
     slices, result = math.prod(workload.kept_shape), result_bytes(workload)
     companions = math.prod(workload.mask) if workload.mask else 0
     companions += 4 * slices * (workload.scale == "rows")
-    companions += 8 * slices * workload.tokens * (workload.op in WITH_TARGETS)
+    companions += 8 * slices * workload.tokens * workload.function.tokens
     forward = input_bytes(workload) + companions + result
     if not backward:
         return forward
-    if workload.op in ("sum", "mean") and not workload.mask:
-        return forward + result  # the gradient can be a broadcast view
-    saved = result if workload.op in SOFTMAXES else input_bytes(workload)
+    if workload.gradient_is_view:
+        return forward + result
+    saved = result if workload.elementwise else input_bytes(workload)
     gradient = math.prod(workload.shape) * workload.element.size
     return forward + saved + companions + result + gradient

@@ -1,15 +1,17 @@
 """Checks results against float64, on the device where that has float64."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...core.call import Array
 from ...core.dtypes import DTYPES, DType
-from .oracle import Expected, Slices, expect
+from .oracle import Expected, expected_gradient, expected_results
 from .rigs import Inputs, Rig
-from .workload import SOFTMAXES, Workload
+from .workload import Workload
 
 _CHUNK = 2**24  # elements widened to float64 at a time
 
@@ -40,36 +42,46 @@ class Reference:
         self._rig, self._workload = rig, workload
         self._backward = inputs.upstream is not None
         total, step = math.prod(workload.kept_shape), max(_CHUNK // workload.reduced_count, 1)
-        self._rows = rig.arange(total)
-        if self._backward or workload.op in SOFTMAXES:
+        every = self._rows = rig.arange(total)
+        if self._backward or workload.elementwise:
             count = min(total, max(step // 4, 4))
             self._rows = rig.arange(count) * (total - 1) // max(count - 1, 1)
         inputs = Inputs(*(rig.for_reference(item) if hasattr(item, "shape") else item for item in inputs))
-        with np.errstate(all="ignore"):
-            chunks = [
-                self._expect(inputs, self._rows[at : at + step]) for at in range(0, len(self._rows), step)
-            ]
-        self._expected = [
-            Expected(*(rig.xp.concatenate(parts) for parts in zip(*pieces, strict=True)))
-            for pieces in zip(*chunks, strict=True)
-        ]
 
-    def _expect(self, inputs: Inputs, rows: Array) -> list[Expected]:
+        def in_chunks(expect: Callable[[dict[str, Any]], list[Expected]], rows: Array) -> list[Expected]:
+            with np.errstate(all="ignore"):
+                chunks = [
+                    expect(self._inputs(inputs, rows[at : at + step])) for at in range(0, len(rows), step)
+                ]
+            return [
+                Expected(*(rig.xp.concatenate(parts) for parts in zip(*pieces, strict=True)))
+                for pieces in zip(*chunks, strict=True)
+            ]
+
+        share = workload.share_of_slice
+        self._expected = in_chunks(partial(expected_results, rig, workload), every if share else self._rows)
+        if share:
+            self._expected = [Expected(*(share * part.sum(0)[None] for part in self._expected[0]))]
+        if self._backward:
+            self._expected[1:] = in_chunks(lambda rows: [expected_gradient(rig, workload, rows)], self._rows)
+
+    def _inputs(self, inputs: Inputs, rows: Array) -> dict[str, Any]:
         rig, workload = self._rig, self._workload
 
         def take(array: Array, per_slice: bool = False) -> Array:
             return rig.float64(self._slices(array, rows, per_slice))
 
-        x = take(inputs.x)
-        slices = Slices(
-            x,
-            keep=x == x if inputs.mask is None else self._slices(inputs.mask, rows, False),
-            scale=take(inputs.scale, True) if workload.scale == "rows" else inputs.scale,
-            tokens=None if inputs.targets is None else self._slices(inputs.targets, rows, True),
-            upstream=None if inputs.upstream is None else take(inputs.upstream, workload.op not in SOFTMAXES),
-        )
-        results, gradient = expect(rig.xp, workload, slices)
-        return results if gradient is None else [results[0], gradient]
+        given = {
+            "x": take(inputs.x),
+            "mask": None if inputs.mask is None else self._slices(inputs.mask, rows, False),
+            "scale": take(inputs.scale, True) if workload.scale == "rows" else workload.scale,
+            "tokens": None if inputs.targets is None else self._slices(inputs.targets, rows, True),
+        }
+        if self._backward and (share := workload.share_of_slice):
+            given["upstream"] = share * rig.float64(inputs.upstream) * rig.xp.ones_like(given["x"][:, :1])
+        elif self._backward:
+            given["upstream"] = take(inputs.upstream, not workload.elementwise)
+        return given
 
     def _slices(self, array: Array, rows: Array, per_slice: bool) -> Array:
         """The given slices of an array that broadcasts to x, or that has a few values each, as rows."""
@@ -97,10 +109,11 @@ class Reference:
         verdicts = []
         for position, (array, expected) in enumerate(zip(arrays, self._expected, strict=True)):
             array, is_gradient = rig.for_reference(array), self._backward and position == 1
-            whole = is_gradient or workload.op in SOFTMAXES
+            whole = is_gradient or workload.elementwise
             if whole and bool(rig.xp.isnan(array).any()):
                 return Verdict(False, math.nan)
-            got = rig.float64(self._slices(array, self._rows, not whole))
+            is_total = workload.share_of_slice and not is_gradient
+            got = rig.float64(array.reshape(1, 1) if is_total else self._slices(array, self._rows, not whole))
             with np.errstate(all="ignore"):
                 verdicts.append(self._compare(got, expected, dtypes[position], lenient, is_gradient))
         return Verdict(all(right for right, _ in verdicts), float(np.max([error for _, error in verdicts])))
@@ -111,14 +124,14 @@ class Reference:
         tolerance = 0.0 if not dtype.is_float else 1e-12 if dtype is DTYPES["float64"] else 1e-5
         if dtype.is_float and (lenient or is_gradient):
             # A softmax's gradient starts from its rounded result, and a peer may round x to that type.
-            via = workload.result_dtype if lenient or workload.op in SOFTMAXES else dtype
+            via = workload.result_dtype if lenient or workload.elementwise else dtype
             coarsest = max(_PRECISION.get(each.name, (0.0,))[0] for each in (dtype, workload.element, via))
             tolerance = max(100 * tolerance, (4 if lenient else 2) * coarsest)
         settled = (got == want.value) | (xp.isnan(got) & xp.isnan(want.value))
         if dtype.name == "float16":
             settled |= (abs(want.value) > 65504) & (got == want.value * math.inf)
-        elif not dtype.is_float and workload.op in ("sum", "prod"):  # past this they wrap, or float64 rounds
-            settled |= ~(abs(want.value) <= min(dtype.limits[1], 2**53))
+        elif not dtype.is_float and workload.function.primitive.result_rule == "total":
+            settled |= ~(abs(want.value) <= min(dtype.limits[1], 2**53))  # they wrap, or float64 rounds
         error = xp.where(settled, 0.0, abs(got - want.value))
         # A subnormal float16 keeps some digits; below the other types' normal range GPUs flush to zero.
         least = tiny * rounding if dtype.name == "float16" and not (lenient or is_gradient) else tiny

@@ -48,7 +48,7 @@ def jobs_for(
         for backward in (False, True)
         if ("backward" if backward else "forward") in passes and (workload.backward or not backward)
         for name in contenders
-        if rig.name in CONTENDERS[name].builders and CONTENDERS[name].takes(workload, backward)
+        if rig.name in CONTENDERS[name].rigs and CONTENDERS[name].takes(workload, backward)
     ]
 
 

@@ -6,43 +6,41 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
-from ...core.dtypes import DTYPES, FLOAT64, UINT64, DType
+from ...core.call import ArrayInfo
+from ...core.dtypes import DTYPES, FLOAT64, INT64, UINT64, DType
 from ...core.jsonfile import InputError, check_schema, read_json, write_json
 from ...layout.overlap import overlaps_itself
 from ...layout.strides import dense_strides, offset_range
-from ...runtime.op import FUNCTIONS
+from ...runtime.arguments import Arguments
+from ...runtime.op import FUNCTIONS, Op
+from ..functions import Function
 from . import spelling
+from .custom import EXAMPLES
 
 SCHEMA = 1
 
 _MOST_AXES = 32  # NumPy 1 takes no more
 _MOST_ELEMENTS = 2**59  # so that their bytes have 64-bit addresses
 
-SOFTMAXES = ("softmax", "log_softmax")
-WITH_TARGETS = ("token_logprobs", "cross_entropy")
-LOGITS_OPS = ("entropy", *WITH_TARGETS)
-INDEX_OPS = ("argmax", "argmin")
-TRUTH_OPS = ("any", "all")
-_WITH_MASK = ("sum", "prod", "mean", "max", "min", "logsumexp", *SOFTMAXES)
-OPS = (*_WITH_MASK, *INDEX_OPS, *TRUTH_OPS, "var", "std", "var_mean", "norm", *LOGITS_OPS)
-CUSTOM_OP = "value_range"  # made with `ft.reduction`, in custom.py
-
-# The ops whose gradient has a kernel of its own. For norm, that is with ord=2.
-FUSED_BACKWARD = (*SOFTMAXES, *LOGITS_OPS, "logsumexp", "var", "std", "var_mean", "norm")
-
-# The fields that only some ops take.
-_TAKEN_BY = {
-    "out_dtype": tuple(op for op in OPS if op not in ("max", "min", *INDEX_OPS, *TRUTH_OPS)),
-    "ord": ("norm",),
-    "mask": _WITH_MASK,
-    "scale": (*SOFTMAXES, "entropy", "token_logprobs"),
-    "softcap": (*SOFTMAXES, *LOGITS_OPS),
-    "in_place": SOFTMAXES,
-    "tokens": ("token_logprobs",),
-    "with_entropy": ("token_logprobs",),
-    "label_smoothing": ("cross_entropy",),
-    "backward": tuple(op for op in OPS if op not in (*INDEX_OPS, *TRUTH_OPS)),
+# The fields that only some functions take, each with the keyword that it stands for.
+_KEYWORDS = {
+    "out_dtype": "dtype",
+    "in_place": "out",
+    **{
+        name: name
+        for name in (
+            "ord",
+            "mask",
+            "scale",
+            "softcap",
+            "tokens",
+            "with_entropy",
+            "label_smoothing",
+            "reduction",
+        )
+    },
 }
+_PLAIN_KEYWORDS = ("ord", "softcap", "with_entropy", "label_smoothing", "reduction")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,10 +62,11 @@ class Workload:
     tokens: int = 1  # for each row
     with_entropy: bool = False
     label_smoothing: float = 0
+    reduction: str = "mean"  # of a loss over its rows
     backward: bool = False  # measured with its backward too
     count: int = 1
     origin: str = ""  # "from" in the file
-    reduction: Any = None  # a user's, which stands in for `op`; no file can hold one
+    custom: Any = None  # a user's, which stands in for `op`; no file can hold one
 
     @property
     def label(self) -> str:
@@ -76,6 +75,24 @@ class Workload:
         axis = "all" if self.axis is None else "axis" + ",".join(map(str, self.axis))
         layout = ["strided"] if self.strides else []
         return "_".join([self.op, "x".join(map(str, self.shape)), axis, self.dtype, *layout])
+
+    @property
+    def function(self) -> Function:
+        return _function_named(self.op) if self.custom is None else Function(self.custom, (self.custom._op,))
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        """Those of the call, but for its axis, its dtype and its arrays."""
+        given = {name: getattr(self, name) for name in _PLAIN_KEYWORDS}
+        return {name: value for name, value in given.items() if value != getattr(Workload, name)}
+
+    @property
+    def operation(self) -> Op:
+        return self.function.op_for(self.keywords)
+
+    @property
+    def elementwise(self) -> bool:
+        return self.function.primitive.elementwise
 
     @property
     def axes(self) -> tuple[int, ...]:
@@ -92,7 +109,9 @@ class Workload:
 
     @property
     def result_dtype(self) -> DType:
-        return DTYPES[self.out_dtype] if self.out_dtype else _default_result(self.op, self.element)
+        return (
+            DTYPES[self.out_dtype] if self.out_dtype else self.function.primitive.default_result(self.element)
+        )
 
     @property
     def x_strides(self) -> tuple[int, ...]:
@@ -116,22 +135,46 @@ class Workload:
         return tuple(1 if axis in self.axes else size for axis, size in enumerate(self.shape))
 
     @property
-    def result_shape(self) -> tuple[int, ...]:
-        """That of the targets too, where there are any."""
-        if self.op in SOFTMAXES:
-            return self.shape
+    def token_shape(self) -> tuple[int, ...]:
         return (*self.kept_shape, self.tokens) if self.tokens > 1 else self.kept_shape
 
     @property
+    def _arguments(self) -> Arguments:
+        """As far as an op needs them to say what it gives."""
+        tokens = ArrayInfo("", "", INT64, self.token_shape, ())
+        operands = {"mask": self.mask, "scale": self.scale, "softcap": self.softcap, "tokens": tokens}
+        return Arguments(operands, self.axes, False, None, self.shape, self.element, self.result_dtype)
+
+    @property
     def result_shapes(self) -> list[tuple[int, ...]]:
-        return [self.result_shape, *[self.kept_shape] * (self.op == "var_mean" or self.with_entropy)]
+        return list(self.operation.result_shapes(self._arguments))
+
+    @property
+    def result_shape(self) -> tuple[int, ...]:
+        return self.result_shapes[0]
+
+    @property
+    def share_of_slice(self) -> float | None:
+        """Where the result is a loss's mean or sum over all slices: the weight of each."""
+        reduction = self.reduction if self.takes("reduction") else "none"
+        return {"mean": 1 / math.prod(self.kept_shape), "sum": 1.0}.get(reduction)
+
+    @property
+    def gradient_is_view(self) -> bool:
+        """A broadcast of the upstream gradient."""
+        return bool(self.operation.fused(self._arguments)) and not self.has_gradient_kernel
+
+    @property
+    def has_gradient_kernel(self) -> bool:
+        op, args = self.operation, self._arguments
+        return bool(op.fused(args)) and (op.reads_results or op.reads_x(args.operands))
 
     @property
     def fused(self) -> bool:
         return bool(self.mask or self.scale is not None or self.softcap or self.in_place)
 
     def takes(self, field: str) -> bool:
-        return self.op in _TAKEN_BY[field]
+        return _takes(self.function, field)
 
     def to_json(self) -> dict[str, Any]:
         entry = {
@@ -146,8 +189,15 @@ class Workload:
         return {"name": self.label, **entry}
 
 
-def _default_result(op: str, element: DType) -> DType:
-    return FUNCTIONS["mean" if op == CUSTOM_OP else op][1][0].primitive.default_result(element)
+def _function_named(name: str) -> Function:
+    return EXAMPLES.get(name) or Function.named(name)
+
+
+def _takes(function: Function, field: str) -> bool:
+    if field == "backward":
+        return function.differentiable
+    for_peers = field == "out_dtype" and function.primitive.result_rule == "wide"  # ours has no choice
+    return for_peers or _KEYWORDS[field] in function.keywords
 
 
 def _key(field: str) -> str:
@@ -162,7 +212,9 @@ _PARSERS: dict[str, Any] = {
     "name": str,
     "group": str,
     "origin": str,
-    "op": lambda value: spelling.choice("op", str(value).strip().replace("-", "_"), (*OPS, CUSTOM_OP)),
+    "op": lambda value: spelling.choice(
+        "op", str(value).strip().replace("-", "_"), (*sorted(FUNCTIONS), *EXAMPLES)
+    ),
     "shape": spelling.shape,
     "strides": lambda value: spelling.integers("strides", value, "8192,2", least=0),
     "offset": lambda value: spelling.integer("offset", value, least=0),
@@ -177,6 +229,7 @@ _PARSERS: dict[str, Any] = {
     "tokens": lambda value: spelling.integer("tokens", value, least=1),
     "with_entropy": lambda value: spelling.flag("with_entropy", value),
     "label_smoothing": lambda value: spelling.number("label_smoothing", value),
+    "reduction": lambda value: spelling.choice("reduction", value, ("mean", "sum", "none")),
     "backward": lambda value: spelling.flag("backward", value),
     "count": lambda value: spelling.integer("count", value, least=1),
 }
@@ -194,7 +247,7 @@ def parse_workload(entry: object) -> Workload:
     for field in ("op", "shape"):
         if field not in values:
             raise InputError(f'"{field}" is missing')
-    values.setdefault("axis", (-1,) if values["op"] in (*SOFTMAXES, *LOGITS_OPS) else None)
+    values.setdefault("axis", _function_named(values["op"]).default_axis)
     workload = Workload(**values)
     _check_layout(workload)
     _check_arguments(workload)
@@ -215,7 +268,7 @@ def _check_layout(workload: Workload) -> None:
         raise InputError(f"axis {workload.axis} names an axis twice")
     if workload.strides is not None and len(workload.strides) != rank:
         raise InputError(f"strides {workload.strides} must have one number for each axis of shape {shape}")
-    sizes = workload.span, math.prod(shape), math.prod(workload.result_shape), *workload.x_strides
+    sizes = workload.span, math.prod(shape), math.prod(workload.token_shape), *workload.x_strides
     if max(sizes) >= _MOST_ELEMENTS:
         raise InputError(f"shape {shape}, as it is laid out, is beyond what 64-bit addresses reach")
     mask = workload.mask or ()
@@ -225,22 +278,24 @@ def _check_layout(workload: Workload) -> None:
 
 def _check_arguments(workload: Workload) -> None:
     op, element, result = workload.op, workload.element, workload.result_dtype
-    for field, takers in _TAKEN_BY.items():
-        if op not in takers and getattr(workload, field) != getattr(Workload, field):
+    function, rule = workload.function, workload.function.primitive.result_rule
+    for field in (*_KEYWORDS, "backward"):
+        if getattr(workload, field) != getattr(Workload, field) and not workload.takes(field):
+            takers = [name for name in sorted(FUNCTIONS) if _takes(Function.named(name), field)]
             raise InputError(f"{op} takes no {field}; these do: {', '.join(takers)}")
-    if op in INDEX_OPS and workload.axis and len(workload.axis) > 1:
+    if function.one_axis and workload.axis and len(workload.axis) > 1:
         raise InputError(f"{op} takes one axis, or all; got {workload.axis}")
-    if op in WITH_TARGETS and workload.axes != (len(workload.shape) - 1,):
+    if function.tokens and workload.axes != (len(workload.shape) - 1,):
         raise InputError(f"{op} takes its classes on the last axis; got axis {workload.axis}")
-    if not element.is_float and (op in (*SOFTMAXES, *LOGITS_OPS) or workload.backward):
+    if not element.is_float and (workload.backward or not function.integers):
         what = "backward" if workload.backward else op
         raise InputError(f"{what} needs float16, bfloat16, float32 or float64; got {element}")
-    takes_integers = op in ("sum", "prod") and not element.is_float and result.kind != "bool"
+    takes_integers = rule == "total" and not element.is_float and result.kind != "bool"
     if workload.out_dtype and not result.is_float and not takes_integers:
         raise InputError(f"out_dtype for {op} of {element} must be a float type; got {result}")
-    if op in LOGITS_OPS and result is FLOAT64 and element is not FLOAT64:
+    if rule == "wide" and result is FLOAT64 and element is not FLOAT64:
         raise InputError(f"{op} of {element} gives float32; for a float64 result, make the dtype float64")
-    if op == CUSTOM_OP and element is UINT64:
+    if function.primitive.definition and element is UINT64:
         raise InputError(f"{op} computes on int64, which cannot hold uint64")
     if workload.softcap is not None and workload.softcap <= 0:
         raise InputError(f"softcap must be above zero; got {workload.softcap}")

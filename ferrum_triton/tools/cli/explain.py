@@ -15,7 +15,6 @@ from ...layout.alignment import VECTOR_BYTES
 from ...runtime.launches import Launch, decide
 from ...runtime.lookup import choose
 from ...runtime.tables.sources import tables
-from ..bench.contenders import ours
 from ..bench.rigs import Rig, best_rig, rig_named
 from ..bench.workload import Workload
 from ..tuning import trial
@@ -114,5 +113,5 @@ def explain(workloads: list[Workload], device: str | None, as_json: bool) -> int
     if other:
         print(f"On {other[1].name}:")
     for workload, steps in found:
-        print(explanation_of(*steps, name=ours.function(workload).__name__))
+        print(explanation_of(*steps, name=workload.function.call.__name__))
     return 0

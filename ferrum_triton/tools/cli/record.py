@@ -46,8 +46,7 @@ def _gradient_key(workload: Workload) -> object:
 def _read(logs: Path) -> Iterator[tuple[dict[str, Any], int]]:
     """Each distinct entry and its count, as `recorder/_ferrum_recorder/log.py` writes them."""
     for tally in logs.glob("*.tally"):
-        marks = tally.read_bytes()
-        if count := marks.count(b"+") - marks.count(b"-"):
+        if count := tally.stat().st_size:
             yield json.loads(tally.with_suffix(".json").read_bytes()), count
 
 
@@ -64,10 +63,13 @@ def collect(logs: Path) -> tuple[list[Workload], list[str]]:
     """The workloads, heaviest first, and a line for each kind of call that is not among them."""
     counts: Counter[tuple[Workload, bool]] = Counter()
     left_out: Counter[str] = Counter()
-    differentiated, remarks = set(), []
+    differentiated, gradient_kernels, remarks = set(), set(), []
     for call, count in _read(logs):
         if "remark" in call:
             remarks.append(call["remark"])
+            continue
+        if "gradient_kernel" in call:
+            gradient_kernels.add(tuple(map(tuple, call["gradient_kernel"])))
             continue
         if "left_out" in call:
             left_out[call["left_out"]] += count
@@ -88,8 +90,10 @@ def collect(logs: Path) -> tuple[list[Workload], list[str]]:
         if on_gpu != used_gpu:
             left_out["on the CPU, in a program that used a GPU"] += count
             continue
-        backward = _gradient_key(workload) in differentiated and not workload.in_place
-        workloads.append(replace(workload, count=count, backward=backward))
+        backward = _gradient_key(workload) in differentiated or (
+            (workload.shape, workload.axes) in gradient_kernels and workload.has_gradient_kernel
+        )
+        workloads.append(replace(workload, count=count, backward=backward and not workload.in_place))
     workloads.sort(key=lambda workload: (-workload.count * moved_bytes(workload), repr(workload)))
     remarks += [f"Left out {count} call{'s' * (count > 1)} ({why})." for why, count in left_out.items()]
     return workloads, sorted(remarks)

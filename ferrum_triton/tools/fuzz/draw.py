@@ -11,7 +11,7 @@ from .case import Case, View
 from .ops import OPS, OPTIONS
 
 # The softmaxes have the most kernels, and half types the most ways to load.
-_OPS = (*OPS, *("softmax", "log_softmax") * 4, "sum", "cross_entropy")
+_OPS = tuple(name for name, op in OPS.items() for _ in range(1 + 4 * op.primitive.elementwise + op.tokens))
 _FLOATS = ("bfloat16", "bfloat16", "float16", "float32", "float32", "float64")
 _INTEGERS = ("bool", "uint8", "int8", "int16", "int32", "int64")
 
@@ -21,8 +21,8 @@ def draw(seed: int, largest: int) -> Case:
     random = Random(seed)
     name = random.choice(_OPS)
     op, shape = OPS[name], _shape(random, largest)
-    is_float = not op.integers or random.random() < 0.75
-    keywords = [keyword for keyword in op.keywords.split() if random.random() < 0.25]
+    is_float = not op.integers or op.primitive.monoid == "multiply" or random.random() < 0.75
+    keywords = [each for each in op.keywords if random.random() < (0.5 if each == "reduction" else 0.25)]
     options = {keyword: random.choice(OPTIONS[keyword]) for keyword in keywords if keyword in OPTIONS}
     case = Case(
         name,

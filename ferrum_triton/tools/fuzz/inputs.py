@@ -7,8 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ...arrays.plain import Slices
+from ...core.dtypes import DTYPES
 from .case import Case, View
-from .ops import OPS, Slices
+from .ops import IGNORED, OPS, telling_values
 
 
 def in_parent(view: View, values: Tensor) -> Tensor:
@@ -38,6 +40,8 @@ class Inputs:
         self.x = in_parent(case.x, self._values()).requires_grad_(case.gradient)
         self.scale = in_parent(case.scale, self._uniform(case.scale.shape) + 0.5) if case.scale else None
         self.tokens = torch.randint(shape[-1], shape[:-1], device=device)
+        if "ignore_index" in OPS[case.op].keywords:  # the first row counts, so that there is a mean
+            self.tokens.view(-1)[1:].masked_fill_(self._uniform([self.tokens.numel() - 1]) < 0.2, IGNORED)
         self.out = self.x if case.in_place else None
         if case.out:
             self.out = in_parent(case.out, torch.full_like(self.x, math.nan))
@@ -61,7 +65,10 @@ class Inputs:
         else:
             noise = noise * spread + centre if dtype.is_signed else noise.abs() * spread + centre
         values = (
-            OPS[case.op].values(noise).to(dtype).view(shape).movedim(list(range(len(shape))), self._order)
+            telling_values(OPS[case.op].primitive, noise)
+            .to(dtype)
+            .view(shape)
+            .movedim(list(range(len(shape))), self._order)
         )
         if self.mask is not None and dtype.is_floating_point:
             values = values.masked_fill(~self.mask, math.nan)
@@ -72,7 +79,8 @@ class Inputs:
         axis = (case.axes[0] if len(case.axes) == 1 else None) if op.one_axis else case.axes
         arrays = {"mask": self.mask, "scale": self.scale}
         keywords = {name: array for name, array in arrays.items() if array is not None}
-        return (self.x, self.tokens if op.tokens else axis), {**dict(op.fixed), **case.options, **keywords}
+        fixed = {"reduction": "none"} if "reduction" in op.keywords else {}
+        return (self.x, self.tokens if op.tokens else axis), {**fixed, **case.options, **keywords}
 
     def as_rows(self, tensor: Tensor) -> Tensor:
         """From a shape that broadcasts to x's to a matrix with one slice in each row."""
@@ -80,10 +88,12 @@ class Inputs:
 
     def slices(self, x: Tensor) -> Slices:
         """`x` is the rows of ours, in float64."""
-        options = self.case.options
-        keep = torch.ones_like(x, dtype=torch.bool) if self.mask is None else self.as_rows(self.mask)
-        scale = options.get("scale", 1) if self.scale is None else self.as_rows(self.scale)
-        z = x.masked_fill(~keep, 0) * scale
-        if softcap := options.get("softcap"):
-            z = softcap * torch.tanh(z / softcap)
-        return Slices(z, keep, self.tokens.view(-1, 1), options)
+        arrays = {"mask": self.mask, "scale": self.scale}
+        given = {name: self.as_rows(array) for name, array in arrays.items() if array is not None}
+        given["tokens"] = self.tokens.view(-1, 1)
+        return Slices(torch, x, DTYPES[self.case.dtype], {**self.case.options, **given})
+
+    def share_of_row(self) -> float | None:
+        """Where the result is a loss's mean or sum over the rows that count: the weight of each."""
+        reduction = self.case.options.get("reduction")
+        return 1 / int((self.tokens != IGNORED).sum()) if reduction == "mean" else 1 if reduction else None

@@ -40,18 +40,18 @@ def fault_of(case: Case, device: str, config_may_not_fit: bool = False) -> str |
 
 
 def _verify(inputs: Inputs) -> None:
-    case, op = inputs.case, OPS[inputs.case.op]
+    case, op = inputs.case, OPS[inputs.case.op].op_for(inputs.case.options)
     x = inputs.as_rows(inputs.x.detach()).to(torch.float64, copy=True).requires_grad_(case.gradient)
-    slices = inputs.slices(x)
-    wanted = [result.reshape(len(x), -1) for result in _several(op.define(slices))]
+    slices, share = inputs.slices(x), inputs.share_of_row()
+    wanted = op.define(slices)
+    scales = op.error_scales(slices, tuple(each.double() for each in wanted))
     results = _run(inputs)
-    elementwise = "out" in op.keywords
-    as_rows = inputs.as_rows if elementwise else lambda result: result.reshape(-1, 1)
+    as_rows = inputs.as_rows if op.primitive.elementwise else lambda result: result.reshape(-1, 1)
     tolerance = _IN_FLOAT64 if torch.float64 in (inputs.x.dtype, results[0].dtype) else _IN_FLOAT32
-    tolerance *= max(case.reduced_count / 100, 1) if op.drifts else 1
-    for result, want in zip(results, wanted, strict=True):
-        allowed = tolerance * op.magnitude(slices, want.double()) * result.is_floating_point()
-        _compare("the result", as_rows(result), want, allowed)
+    for result, want, scale in zip(results, wanted, scales, strict=True):
+        if share:
+            want, scale = (share * each.sum(0, keepdim=True) for each in (want, scale))
+        _compare("the result", as_rows(result), want, tolerance * scale * result.is_floating_point())
     if not case.gradient:
         return
 
@@ -60,14 +60,14 @@ def _verify(inputs: Inputs) -> None:
         upstream = [in_parent(draw_view(Random(case.seed), each.shape), each) for each in upstream]
     (gradient,) = torch.autograd.grad(results, inputs.x, upstream)
     upstream = [as_rows(each).double() for each in upstream]
+    if share:
+        upstream = [share * upstream[0].expand_as(wanted[0])]
     (want,) = torch.autograd.grad(wanted, x, upstream)
     # A gradient is a difference of terms, which are about as large as the largest of these.
     terms = want.abs().amax(1, keepdim=True) + sum(each.abs().amax(1, keepdim=True) for each in upstream)
-    allowed = tolerance * terms
-    if op.saved_rounding:
-        steepest = case.options.get("scale", 1) if inputs.scale is None else inputs.as_rows(inputs.scale)
-        moved = op.saved_rounding(wanted[0].detach(), upstream[0] * slices.keep) * steepest
-        allowed = allowed + torch.finfo(results[0].dtype).eps * moved.abs()
+    drift = max(case.reduced_count / 100, 1) if op.primitive.monoid == "multiply" else 1
+    moved = op.rounding_in_gradient(slices, upstream[0]) * abs(slices.given.get("scale", 1))
+    allowed = tolerance * drift * terms + torch.finfo(results[0].dtype).eps * moved
     _compare("the gradient", inputs.as_rows(gradient), want, allowed)
 
 

@@ -4,40 +4,40 @@ import threading
 import warnings
 
 from ...core.call import Array, Call
-from ...ops.custom import Reduction
+from ...ops.custom import Custom, Reduction
 from ...runtime.launches import Launch
 from ...runtime.op import Op
 from ...runtime.tables.scope import Scope, scope_of
 from ..bench.rigs import Rig, rig_named
 from ..bench.workers import one_line
-from ..bench.workload import OPS, Workload
+from ..bench.workload import Workload
+from ..functions import function_behind
 from .trial import problem_of
 
 _SECONDS = 20
-
-# Primitives, by a function whose pass over x they are. Gradients are left to `ferrum-triton tune`.
-_FUNCTIONS = {"stats": "token_logprobs", "stats_entropy": "entropy"}
 
 _lock = threading.Lock()  # two searches at once would time each other
 _attempted: list[Scope] = []
 
 
-def workload_of(call: Call) -> Workload:
-    x, op = call.x, call.op
+def workload_of(op: Op, call: Call) -> Workload | None:
+    """None for a call that is no function's pass over x. Gradients are left to `ferrum-triton tune`."""
+    x, definition = call.x, op.written if isinstance(op, Custom) else call.op.definition
+    function = {"op": op.name, "custom": Reduction(definition)} if definition else function_behind(op, call)
+    if function is None or not call.axes:
+        return None
     return Workload(
-        op=_FUNCTIONS.get(op.name, op.name),
+        **function,
         shape=x.shape,
         strides=x.strides,
         offset=x.misalignment // x.dtype.size,
         axis=call.axes,
         dtype=x.dtype.name,
-        out_dtype=None if call.result_dtype is op.default_result(x.dtype) else call.result_dtype.name,
-        ord=2 if op.map != "absolute" else 1 if op.monoid == "add" else float("inf"),
-        mask=call.arrays["mask"].shape if call.has("mask") else None,
+        out_dtype=None if call.result_dtype is call.op.default_result(x.dtype) else call.result_dtype.name,
+        mask=(call.arrays["mask"].shape or (1,)) if call.has("mask") else None,
         scale="rows" if "scale" in call.arrays else 0.5 if call.has("scale") else None,
         softcap=30.0 if call.has("softcap") else None,
         in_place=call.in_place,
-        reduction=op.definition and Reduction(op.definition),
     )
 
 
@@ -49,11 +49,8 @@ def tune_now(op: Op, launch: Launch, x: Array) -> bool:
     """Returns False when this is no time to tune, and a later call may be. It never reads or writes x."""
     rig, problem = rig_for(launch.backend), launch.untuned
     assert problem is not None
-    if (
-        not rig.available()
-        or problem.call.op.name not in (*OPS, *_FUNCTIONS, "reduction")
-        or not problem.call.axes
-    ):
+    workload = workload_of(op, problem.call)
+    if workload is None or not rig.available():
         return True
     with rig.on_device_of(x):
         if rig.is_recording(x):
@@ -62,7 +59,7 @@ def tune_now(op: Op, launch: Launch, x: Array) -> bool:
             scope = scope_of(problem)
             if scope not in _attempted:
                 _attempted.append(scope)
-                _tune(rig, workload_of(problem.call), scope)
+                _tune(rig, workload, scope)
     return True
 
 

@@ -24,7 +24,7 @@ _MOST_COPIES = 200
 
 def prepare_all(workload: Workload, inputs: Inputs) -> list[Launch]:
     """What dispatch decides for each op of the workload. Nothing runs."""
-    steps: list[Launch] = ours.build(workload, partial(dry_run_all, ours.function(workload)))(inputs)
+    steps: list[Launch] = ours.build(workload, partial(dry_run_all, workload.function.call))(inputs)
     return steps
 
 
@@ -44,7 +44,7 @@ def _prepare_backward(rig: Rig, workload: Workload) -> Launch:
     pipeline.clear_cache()
     rig.finish(_subject(rig, workload, backward=True)(rig.inputs(workload, backward=True)))
     for prepared in pipeline.decisions():
-        if prepared.call.op.elementwise and prepared.call.op.name != workload.op:
+        if prepared.call.op.elementwise and prepared.call.op is not workload.operation.primitive:
             return prepared
     raise InputError("its backward has no kernel of its own")
 
@@ -99,7 +99,7 @@ class Trial:
         return None, results
 
     def _reference(self, inputs: Inputs) -> Reference | Agreement:
-        if self.workload.reduction is None:
+        if self.workload.custom is None:
             return Reference(self._rig, self.workload, inputs)
         problem = problem_of(self._rig, self.workload)
         with use_config(kernel_backend(self._rig.backend).heuristic(problem)):

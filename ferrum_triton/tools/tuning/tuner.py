@@ -13,11 +13,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from ... import __version__
 from ...backends.interface import Problem
 from ...backends.selection import kernel_backend
 from ...core.config import Config
 from ...core.jsonfile import InputError, check_writable
+from ...core.version import __version__
 from ...runtime.invariance import batch_invariant
 from ...runtime.tables.scope import Scope, scope_of
 from ...runtime.tables.sources import user_table
@@ -25,7 +25,7 @@ from ...runtime.tables.table import Entry, Table
 from ..bench.floor import Floor, moved_bytes
 from ..bench.rigs import Rig
 from ..bench.workers import one_line
-from ..bench.workload import FUSED_BACKWARD, Workload
+from ..bench.workload import Workload
 from .compiling import Compilation, CompilePool, default_workers
 from .search import Search
 from .stopwatch import Stopwatch
@@ -237,8 +237,10 @@ class Tuner:
 
 def _passes(workload: Workload) -> list[Workload]:
     """What to tune. From here on, a workload with `backward` stands for its gradient's kernel."""
+    if workload.takes("reduction"):  # the same pass over x, but a wrong row cannot hide in a mean
+        workload = replace(workload, reduction="none")
     forward = replace(workload, backward=False)
-    if workload.backward and workload.op in FUSED_BACKWARD and workload.ord == 2:
+    if workload.backward and workload.has_gradient_kernel:
         return [forward, replace(workload, name=f"{workload.label} +backward")]
     return [forward]
 

@@ -1,12 +1,13 @@
 """Who runs a workload: ours, the framework's own op, its compiler, and the peers that are installed."""
 
-import importlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.util import find_spec
+from typing import Any
 
 from ..rigs import Subject
-from ..workload import SOFTMAXES, Workload
+from ..workload import Workload
+from . import numpy_ops, ours
 
 OURS, INVARIANT, EAGER = "ours", "invariant", "eager"
 
@@ -24,8 +25,9 @@ def _last_axis(workload: Workload, backward: bool) -> bool:
 
 
 def _inductor_invariant_takes(workload: Workload, backward: bool) -> bool:
-    has_mode = hasattr(importlib.import_module("torch._inductor.config"), "batch_invariant")
-    return has_mode and _last_axis(workload, backward)
+    from ....arrays.torch_private import inductor_has_batch_invariance
+
+    return inductor_has_batch_invariance() and _last_axis(workload, backward)
 
 
 def _liger_takes(workload: Workload, backward: bool) -> bool:
@@ -40,17 +42,20 @@ def _quack_takes(workload: Workload, backward: bool) -> bool:
 
 def _flaggems_takes(workload: Workload, backward: bool) -> bool:
     op = workload.op
-    if workload.fused or workload.label_smoothing or (backward and op not in (*SOFTMAXES, "cross_entropy")):
+    if workload.fused or workload.label_smoothing:
         return False
-    if op in SOFTMAXES:
+    if op in ("softmax", "log_softmax"):
         return len(workload.axes) == 1
+    if backward:
+        return op == "cross_entropy"
     return op in ("sum", "mean", "max", "argmax", "argmin", "var", "var_mean", "norm", "cross_entropy")
 
 
 @dataclass(frozen=True)
 class Contender:
     name: str
-    builders: dict[str, str]  # by rig: a function in this package, as "module:function"
+    rigs: tuple[str, ...]
+    build: Callable[[str, Workload], Subject]  # on the rig that is named
     takes: Callable[[Workload, bool], bool] = _anything
     package: str | None = None
     compile_seconds: float = 0.0  # a rough cost per workload, by which workers are shared out
@@ -60,34 +65,46 @@ class Contender:
     def installed(self) -> bool:
         return self.package is None or find_spec(self.package) is not None
 
-    def build(self, rig_name: str, workload: Workload) -> Subject:
-        module, function = self.builders[rig_name].split(":")
-        subject: Subject = getattr(importlib.import_module(f".{module}", __name__), function)(workload)
-        return subject
+
+def _eager(rig: str, workload: Workload) -> Subject:
+    return (numpy_ops if rig == "numpy" else _framework(rig)).eager(workload)
+
+
+def _framework(rig: str) -> Any:
+    if rig in _MLX:
+        from . import mlx_ops
+
+        return mlx_ops
+    from . import torch_ops
+
+    return torch_ops
+
+
+def _peers() -> Any:
+    from . import peers
+
+    return peers
 
 
 _TORCH, _MLX = ("cuda", "torch"), ("metal", "mlx")
-
-
-def _builders(function: str) -> dict[str, str]:
-    return dict.fromkeys(_TORCH, f"torch_ops:{function}") | dict.fromkeys(_MLX, f"mlx_ops:{function}")
-
+_ALL = (*_TORCH, *_MLX, "numpy")
 
 CONTENDERS = {
     contender.name: contender
     for contender in (
-        Contender(OURS, dict.fromkeys((*_TORCH, *_MLX, "numpy"), "ours:build"), compile_seconds=0.8),
-        Contender(EAGER, _builders("eager") | {"numpy": "numpy_ops:eager"}),
-        Contender("compile", _builders("compiled"), compile_seconds=2.5),
-        Contender("quack", {"cuda": "peers:quack"}, _quack_takes, "quack", 2.0),
-        Contender("liger", {"cuda": "peers:liger"}, _liger_takes, "liger_kernel", 1.0),
-        Contender("flaggems", {"cuda": "peers:flaggems"}, _flaggems_takes, "flag_gems", 3.0),
+        Contender(OURS, _ALL, lambda _, w: ours.build(w), compile_seconds=0.8),
+        Contender(EAGER, _ALL, _eager),
+        Contender("compile", _TORCH + _MLX, lambda rig, w: _framework(rig).compiled(w), compile_seconds=2.5),
+        Contender("quack", ("cuda",), lambda _, w: _peers().quack(w), _quack_takes, "quack", 2.0),
+        Contender("liger", ("cuda",), lambda _, w: _peers().liger(w), _liger_takes, "liger_kernel", 1.0),
         Contender(
-            INVARIANT, dict.fromkeys((*_TORCH, *_MLX, "numpy"), "ours:invariant"), _last_axis, None, 0.8, True
+            "flaggems", ("cuda",), lambda _, w: _peers().flaggems(w), _flaggems_takes, "flag_gems", 3.0
         ),
+        Contender(INVARIANT, _ALL, lambda _, w: ours.invariant(w), _last_axis, None, 0.8, True),
         Contender(
             "compile-invariant",
-            dict.fromkeys(_TORCH, "torch_ops:compiled_invariant"),
+            _TORCH,
+            lambda rig, w: _framework(rig).compiled(w, batch_invariant=True),
             _inductor_invariant_takes,
             None,
             2.5,

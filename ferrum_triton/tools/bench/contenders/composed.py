@@ -1,33 +1,79 @@
-"""What a user of a framework writes around its ops to scale, cap and mask."""
+"""What a user writes around a framework's op to scale, cap and mask, or in place of one that it lacks."""
 
 import math
 from collections.abc import Callable
 from typing import Any
 
+from ....arrays.interface import Framework
+from ....arrays.plain import Slices
 from ....core.call import Array
+from ....core.dtypes import wide
 from ..rigs import Inputs, Subject
 from ..workload import Workload
 
+Native = Callable[[Array, Any], Any]  # a framework's own op, of x and the targets
 
-def compose(xp: Any, workload: Workload, op: Callable[[Array, Array], Any]) -> Subject:
-    """`op` takes x and the targets."""
+
+def compose(framework: Framework, workload: Workload, op: Native | None) -> Subject:
+    xp, neutral = framework.lib, _neutral(workload)
+    if op is None or (workload.mask and math.isnan(neutral)):
+        return _by_definition(framework, workload)
     if not workload.fused:
         return lambda inputs: op(inputs.x, inputs.targets)
-    lowest, highest = workload.element.limits
-    identities = {"sum": 0, "mean": 0, "prod": 1, "max": lowest, "min": highest}
-    identity = identities.get(workload.op, -math.inf)
     scaled, softcap = workload.scale is not None, workload.softcap
-    shape, axes, masked_mean = workload.shape, workload.axes, workload.op == "mean"
 
     def subject(inputs: Inputs) -> Any:
         x = inputs.x * inputs.scale if scaled else inputs.x
         if softcap:
             x = softcap * xp.tanh(x / softcap)
-        if inputs.mask is None:
-            return op(x, inputs.targets)
-        x = xp.where(inputs.mask, x, identity)
-        if masked_mean:
-            return x.sum(axes) / xp.broadcast_to(inputs.mask, shape).sum(axes)
-        return op(x, inputs.targets)
+        return op(x if inputs.mask is None else xp.where(inputs.mask, x, neutral), inputs.targets)
+
+    return subject
+
+
+def _neutral(workload: Workload) -> float:
+    """What can stand in for a masked element, or NaN where nothing can."""
+    primitive = workload.operation.primitive
+    if primitive.elementwise:
+        return -math.inf
+    if primitive.empty is None:
+        return workload.element.limits[primitive.monoid.endswith("min")]
+    return primitive.empty
+
+
+def _by_definition(framework: Framework, workload: Workload) -> Subject:
+    xp, op, keywords, scaled = (
+        framework.lib,
+        workload.operation,
+        workload.keywords,
+        workload.scale is not None,
+    )
+    shape, axes, kept, element = workload.shape, workload.axes, workload.kept_shape, workload.element
+    dtype, shapes, elementwise = workload.result_dtype, workload.result_shapes, workload.elementwise
+    # The frameworks widen a plain sum by themselves.
+    computed = dtype if op.primitive.monoid == "add" and dtype.is_float else wide(element, dtype)
+    order = (*(axis for axis in range(len(shape)) if axis not in axes), *axes)
+    permute = xp.permute if hasattr(xp, "permute") else xp.transpose
+    share, moved, back = (
+        workload.share_of_slice,
+        [shape[a] for a in order],
+        sorted(order, key=order.__getitem__),
+    )
+
+    def along_last(array: Array) -> Array:
+        return permute(xp.broadcast_to(array, shape), order).reshape((*kept, -1))
+
+    def subject(inputs: Inputs) -> Any:
+        x = framework.cast(inputs.x, computed)
+        mask = None if inputs.mask is None else along_last(inputs.mask)
+        tokens = None if inputs.targets is None else inputs.targets.reshape((*kept, -1))
+        given = {**keywords, "mask": mask, "tokens": tokens}
+        results = op.define(Slices(xp, along_last(x * inputs.scale if scaled else x), element, given))
+        if share:
+            results = (results[0].sum() * share,)
+        if elementwise:
+            results = tuple(permute(result.reshape(moved), back) for result in results)
+        results = tuple(framework.cast(results[at].reshape(shapes[at]), dtype) for at in range(len(shapes)))
+        return results if len(results) > 1 else results[0]
 
     return subject

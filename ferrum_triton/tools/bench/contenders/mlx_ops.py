@@ -5,7 +5,7 @@ from typing import Any
 
 import mlx.core as mx
 
-from ....arrays.mlx_arrays import mlx_dtype
+from ....arrays.mlx_arrays import MLX, mlx_dtype
 from ..rigs import Inputs, Subject
 from ..workload import Workload
 from .composed import compose
@@ -15,7 +15,7 @@ from .numpy_ops import spelled
 def eager(workload: Workload) -> Subject:
     softmax = partial(mx.softmax, precise=True)
     return compose(
-        mx, workload, spelled(mx, workload, mlx_dtype(workload.result_dtype), mx.logsumexp, softmax)
+        MLX, workload, spelled(mx, workload, mlx_dtype(workload.result_dtype), mx.logsumexp, softmax)
     )
 
 

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from ....arrays.numpy_arrays import NUMPY
 from ....core.call import Array
 from ..rigs import Subject
-from ..workload import INDEX_OPS, TRUTH_OPS, Workload
-from .composed import compose
+from ..workload import Workload
+from .composed import Native, compose
 
 
 def eager(workload: Workload) -> Subject:
@@ -22,15 +23,16 @@ def eager(workload: Workload) -> Subject:
         return weights / weights.sum(axis, keepdims=True)
 
     return compose(
-        np, workload, spelled(np, workload, np.dtype(workload.result_dtype.name), logsumexp, softmax)
+        NUMPY, workload, spelled(np, workload, np.dtype(workload.result_dtype.name), logsumexp, softmax)
     )
 
 
 def spelled(
     xp: Any, workload: Workload, dtype: Any, logsumexp: Callable[..., Array], softmax: Callable[..., Array]
-) -> Callable[[Array, Array], Any]:
+) -> Native | None:
+    """An op that is not listed here goes by its own name, if the library has that."""
     name, axes, order = workload.op, workload.axes, workload.ord
-    if name in (*INDEX_OPS, *TRUTH_OPS, "max", "min"):
+    if workload.function.primitive.result_rule in ("same", "index", "truth") and hasattr(xp, name):
         return lambda x, _: getattr(xp, name)(x, workload.axis_argument)
 
     def entropy(x: Array, _: Array) -> Array:
@@ -45,14 +47,15 @@ def spelled(
         picked, smoothing = xp.take_along_axis(x, targets[..., None], -1)[..., 0], workload.label_smoothing
         if smoothing:
             picked = (1 - smoothing) * picked + smoothing * xp.mean(x, axes)
-        return logsumexp(x, axes) - picked
+        losses = logsumexp(x, axes) - picked
+        return losses if workload.reduction == "none" else getattr(xp, workload.reduction)(losses)
 
     def norm(x: Array, _: Array) -> Array:
         if order == 2:
             return xp.sqrt(xp.sum(xp.square(x), axes))
         return (xp.sum if order == 1 else xp.max)(xp.abs(x), axes)
 
-    ops: dict[str, Callable[[Array, Any], Any]] = {
+    ops: dict[str, Native] = {
         "var_mean": lambda x, _: (xp.var(x, axes), xp.mean(x, axes)),
         "norm": norm,
         "value_range": lambda x, _: xp.max(x, axes) - xp.min(x, axes),
@@ -63,5 +66,7 @@ def spelled(
         "token_logprobs": token_logprobs,
         "cross_entropy": cross_entropy,
     }
+    if name not in ops and not hasattr(xp, name):
+        return None
     op = ops.get(name, lambda x, _: getattr(xp, name)(x, axes))
     return lambda x, targets: op(x if x.dtype == dtype else x.astype(dtype), targets)

@@ -8,7 +8,7 @@ import torch
 
 from ....core.call import Array
 from ..rigs import Inputs, Subject
-from ..workload import SOFTMAXES, Workload
+from ..workload import Workload
 
 
 def _on_rows(workload: Workload, function: Callable[..., Array]) -> Subject:
@@ -27,7 +27,7 @@ def _on_rows(workload: Workload, function: Callable[..., Array]) -> Subject:
 def quack(workload: Workload) -> Subject:
     function = getattr(importlib.import_module("quack"), workload.op)
     if workload.op == "cross_entropy":
-        return _on_rows(workload, lambda x, targets: function(x, targets, reduction="none"))
+        return _on_rows(workload, lambda x, targets: function(x, targets, reduction=workload.reduction))
     return _on_rows(workload, function)
 
 
@@ -40,10 +40,12 @@ def flaggems(workload: Workload) -> Subject:
     gems = importlib.import_module("flag_gems")
     name, axes, whole = workload.op, list(workload.axes), not workload.kept_shape
     dtype = getattr(torch, workload.result_dtype.name)
-    if name in SOFTMAXES:
+    if workload.elementwise:
         return _flaggems_softmax(gems, workload)
     if name == "cross_entropy":
-        return _on_rows(workload, lambda x, targets: gems.cross_entropy_loss(x, targets, reduction="none"))
+        return _on_rows(
+            workload, lambda x, targets: gems.cross_entropy_loss(x, targets, reduction=workload.reduction)
+        )
     ops: dict[str, Callable[[Array], Any]] = {
         "sum": lambda x: gems.sum(x, dtype=dtype) if whole else gems.sum_dim(x, axes, dtype=dtype),
         "mean": lambda x: gems.mean(x, dtype=dtype) if whole else gems.mean_dim(x, axes, dtype=dtype),

@@ -1,20 +1,20 @@
 """torch's own ops, eager and under `torch.compile`."""
 
 import types
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch.nn import functional
 
+from ....arrays.torch_tensors import TORCH
 from ....core.call import Array
 from ..rigs import Subject
-from ..workload import SOFTMAXES, Workload
-from .composed import compose
+from ..workload import Workload
+from .composed import Native, compose
 
 
 def eager(workload: Workload) -> Subject:
-    return compose(torch, workload, _op(workload))
+    return compose(TORCH, workload, _op(workload))
 
 
 def compiled(workload: Workload, **options: Any) -> Subject:
@@ -24,15 +24,11 @@ def compiled(workload: Workload, **options: Any) -> Subject:
     return torch.compile(own, fullgraph=True, dynamic=False, options=options)
 
 
-def compiled_invariant(workload: Workload) -> Subject:
-    """As under TORCHINDUCTOR_BATCH_INVARIANT=1."""
-    return compiled(workload, batch_invariant=True)
-
-
-def _op(workload: Workload) -> Callable[[Array, Array], Any]:
+def _op(workload: Workload) -> Native | None:
+    """An op that is not listed here goes by its own name, if torch has that."""
     name, axes, axis, order = workload.op, workload.axes, workload.axis_argument, workload.ord
-    dtype = getattr(torch, workload.result_dtype.name)
-    if name in SOFTMAXES and len(axes) == 1:
+    dtype, reduction = getattr(torch, workload.result_dtype.name), workload.reduction
+    if workload.elementwise and hasattr(torch, name) and len(axes) == 1:
         softmax = getattr(torch, name)
         # A float32 scale array promotes a half x, so fused calls convert afterwards.
         if workload.scale == "rows":
@@ -56,8 +52,10 @@ def _op(workload: Workload) -> Callable[[Array, Array], Any]:
 
     def cross_entropy(x: Array, targets: Array) -> Array:
         rows = x.to(dtype).reshape(-1, x.shape[-1])
-        losses = functional.cross_entropy(rows, targets.view(-1), reduction="none", label_smoothing=smoothing)
-        return losses.view(targets.shape)
+        losses = functional.cross_entropy(
+            rows, targets.view(-1), reduction=reduction, label_smoothing=smoothing
+        )
+        return losses.view(targets.shape) if reduction == "none" else losses
 
     def token_logprobs(x: Array, tokens: Array) -> Any:
         log_p = torch.log_softmax(x, -1, dtype=dtype)
@@ -72,7 +70,7 @@ def _op(workload: Workload) -> Callable[[Array, Array], Any]:
         return high.to(dtype) - low.to(dtype)
 
     widen = not workload.element.is_float or workload.result_dtype.size < workload.element.size
-    ops: dict[str, Callable[[Array, Any], Any]] = {
+    ops: dict[str, Native] = {
         "sum": lambda x, _: torch.sum(x, axes, dtype=dtype),
         "mean": lambda x, _: torch.mean(x, axes, dtype=dtype),
         "prod": prod,
@@ -80,13 +78,10 @@ def _op(workload: Workload) -> Callable[[Array, Array], Any]:
         "min": lambda x, _: torch.amin(x, axes),
         "argmax": lambda x, _: torch.argmax(x, None if axis is None else axes[0]),
         "argmin": lambda x, _: torch.argmin(x, None if axis is None else axes[0]),
-        "any": lambda x, _: torch.any(x, axes),
-        "all": lambda x, _: torch.all(x, axes),
         "var": lambda x, _: torch.var(x.to(dtype), axes, correction=0),
         "std": lambda x, _: torch.std(x.to(dtype), axes, correction=0),
         "var_mean": lambda x, _: torch.var_mean(x.to(dtype), axes, correction=0),
         "norm": lambda x, _: torch.linalg.vector_norm(x.to(dtype) if widen else x, order, axes, dtype=dtype),
-        "logsumexp": lambda x, _: torch.logsumexp(x.to(dtype), axes),
         "softmax": lambda x, _: log_softmax(x.float()).exp().to(dtype),
         "log_softmax": lambda x, _: log_softmax(x.float()).to(dtype),
         "value_range": value_range,
@@ -94,4 +89,7 @@ def _op(workload: Workload) -> Callable[[Array, Array], Any]:
         "token_logprobs": token_logprobs,
         "cross_entropy": cross_entropy,
     }
-    return ops[name]
+    if name in ops or not hasattr(torch, name):
+        return ops.get(name)
+    own, converts = getattr(torch, name), dtype.is_floating_point
+    return lambda x, _: own(x.to(dtype) if converts else x, axes)

@@ -6,7 +6,7 @@ import os
 import platform
 import statistics
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ import numpy as np
 from ....core.call import Array
 from ....layout.strides import cdiv, dense_strides
 from ..floor import Floor, input_bytes, result_bytes
-from ..workload import WITH_TARGETS, Workload
+from ..workload import Workload
 
 _MOST_COPIES = 400
 _ENOUGH_MICROSECONDS = 50_000
@@ -29,6 +29,7 @@ class Inputs(NamedTuple):
 
 
 Subject = Callable[[Any], Any]  # a call to measure, on one `Inputs`
+Definition = Callable[[Any, Array, Mapping[str, Any]], Array]  # of an array library, x and the other inputs
 
 
 class CaptureError(RuntimeError):
@@ -84,7 +85,8 @@ class Rig:
         # Two inputs with their results and gradients, and a slice in float64 with its temporaries.
         # A broadcast x counts in full, as it does in its gradient and in a peer's temporaries.
         held = max(workload.span, math.prod(workload.shape)) * workload.element.size + result_bytes(workload)
-        needed, free = held * (4 if workload.backward else 2) + 32 * workload.reduced_count, self.free_bytes()
+        needed = held * 2 + 32 * workload.reduced_count
+        needed, free = needed * (2 if workload.backward else 1), self.free_bytes()
         if needed > free:
             return f"too large for the device: needs {needed / 2**30:.1f} GiB, of {free / 2**30:.1f} GiB free"
         return None
@@ -108,7 +110,7 @@ class Rig:
 
         if not workload.element.is_float:
             storage = self.integers(workload.span, workload.dtype, 0, 2 if workload.dtype == "bool" else 100)
-        elif workload.op == "prod":  # near 1, so that products stay in range
+        elif workload.function.primitive.monoid == "multiply":  # near 1, so that products stay in range
             storage = self.normal(workload.span, workload.dtype, 1, 0.2 / math.sqrt(workload.reduced_count))
         else:
             storage = self.normal(workload.span, workload.dtype)
@@ -119,11 +121,12 @@ class Rig:
             inputs = inputs._replace(scale=shaped(self.normal, workload.per_slice_shape, "float32", 1, 0.1))
         elif workload.scale is not None:
             inputs = inputs._replace(scale=workload.scale)
-        if workload.op in WITH_TARGETS:
-            targets = shaped(self.integers, workload.result_shape, "int64", 0, workload.shape[-1])
+        if workload.function.tokens:
+            targets = shaped(self.integers, workload.token_shape, "int64", 0, workload.shape[-1])
             inputs = inputs._replace(targets=targets)
         if backward:
-            upstream = shaped(self.normal, workload.result_shape, workload.result_dtype.name)
+            loss_scale = min(1 / (workload.share_of_slice or 1), 4096)  # or a mean's gradient would underflow
+            upstream = shaped(self.normal, workload.result_shape, workload.result_dtype.name, 0, loss_scale)
             inputs = inputs._replace(upstream=upstream)
         return inputs
 
@@ -138,7 +141,7 @@ class Rig:
             self.placeholder(workload.shape, workload.x_strides, workload.dtype),
             dense(workload.mask, "bool") if workload.mask else None,
             dense(workload.per_slice_shape, "float32") if scale == "rows" else scale,
-            dense(workload.result_shape, "int64") if workload.op in WITH_TARGETS else None,
+            dense(workload.token_shape, "int64") if workload.function.tokens else None,
         )
 
     def placeholder(self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: str) -> Array:
@@ -161,6 +164,10 @@ class Rig:
 
     def arange(self, count: int) -> Array:
         return np.arange(count)
+
+    def reference_gradient(self, function: Definition, rows: Mapping[str, Any]) -> Array:
+        """By `rows["x"]`, given `rows["upstream"]`, in float64. The arrays are those of `xp`."""
+        raise NotImplementedError(f"{self.framework} has no gradients")
 
     def with_backward(self, forward: Subject) -> Subject:
         """A subject that returns the result and x's gradient."""

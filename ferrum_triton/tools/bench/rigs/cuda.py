@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from ....arrays.torch_private import launch_nothing
 from ....core.call import Array
 from .base import CaptureError, Inputs, Subject
 from .torch_rig import TorchRig
@@ -101,8 +102,8 @@ class CudaRig(TorchRig):
         return [torch.clone, torch.neg]  # the driver's copy, and a kernel's
 
     def _launch_times(self) -> list[float]:
-        torch.cuda._sleep(0)  # type: ignore[no-untyped-call]
-        return self.time(torch.cuda._sleep, [0] * 400)
+        launch_nothing(0)
+        return self.time(launch_nothing, [0] * 400)
 
     def release(self) -> None:
         self._graph = None

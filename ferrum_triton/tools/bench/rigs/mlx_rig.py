@@ -3,7 +3,7 @@
 import contextlib
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import mlx.core as mx
@@ -13,7 +13,7 @@ from ....arrays.mlx_arrays import LONGEST_AXIS, mlx_dtype
 from ....core.call import Array
 from ....core.dtypes import DTYPES
 from ..workload import Workload
-from .base import Inputs, Rig, Subject
+from .base import Definition, Inputs, Rig, Subject
 
 
 class MLXRig(Rig):
@@ -59,6 +59,16 @@ class MLXRig(Rig):
 
     def for_reference(self, array: Array) -> Array:
         return np.array(array.astype(mx.float32) if array.dtype == mx.bfloat16 else array)
+
+    def reference_gradient(self, function: Definition, rows: Mapping[str, Any]) -> Array:
+        def converted(value: Any) -> Any:
+            if not isinstance(value, np.ndarray):
+                return value
+            return mx.array(value, mx.float64 if value.dtype == np.float64 else None)
+
+        with mx.stream(mx.cpu):  # Metal has no float64
+            given = {name: converted(value) for name, value in rows.items()}
+            return np.array(mx.vjp(lambda x: function(mx, x, given), [given["x"]], [given["upstream"]])[1][0])
 
     def with_backward(self, forward: Subject) -> Subject:
         def step(inputs: Inputs) -> tuple[Array, Array]:

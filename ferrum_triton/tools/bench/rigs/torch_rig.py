@@ -1,7 +1,7 @@
 """torch tensors on the CPU."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 from ....core.call import Array
 from ....core.config import OVERRIDE
 from ..workload import Workload
-from .base import Inputs, Rig, Subject
+from .base import Definition, Inputs, Rig, Subject
 
 
 class TorchRig(Rig):
@@ -21,7 +21,7 @@ class TorchRig(Rig):
     device = "cpu"
 
     @cached_property
-    def _generator(self) -> torch.Generator:
+    def _seeded(self) -> torch.Generator:
         # Our own, so that tuning inside someone's program leaves their random numbers alone.
         return torch.Generator(self.device).manual_seed(0)
 
@@ -33,11 +33,11 @@ class TorchRig(Rig):
 
     def normal(self, count: int, dtype: str, mean: float = 0.0, deviation: float = 1.0) -> Array:
         values = torch.empty(count, dtype=getattr(torch, dtype), device=self.device)
-        return values.normal_(mean, deviation, generator=self._generator)
+        return values.normal_(mean, deviation, generator=self._seeded)
 
     def integers(self, count: int, dtype: str, low: int, high: int) -> Array:
         values = torch.empty(count, dtype=torch.int8 if high < 128 else torch.int64, device=self.device)
-        return values.random_(low, high, generator=self._generator).to(getattr(torch, dtype))
+        return values.random_(low, high, generator=self._seeded).to(getattr(torch, dtype))
 
     def view(self, storage: Array, workload: Workload) -> Array:
         return storage.as_strided(workload.shape, workload.x_strides, workload.offset).detach()
@@ -55,6 +55,10 @@ class TorchRig(Rig):
 
     def arange(self, count: int) -> Array:
         return torch.arange(count, device=self.device)
+
+    def reference_gradient(self, function: Definition, rows: Mapping[str, Any]) -> Array:
+        x = rows["x"].detach().requires_grad_()
+        return torch.autograd.grad(function(torch, x, rows), x, rows["upstream"])[0]
 
     def with_backward(self, forward: Subject) -> Subject:
         def step(inputs: Inputs) -> tuple[Array, Array]:

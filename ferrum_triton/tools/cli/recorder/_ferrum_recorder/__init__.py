@@ -40,4 +40,6 @@ class _AfterImport:
 
 def install(folder: str) -> None:
     log = Log(folder)
-    sys.meta_path.insert(0, _AfterImport({"torch": TorchCalls(log).watch, **OurCalls(log).watchers()}))
+    sys.meta_path.insert(
+        0, _AfterImport({"torch": TorchCalls(log).watch, "ferrum_triton": OurCalls(log).watch})
+    )

@@ -26,12 +26,17 @@ class Log:
     def is_muted(self) -> bool:
         return getattr(self._thread, "muted", False)
 
-    def muted(self) -> contextlib.AbstractContextManager[None]:
+    @contextlib.contextmanager
+    def muted(self) -> Iterator[None]:
         """Surrounds a call that will be logged as a whole."""
-        return setting(self._thread, "muted", True)
+        before = self.is_muted
+        try:
+            self._thread.muted = True
+            yield
+        finally:
+            self._thread.muted = before
 
-    def add(self, call: dict[str, Any] | None, mark: bytes = b"+") -> None:
-        """A mark of `-` takes one back."""
+    def add(self, call: dict[str, Any] | None) -> None:
         if call is None:
             return
         text = json.dumps(call)
@@ -39,7 +44,7 @@ class Log:
             path = os.path.join(self._folder, hashlib.sha256(text.encode()).hexdigest())
             _write(f"{path}.json", text.encode())  # any other writer puts the same bytes there
             self._paths[text] = path
-        _write(f"{self._paths[text]}.tally", mark, os.O_APPEND)
+        _write(f"{self._paths[text]}.tally", b"+", os.O_APPEND)
 
     def leave_out(self, why: str) -> None:
         self.add({"left_out": why})
@@ -59,7 +64,7 @@ def _write(path: str, data: bytes, flags: int = 0) -> None:
 def describe(op: str, x: Any, strides: Sequence[int] | None, axis: Any, **more: Any) -> dict[str, Any] | None:
     """The fields of a workload, or None for an x that no kernel would read."""
     shape = list(x.shape)
-    if not shape or 0 in shape:
+    if not shape or 0 in shape or axis == ():
         return None
     rank, dense, step = len(shape), True, 1
     for size, stride in zip(shape[::-1], (strides or ())[::-1], strict=False):
@@ -79,13 +84,3 @@ def quietly(note: Callable[..., object], *args: Any) -> None:
         handlers = {getattr(signal.getsignal(number), "__code__", None) for number in signal.valid_signals()}
         if any(frame.f_code in handlers for frame, _ in traceback.walk_tb(error.__traceback__)):
             raise
-
-
-@contextlib.contextmanager
-def setting(local: threading.local, name: str, value: object) -> Iterator[None]:
-    before = getattr(local, name, None)
-    try:
-        setattr(local, name, value)
-        yield
-    finally:
-        setattr(local, name, before)

@@ -29,10 +29,6 @@ _OPS |= {name: name for name in (*_SAME, "var", "std", "var_mean", "norm", "logs
 _NO_BACKWARD_OP = ("prod", "max", "min", "var", "std", "var_mean", "norm", "logsumexp")
 
 
-def tensor_facts(x: Any) -> dict[str, Any]:
-    return {"gpu": x.device.type != "cpu", "offset": x.data_ptr() % 16 // x.element_size()}
-
-
 class TorchCalls:
     """A mode belongs to one thread, and to autograd's threads while they work for it."""
 
@@ -72,7 +68,7 @@ def _mode_class(log: Log, torch: Any) -> type:
 
     class Recorder(base):  # type: ignore[misc]
         supports_higher_order_operators = True
-        only_records = True
+        only_records = True  # so that our calls take it for no trace: see `torch_private.modes_may_trace`
 
         @classmethod
         def ignore_compile_internals(cls) -> bool:
@@ -111,6 +107,7 @@ def _note(log: Log, torch: Any, func: Any, args: Any, kwargs: Any, result: Any) 
             ord=None if order is None else str(order),
             gradient=is_gradient,
             backward=op in _NO_BACKWARD_OP and x.requires_grad and torch.is_grad_enabled(),
-            **tensor_facts(x),
+            gpu=x.device.type != "cpu",
+            offset=x.data_ptr() % 16 // x.element_size(),
         )
         log.add(call)
