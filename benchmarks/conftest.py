@@ -1,10 +1,12 @@
 """Options, collection and reporting for the pytest-benchmark suite."""
 
 import math
+import statistics
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 import pytest
+from races import ReplayClock
 
 from ferrum_triton.core.jsonfile import InputError, check_writable
 from ferrum_triton.tools.bench import report, spelling
@@ -14,6 +16,10 @@ from ferrum_triton.tools.bench.session import Session, jobs_for
 from ferrum_triton.tools.bench.workload import load_workloads, with_unique_names
 
 _RESULTS = pytest.StashKey[dict]()
+_TABLES = pytest.StashKey[dict]()  # of races: by title, by row, by column
+_RATIOS = pytest.StashKey[dict]()  # by title, for a geometric mean
+
+_WORKLOAD_OPTIONS = ("--workloads", "--group", "--name", "--contender", "--pass", "--results")
 
 
 def pytest_addoption(parser):
@@ -22,10 +28,11 @@ def pytest_addoption(parser):
     add("--group", help="only these groups, separated by commas")
     add("--name", help="only these workloads, separated by commas; * and ? are wildcards")
     add("--contender", help=f"only these, separated by commas: {', '.join(CONTENDERS)}")
-    add("--pass", dest="passes", default="forward,backward", help="forward, backward or both")
+    add("--pass", dest="passes", help="forward, backward or both")
     add("--workers", type=int, help="processes that compile (default: one per core); 0 runs all in this one")
     add("--compile-seconds", type=float, default=math.inf, help="skip what peers have not compiled by then")
     add("--results", type=Path, help="a JSON file that is saved as measurements arrive")
+    add("--rehearse", action="store_true", help="run the wall-clock benchmarks at tiny sizes, on the CPU")
 
 
 def _listed(config, option):
@@ -47,7 +54,7 @@ def _selected_jobs(config):
     passes = [spelling.choice("pass", name, ("forward", "backward")) for name in _listed(config, "passes")]
     if config.getoption("results"):
         check_writable(config.getoption("results"))
-    return jobs_for(best_rig(), workloads, contenders or USUAL, passes)
+    return jobs_for(best_rig(), workloads, contenders or USUAL, passes or ("forward", "backward"))
 
 
 def pytest_generate_tests(metafunc):
@@ -56,6 +63,41 @@ def pytest_generate_tests(metafunc):
             metafunc.parametrize("job", _selected_jobs(metafunc.config), ids=str)
         except InputError as error:
             pytest.fail(str(error), pytrace=False)
+
+
+def pytest_collection_modifyitems(config, items):
+    """An option about workloads asks for those alone."""
+    if any(map(config.getoption, _WORKLOAD_OPTIONS)):
+        config.hook.pytest_deselected(items=[item for item in items if "job" not in item.fixturenames])
+        items[:] = [item for item in items if "job" in item.fixturenames]
+
+
+@pytest.fixture(scope="session")
+def rehearsing(request):
+    return request.config.getoption("rehearse")
+
+
+@pytest.fixture(scope="session")
+def device(rehearsing):
+    if not rehearsing and best_rig().name != "cuda":
+        pytest.skip("needs a CUDA GPU; --rehearse runs it on the CPU")
+    return "cpu" if rehearsing else "cuda"
+
+
+@pytest.fixture
+def publish(request, benchmark):
+    """Gives pytest-benchmark our side of a race, and puts cells in a row of the table with that title."""
+    tables, ratios = (request.config.stash.setdefault(key, {}) for key in (_TABLES, _RATIOS))
+
+    def add(race, title, row, cells, in_mean=False, **more):
+        tables.setdefault(title, {}).setdefault(row, {}).update(cells)
+        if in_mean:
+            ratios.setdefault(title, []).append(race.ratio)
+        benchmark.group = title
+        benchmark.extra_info.update(torch_us=statistics.median(race.theirs), ratio=race.ratio, **more)
+        ReplayClock.replay(benchmark, race.ours)
+
+    return add
 
 
 @pytest.fixture(scope="session")
@@ -76,6 +118,17 @@ def pytest_benchmark_update_json(config, output_json):
 
 @pytest.hookimpl(trylast=True)
 def pytest_terminal_summary(terminalreporter, config):
+    for title, rows in config.stash.get(_TABLES, {}).items():
+        columns = list(dict.fromkeys(column for cells in rows.values() for column in cells))
+        body = [[row, *(cells.get(column, "") for column in columns)] for row, cells in rows.items()]
+        terminalreporter.section(
+            "A rehearsal, whose figures mean nothing" if config.getoption("rehearse") else title
+        )
+        terminalreporter.write_line(report.as_text([["", *columns], *body]))
+        if ratios := config.stash[_RATIOS].get(title):
+            terminalreporter.write_line(
+                f"Geometric mean of {len(ratios)}: {statistics.geometric_mean(ratios):.2f}"
+            )
     results = config.stash.get(_RESULTS, None)
     if results and (rows := report.rows_of(results)):
         tables = (report.as_text(table(rows)) for table in (report.time_table, report.summary_table))

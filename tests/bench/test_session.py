@@ -11,7 +11,7 @@ import pytest
 from ferrum_triton.tools.bench import measure, report
 from ferrum_triton.tools.bench.floor import LARGE_BYTES, Floor, moved_bytes
 from ferrum_triton.tools.bench.measure import Job, Measurement
-from ferrum_triton.tools.bench.rigs import rig_named
+from ferrum_triton.tools.bench.rigs import available_rigs, rig_named
 from ferrum_triton.tools.bench.session import Session, jobs_for
 from ferrum_triton.tools.bench.workers import Worker
 from ferrum_triton.tools.bench.workload import Workload, load_workloads
@@ -113,3 +113,32 @@ def test_a_worker_keeps_its_memory_until_another_of_its_team_or_a_large_job_need
             released.clear()
             session.measure(job)
             assert released == wanted
+
+
+def test_wall_time_is_reported_beside_device_time():
+    floor, workload = Floor(launch_us=0, copy_gbps=1000), Workload(name="a", op="sum", shape=(8, 8))
+    entries = [
+        Measurement(Job(workload, name), "ok", times_us=[2.0], wall_us=wall).to_json(floor)
+        for name, wall in (("ours", 30.0), ("eager", 10.0))
+    ]
+    rows = report.rows_of({"measurements": entries})
+    assert [line[3:5] for line in report.detail_table(rows)[1:]] == [["2.0", "30.0"], ["2.0", "10.0"]]
+    assert dict(zip(*report.time_table(rows), strict=True))["eager, wall"] == "10.0"
+    assert "3.00 times eager's wall time" in report.findings(rows)[-1]
+
+
+@pytest.mark.parametrize("rig", available_rigs(), ids=lambda rig: rig.name)
+def test_an_eager_loop_goes_round_its_inputs(rig):
+    inputs, seen = rig.rotation(Workload(op="sum", shape=(4,)), most=2), []
+    assert rig.wall_time(lambda item: seen.append(item) or item.x + 1, inputs, calls=3) > 0
+    assert [id(item) for item in seen[:3]] == [id(inputs[0]), id(inputs[1]), id(inputs[0])]
+
+
+def test_the_wall_clock_benchmarks_run_at_tiny_sizes(tmp_path):
+    pytest.importorskip("torch")
+    files = [f"benchmarks/test_{name}.py" for name in ("eager", "new_shapes", "models", "portable")]
+    options = ["--rehearse", "-k", "cross_entropy or BERT", "--benchmark-json", tmp_path / "results.json"]
+    python("-m", "pytest", *files, "-p", "no:cacheprovider", *options)
+    saved = json.loads((tmp_path / "results.json").read_text())["benchmarks"]
+    assert {files[0], files[3]} <= {each["fullname"].partition("::")[0] for each in saved}
+    assert all(each["extra_info"]["ratio"] > 0 for each in saved)

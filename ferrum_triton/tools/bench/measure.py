@@ -33,6 +33,7 @@ class Measurement:
     times_us: list[float] = field(default_factory=list)
     host_us: float | None = None
     peak_bytes: int | None = None
+    wall_us: float | None = None
     device_lost: bool = False  # the process can no longer use its device
 
     def to_json(self, floor: Floor) -> dict[str, object]:
@@ -57,6 +58,7 @@ class Measurement:
                 "gbps": round(moved / time / 1e3, 1),
                 "floor_ratio": round(time / floor.microseconds(moved), 4),
                 "host_us": None if self.host_us is None else round(self.host_us, 2),
+                "wall_us": None if self.wall_us is None else round(self.wall_us, 2),
                 "peak_bytes": self.peak_bytes,
                 "extra_bytes": None if self.peak_bytes is None else max(self.peak_bytes - output, 0),
             }
@@ -136,4 +138,5 @@ def _run(rig: Rig, job: Job, depth: str) -> Measurement:
     times = min((rig.time(subject, rotation) for _ in range(2)), key=statistics.median)
     # Few enough calls that the launch queue never fills, and that slow kernels take little time.
     calls = int(min(max(1e4 / statistics.median(times), 7), 100))
-    return Measurement(job, "ok", "", error, times, rig.host_time(subject, inputs, calls), peak)
+    wall = statistics.median(times) if rig.backend == "cpu" else rig.wall_time(subject, rotation, calls)
+    return Measurement(job, "ok", "", error, times, rig.host_time(subject, inputs, calls), peak, wall)

@@ -41,6 +41,11 @@ class Row:
         time: float | None = self.by.get(contender, {}).get("time_us")
         return time
 
+    def wall(self, contender: str) -> float | None:
+        """Results from release 0.1.0 have none."""
+        time: float | None = self.by.get(contender, {}).get("wall_us")
+        return time
+
     def ratio(self, contender: str) -> float | None:
         time = self.time(contender)
         return None if time is None else time / self.floor_us
@@ -117,7 +122,9 @@ def _cell(row: Row, contender: str) -> str:
 def time_table(rows: Sequence[Row]) -> Table:
     """In microseconds."""
     names = contenders_of(rows)
-    table = [["workload", "floor", *names, "GB/s", "x floor", "x best peer", "host", "extra MiB"]]
+    walled = [name for name in (OURS, EAGER) if any(row.wall(name) for row in rows)]
+    walls = [f"{name}, wall" for name in walled]
+    table = [["workload", "floor", *names, *walls, "GB/s", "x floor", "x best peer", "host", "extra MiB"]]
     for row in rows:
         ours, time, peer = row.by.get(OURS, {}), row.time(OURS), row.time(row.best_peer)
         against = _figure(time / peer if time and peer else None, ".2f")
@@ -126,6 +133,7 @@ def time_table(rows: Sequence[Row]) -> Table:
                 row.name,
                 _figure(row.floor_us),
                 *(_cell(row, name) for name in names),
+                *(_figure(row.wall(name)) for name in walled),
                 _figure(ours.get("gbps"), ".0f"),
                 _figure(row.ratio(OURS), ".2f"),
                 f"LOSS {against}" if row.is_loss else against,
@@ -137,7 +145,9 @@ def time_table(rows: Sequence[Row]) -> Table:
 
 
 def detail_table(rows: Sequence[Row]) -> Table:
-    table = [["workload", "calls", "contender", "device us", "GB/s", "of floor", "host us", "peak MiB"]]
+    table = [
+        ["workload", "calls", "contender", "device us", "wall us", "GB/s", "of floor", "host us", "peak MiB"]
+    ]
     for row in rows:
         for position, name in enumerate(contenders_of([row])):
             entry, ratio = row.by[name], row.ratio(name)
@@ -146,6 +156,7 @@ def detail_table(rows: Sequence[Row]) -> Table:
                     *(["", ""] if position else [row.name, str(row.workload.count)]),
                     name,
                     _cell(row, name),
+                    _figure(row.wall(name)),
                     _figure(entry.get("gbps"), ".0f"),
                     _figure(ratio and 1 / ratio, ".0%"),
                     _figure(entry.get("host_us")),
@@ -243,6 +254,12 @@ def findings(rows: Sequence[Row]) -> list[str]:
         lines.append(
             f"Batch invariance takes {mean:.3f} times as long, as a geometric mean of {len(costs)}, "
             f"and at worst {worst:.2f} ({where})."
+        )
+    walls = [ours / eager for row in rows if (ours := row.wall(OURS)) and (eager := row.wall(EAGER))]
+    if walls:
+        lines.append(
+            f"In an eager loop, ours takes {statistics.geometric_mean(walls):.2f} times eager's wall time, "
+            f"as a geometric mean of {len(walls)}."
         )
     hosts = {
         name: [host for row in rows if not row.backward and (host := row.by.get(name, {}).get("host_us"))]

@@ -176,6 +176,9 @@ class Rig:
     def settle(self) -> None:
         """Waits out whatever `release` may have left running in the background."""
 
+    def start(self, results: object) -> None:
+        """Makes a lazy framework begin on the results."""
+
     def finish(self, results: object) -> None:
         """Waits until the results exist."""
 
@@ -200,6 +203,18 @@ class Rig:
             subject(inputs)
             times.append((time.perf_counter() - start) * 1e6)
         self.finish(())
+        return statistics.median(times)
+
+    def wall_time(self, subject: Subject, inputs: Sequence[Inputs], calls: int) -> float:
+        """Microseconds a call in an eager loop over the inputs, until the device has finished the last."""
+        times = []
+        for _ in range(3):
+            start = time.perf_counter()
+            for number in range(calls):
+                results = None  # as a loop that has used them would free them
+                self.start(results := subject(inputs[number % len(inputs)]))
+            self.finish(results)
+            times.append((time.perf_counter() - start) * 1e6 / calls)
         return statistics.median(times)
 
     def peak_bytes(self, subject: Subject, inputs: Inputs) -> int | None:

@@ -82,6 +82,9 @@ class MLXRig(Rig):
 
         return step
 
+    def start(self, results: object) -> None:
+        mx.async_eval(results)
+
     def finish(self, results: object) -> None:
         mx.eval(results)
 
