@@ -116,7 +116,7 @@ def test_a_worker_keeps_its_memory_until_another_of_its_team_or_a_large_job_need
 
 
 def test_wall_time_is_reported_beside_device_time():
-    floor, workload = Floor(launch_us=0, copy_gbps=1000), Workload(name="a", op="sum", shape=(8, 8))
+    floor, workload = Floor(launch_us=1, copy_gbps=1000), Workload(name="a", op="sum", shape=(8, 8))
     entries = [
         Measurement(Job(workload, name), "ok", times_us=[2.0], wall_us=wall).to_json(floor)
         for name, wall in (("ours", 30.0), ("eager", 10.0))

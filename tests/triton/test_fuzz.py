@@ -10,7 +10,7 @@ import torch
 from triton.runtime.interpreter import interpreter_builder
 
 import ferrum_triton as ft
-from ferrum_triton.backends.triton.program import TritonProgram
+from ferrum_triton.runtime import pipeline
 from ferrum_triton.tools.cli import main
 from ferrum_triton.tools.fuzz import inputs, verify
 from ferrum_triton.tools.fuzz.campaign import has_clusters, has_gpu, run_cases
@@ -87,13 +87,14 @@ def test_an_array_that_starts_or_ends_inside_a_vector(name, offset):
 def test_the_variants_launch_every_kernel_on_each_layout(layout, monkeypatch):
     launched = set()
 
-    def record(program, operands):
-        launched.update(program.kernels)
-        launched.update("cluster" for kernel in program.launches if kernel.cluster > 1)
-        return run(program, operands)
+    def record(prepared, stage, launches, routine):
+        for program in (launch.program for launch in launches if launch.call.op.family != "formula"):
+            launched.update(program.kernels)
+            launched.update("cluster" for kernel in program.launches if kernel.cluster > 1)
+        return routine
 
-    run = TritonProgram.__call__
-    monkeypatch.setattr(TritonProgram, "__call__", record)
+    pipeline.clear_cache()
+    monkeypatch.setattr(pipeline, "OBSERVERS", [record])
     monkeypatch.setattr("ferrum_triton.backends.triton.launch.Kernel.interpret", lambda *_: None)
     monkeypatch.setattr(verify, "_compare", lambda *_: None)
     for name, case in VARIANTS.items():
@@ -107,6 +108,15 @@ def test_every_function_is_fuzzed():
     modules = {getattr(ft, name).__module__ for name in OPS}
     functions = {name for name in ft.__all__ if getattr(getattr(ft, name), "__module__", None) in modules}
     assert functions == {draw(seed, 100).op for seed in range(500)}
+
+
+@pytest.mark.parametrize("reduction", ["mean", "sum"])
+def test_a_loss_that_counts_an_ignored_row_is_found(monkeypatch, reduction):
+    case = Case("cross_entropy", "float32", View.dense(30, 9), (1,), {"reduction": reduction}, gradient=True)
+    assert verify.fault_of(case, DEVICE) is None
+    loss = ft.cross_entropy
+    monkeypatch.setattr(ft, "cross_entropy", lambda x, targets, **more: loss(x, targets.clamp(0), **more))
+    assert "the result are wrong" in verify.fault_of(case, DEVICE)
 
 
 def _slightly_off(x, axis, **options):

@@ -67,7 +67,8 @@ class Contender:
 
 
 def _eager(rig: str, workload: Workload) -> Subject:
-    return (numpy_ops if rig == "numpy" else _framework(rig)).eager(workload)
+    subject: Subject = (numpy_ops if rig == "numpy" else _framework(rig)).eager(workload)
+    return subject
 
 
 def _framework(rig: str) -> Any:

@@ -83,7 +83,7 @@ class MLXRig(Rig):
         return step
 
     def start(self, results: object) -> None:
-        mx.async_eval(results)
+        mx.async_eval(results)  # type: ignore[no-untyped-call]
 
     def finish(self, results: object) -> None:
         mx.eval(results)
