@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 from .arrays.adapters import is_instance
+from .backends.interface import BackendName
 from .core.config import Config
 from .integrations.route import INTERCEPTING, Intercepted, is_dtensor
 from .ops.common.hints import ArrayLike
@@ -26,7 +27,7 @@ class Explanation:
             `"batch-invariant"` or `"none"`.
     """
 
-    backend: Literal["triton", "metal", "cpu"]
+    backend: BackendName
     kernels: tuple[str, ...]
     config: Config | None
     config_source: str

@@ -30,7 +30,7 @@ class _Precision(NamedTuple):
 def expected(name, x, axis="default", *, keepdims=False, dtype=None, mask=None, **options):
     """A tuple with one `Expected` per result of `ft.<name>(x, ...)`."""
     if name in _OF_LOGITS:
-        given = {"axis": axis, "keepdims": keepdims} if name == "entropy" else {}
+        given = {"axis": axis, "keepdims": keepdims, "mask": mask} if name == "entropy" else {}
         with np.errstate(all="ignore"):
             return _OF_LOGITS[name](x, **given, **options)
     is_softmax = name in ("softmax", "log_softmax")
@@ -104,11 +104,15 @@ def _order(x, axes):
 def _reduce(name, rows, keep, dtype, precision, correction=0, ord=2):
     """A list of (values, allowed error)."""
     if name in ("argmax", "argmin"):
-        return [(getattr(rows, name)(axis=1), 0)]
+        if keep.all():
+            return [(getattr(rows, name)(axis=1), 0)]
+        places = [np.flatnonzero(each) for each in keep]
+        found = [at[getattr(row[at], name)()] if at.size else 0 for row, at in zip(rows, places, strict=True)]
+        return [(np.array(found), 0)]
     if name in ("any", "all"):
-        return [(getattr(rows != 0, name)(axis=1), 0)]
+        return [(getattr(rows != 0, name)(axis=1, where=keep), 0)]
     if name in ("max", "min"):
-        identity = _limits(dtype)[name == "min"]
+        identity = limits(dtype)[name == "min"]
         return [(getattr(rows, name)(axis=1, where=keep, initial=identity), 0)]
     if dtype not in host.FLOATS:
         return [(getattr(rows.astype(np.uint64), name)(axis=1, where=keep), 0)]
@@ -121,17 +125,18 @@ def _reduce(name, rows, keep, dtype, precision, correction=0, ord=2):
         top, log_total = _top_and_log_total(np.where(keep, x, -np.inf))
         values = np.where(np.isfinite(top), top + log_total, top)
         return [(values, precision.bound * (np.abs(top) + log_total))]
+    x = np.where(keep, x, 0)
     if name == "norm":
         values = np.abs(x).max(axis=1, initial=0) if ord == np.inf else (np.abs(x) ** ord).sum(1) ** (1 / ord)
         return [(values, precision.bound * values)]
 
-    x = np.where(keep, x, 0)
     total, error = x.sum(axis=1), precision.bound * np.abs(x).sum(axis=1)
     mean = (total / count, error / count)
     if name in ("sum", "mean"):
         return [(total, error) if name == "sum" else mean]
-    centred = x - x[:, :1]
-    centred -= centred.sum(axis=1, keepdims=True) / count[:, None]
+    first = np.take_along_axis(x, keep.argmax(axis=1, keepdims=True), 1) if x.size else x[:, :1]
+    centred = np.where(keep, x - first, 0)
+    centred = np.where(keep, centred - centred.sum(axis=1, keepdims=True) / count[:, None], 0)
     freedom = np.where((count > correction) & (count > 0), count - correction, np.nan)
     std = np.sqrt((centred**2).sum(axis=1) / freedom)
     # Partial means are rounded before they merge, which moves the spread by as much. Constant data is exact.
@@ -140,7 +145,7 @@ def _reduce(name, rows, keep, dtype, precision, correction=0, ord=2):
     return {"var": [var], "std": [(std, std_error)], "var_mean": [var, mean]}[name]
 
 
-def _limits(dtype):
+def limits(dtype):
     if dtype in host.FLOATS:
         return -np.inf, np.inf
     return (False, True) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
@@ -166,12 +171,12 @@ def _softmax(name, rows, keep, x, axes, precision, scale=1.0, softcap=None):
     return values, precision.bound * np.abs(values)
 
 
-def _log_probabilities(x, axes, **options):
+def _log_probabilities(x, axes, mask=None, **options):
     """With the result's dtype, and the relative bound."""
     wide = host.dtype_name(x) == "float64"
     precision = _Precision(1e-13 if wide else 1e-5, 0)
-    rows = _rows(x, axes)
-    logs, _ = _softmax("log_softmax", rows, np.ones(rows.shape, bool), x, axes, precision, **options)
+    keep = _rows(np.broadcast_to(True if mask is None else mask, x.shape), axes)
+    logs, _ = _softmax("log_softmax", _rows(x, axes), keep, x, axes, precision, **options)
     return _from_rows(logs, x, axes), "float64" if wide else "float32", precision.bound
 
 
@@ -180,6 +185,10 @@ def _entropy(x, axis=-1, keepdims=False, **options):
     axes = tuple(range(x.ndim)) if axis is None else tuple(np.atleast_1d(axis).astype(int) % x.ndim)
     logs, dtype, bound = _log_probabilities(x, axes, **options)
     values = np.asarray(-np.where(logs == -np.inf, 0, np.exp(logs) * logs).sum(axes, keepdims=keepdims))
+    if options.get("mask") is not None:
+        values = np.where(
+            np.broadcast_to(options["mask"], x.shape).any(axes, keepdims=keepdims), values, np.nan
+        )
     return (Expected(values, dtype, bound * values),)
 
 

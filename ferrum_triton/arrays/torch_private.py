@@ -56,6 +56,14 @@ def unregister(library: torch.library.Library) -> None:
     library._destroy()  # type: ignore[no-untyped-call]
 
 
+# Tracing
+
+
+def assert_at_run_time(condition: Any) -> None:
+    """And lets the tracer rely on it from here on."""
+    torch._check(condition)  # type: ignore[no-untyped-call]
+
+
 # Launching. A build with no CUDA lacks these, so they are looked up when a launch needs them.
 
 

@@ -106,6 +106,11 @@ def is_wrapper(tensor: torch.Tensor) -> bool:
     return type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
 
 
+def arrived(tensor: Array) -> Array:
+    """The result of a collective that may still be running is a wrapper. This waits, and takes it off."""
+    return tensor.wait() if hasattr(tensor, "wait") else tensor
+
+
 def _not_plain(argument: str, given: str) -> TypeError:
     return TypeError(f"{argument} must be a dense, strided tensor with storage of its own; got {given}")
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 from ..core.call import Arrays, Call, Operands, Shape
 from ..core.config import Config
@@ -10,6 +10,8 @@ from ..core.errors import BackendError
 from ..core.plan import Plan
 
 _Value = TypeVar("_Value")
+
+BackendName = Literal["triton", "metal", "cpu"]
 
 # Prepared launches, from the values of a call to its results.
 Routine = Callable[[Sequence[Any]], Arrays]

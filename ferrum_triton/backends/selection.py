@@ -1,10 +1,12 @@
 """Which backend takes which call. Each is imported on first use."""
 
+from typing import cast
+
 from ..core.call import Call
 from ..core.dtypes import FLOAT64
 from ..core.environment import forced_backend, interpreting
 from ..core.errors import BackendError
-from .interface import KernelBackend
+from .interface import BackendName, KernelBackend
 
 
 def kernel_backend(name: str) -> KernelBackend:
@@ -24,7 +26,7 @@ def kernel_backend(name: str) -> KernelBackend:
         ) from error
 
 
-def select_backend(call: Call) -> str:
+def select_backend(call: Call) -> BackendName:
     x, name = call.x, forced_backend()
     on_triton = x.framework == "torch" and (
         x.device.startswith("cuda") or (x.device == "cpu" and interpreting())
@@ -46,7 +48,7 @@ def select_backend(call: Call) -> str:
         )
     if name == "metal" and not fits_metal:
         raise BackendError(f"FERRUM_BACKEND=metal takes MLX arrays, and Metal has no float64; {given}")
-    return name
+    return cast(BackendName, name)
 
 
 def _metal_is_default(device: str) -> bool:

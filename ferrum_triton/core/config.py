@@ -5,11 +5,13 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, fields
+from typing import Literal, get_args
 
 from ..layout.swizzle import Swizzle
 from .errors import ConfigError
 
-VARIANTS = ("stream", "split", "resident", "relay", "packed", "cluster")
+Variant = Literal["stream", "split", "resident", "relay", "packed", "cluster"]
+VARIANTS: tuple[Variant, ...] = get_args(Variant)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +38,7 @@ class Config:
             None takes the one that has no bank conflicts.
     """
 
-    variant: str = "stream"
+    variant: Variant = "stream"
     block_kept: int = 1
     block_reduced: int = 128
     unroll: int = 4
@@ -79,6 +81,17 @@ def use_config(config: Config | None) -> Iterator[None]:
     """Runs this thread's GPU kernels with `config`, or with the usual lookup for None.
 
     A call that the config does not fit raises `ConfigError`. The portable path has no configs.
+
+    Args:
+        config: the launch choices to force.
+
+    Returns:
+        A context manager, which also serves as a decorator.
+
+    Example:
+        >>> with ft.use_config(ft.Config(variant="split", split=8)):
+        ...     ft.sum(np.ones(4))
+        array(4.)
     """
     if config is not None and not isinstance(config, Config):
         raise TypeError(f"config must be a ferrum_triton.Config or None; got {config!r}")

@@ -62,18 +62,46 @@ def enable() -> TakeoverReport:
 
     Returns:
         A report that keeps counting until `disable`. Enabling twice returns the same one.
+
+    Example:
+        >>> import torch
+        >>> report = ft.enable()
+        >>> _ = torch.ones(2, 3).softmax(-1)
+        >>> ft.disable() is report
+        True
     """
     return _SWITCH.hold(enable)
 
 
 def disable() -> TakeoverReport:
-    """Gives torch its ops back, inside an `enabled` block too, and returns the latest report."""
+    """Gives torch its ops back, inside an `enabled` block too.
+
+    Returns:
+        The latest report.
+
+    Example:
+        >>> import torch
+        >>> _ = ft.enable()
+        >>> ft.disable().taken
+        Counter()
+    """
     return _SWITCH.release(None)
 
 
 @contextmanager
 def enabled() -> Iterator[TakeoverReport]:
-    """`enable` for the length of a `with` block. If the switch was on before, it stays on."""
+    """`enable` for the length of a `with` block. If the switch was on before, it stays on.
+
+    Returns:
+        A context manager, which gives the report.
+
+    Example:
+        >>> import torch
+        >>> with ft.enabled() as report:
+        ...     _ = torch.ones(2, 3).softmax(-1)
+        >>> type(report).__name__
+        'TakeoverReport'
+    """
     holder = object()
     report = _SWITCH.hold(holder)
     try:

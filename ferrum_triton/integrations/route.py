@@ -40,6 +40,11 @@ def apply(
     return (_routes.get(type(x)) or _find_route(x))(op, values, axis, keepdims, dtype)
 
 
+def is_compiling() -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and bool(torch.compiler.is_dynamo_compiling())
+
+
 def is_dtensor(x: Array) -> bool:
     return is_instance(x, "torch.distributed.tensor", "DTensor")
 

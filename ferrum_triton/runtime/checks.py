@@ -125,7 +125,7 @@ def check(op: Op, described: Sequence[Any], axis: AxisSpec, keepdims: bool, dtyp
     named = None if dtype is None else named_dtype(dtype, framework_named(x.framework))
     operands = dict(zip(op.names, described, strict=True))
     result = result_dtype(op, x.dtype, named)
-    args = Arguments(operands, reduced, keepdims, named and named.name, x.shape, x.dtype, result)
+    args = Arguments(operands, reduced, keepdims, named.name if named else None, x.shape, x.dtype, result)
     for operand, array in zip(op.operands[1:], described[1:], strict=True):
         if isinstance(array, ArrayInfo):
             _check_operand(op, operand, array, args)
@@ -164,7 +164,14 @@ def wrong_tokens(name: str, array: ArrayInfo, args: Arguments, several: bool) ->
 
 def _broadcasts(shape: Shape, target: Shape) -> bool:
     pairs = zip(reversed(shape), reversed(target), strict=False)
-    return len(shape) <= len(target) and all(size == wanted or size == 1 for size, wanted in pairs)
+    return len(shape) <= len(target) and all(
+        _is_one(size) or size == wanted or size == 1 for size, wanted in pairs
+    )
+
+
+def _is_one(size: int) -> bool:
+    """Asked first, since a symbolic size may have no answer."""
+    return type(size) is int and size == 1
 
 
 def _check_ours(name: str, array: ArrayInfo, shape: Shape, dtype: DType, row_major: bool) -> None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ..arrays.adapters import framework_of
-from ..backends.interface import Problem, Program
+from ..backends.interface import BackendName, Problem, Program
 from ..backends.selection import kernel_backend, select_backend
 from ..core.call import Arrays, Call, Operands
 from ..core.collector import paused_collector
@@ -18,7 +18,7 @@ class Launch:
     """Everything that was decided about a call."""
 
     call: Call
-    backend: str
+    backend: BackendName
     program: Program
     plan: Plan | None = None
     config: Config | None = None

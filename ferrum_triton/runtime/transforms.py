@@ -38,7 +38,7 @@ def stacked(xp: Namespace, op: Op, args: Arguments, batch_axes: Sequence[int | N
     """The operands, with the batch in front. Only those that cannot broadcast are expanded for it."""
     given = list(zip(op.operands, args.operands.values(), batch_axes, strict=True))
     size = next(array.shape[axis] for _, array, axis in given if axis is not None)
-    values = []
+    values: list[Any] = []
     for operand, value, axis in given:
         if value is not None and (operand.name == "x" or operand.role == "token"):
             value = batch_first(xp, value, axis, size)

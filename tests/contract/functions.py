@@ -15,7 +15,6 @@ def each(*functions):
 SOFTMAXES = (ft.softmax, ft.log_softmax)
 INDEXES = (ft.argmax, ft.argmin)
 MOMENTS = (ft.var, ft.std, ft.var_mean)
-MASKED = (ft.sum, ft.prod, ft.mean, ft.max, ft.min, ft.logsumexp)
 TYPED = (ft.sum, ft.prod, ft.mean, *MOMENTS, ft.norm, ft.logsumexp)
 REDUCTIONS = (*TYPED, ft.max, ft.min, *INDEXES, ft.any, ft.all)
 

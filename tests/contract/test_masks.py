@@ -9,8 +9,8 @@ from numpy import inf, nan
 
 import ferrum_triton as ft
 
-from .. import host
-from .functions import MASKED, SOFTMAXES, each, spread
+from .. import host, oracle
+from .functions import INDEXES, REDUCTIONS, SOFTMAXES, each, spread
 
 
 def poisoned(fn, axis):
@@ -21,7 +21,7 @@ def poisoned(fn, axis):
     return (x, mask) if axis else (x.T.copy(), mask.T.copy())
 
 
-@each(*MASKED)
+@each(*REDUCTIONS, ft.entropy)
 @pytest.mark.parametrize("axis", [0, 1])
 def test_masked_reductions(target, fn, axis):
     x, mask = poisoned(fn, axis)
@@ -80,3 +80,39 @@ def test_masked_integers(chosen, fn, dtype):
 def test_masked_mean_counts_past_float32s_integers(fast_target):
     x = np.broadcast_to(host.array([3]), (2**25 + 2,))
     assert math.isclose(fast_target.run(ft.mean, x, mask=np.ones(1, bool)), 3, rel_tol=1e-6)
+
+
+@each(*INDEXES)
+@pytest.mark.parametrize("dtype", ["float32", "int8", "uint64", "bool"])
+def test_a_kept_element_wins_even_if_it_is_the_identity(target, fn, dtype):
+    x = host.random((3, 70), dtype)
+    x[:] = oracle.limits(dtype)[fn is ft.argmin]
+    mask = np.arange(70) >= np.array([[0], [67], [70]])
+    assert target.check(fn, x, -1, mask=mask).tolist() == [0, 67, 0]
+    assert target.check(fn, x, mask=mask[1]) == 67
+
+
+@pytest.mark.parametrize("order", [1, inf])
+def test_masked_norms_of_other_orders(target, order):
+    x, mask = poisoned(ft.norm, 1)
+    assert target.check(ft.norm, x, 1, mask=mask, ord=order)[0] == 0
+
+
+@pytest.mark.parametrize("correction", [-1, 1, 2.5])
+def test_a_masked_variance_corrects_the_count_of_what_is_kept(default_target, correction):
+    x, mask = poisoned(ft.var, 1)
+    default_target.check(ft.var_mean, x, 1, mask=mask, correction=correction)
+
+
+@pytest.mark.parametrize("mask", MASKS)
+def test_a_variance_counts_a_broadcast_mask_and_stays_accurate_far_from_zero(target, mask):
+    target.check(ft.var, 30000 + host.random((3, 5, 24)), (0, 2), mask=MASKS[mask]())
+
+
+def test_masked_constant_data_has_no_variance(target):
+    assert target.run(ft.var, host.full(300, 3e38), mask=np.arange(300) > 200) == 0
+
+
+@spread("fn, dtype", itertools.product((ft.any, ft.all, ft.var, ft.norm), ("bool", "int16", "bfloat16")))
+def test_other_masked_reductions_of_other_types(chosen, fn, dtype):
+    chosen.check(fn, host.random((3, 9), dtype), -1, mask=np.tri(3, 9, -1, dtype=bool))

@@ -20,14 +20,17 @@ from hypothesis import settings
 import ferrum_triton as ft
 
 from .. import oracle
-from .functions import MASKED, MOMENTS, REDUCTIONS, SOFTMAXES
+from .functions import MOMENTS, REDUCTIONS, SOFTMAXES
 
 torch = pytest.importorskip("torch")
 
 TORCH_NAMES = {ft.max: "amax", ft.min: "amin"}
 OPINFOS = {
     **{TORCH_NAMES.get(fn, fn.__name__): fn for fn in (*REDUCTIONS, *SOFTMAXES) if fn is not ft.norm},
-    **{f"masked.{TORCH_NAMES.get(fn, fn.__name__)}": fn for fn in (*MASKED, *SOFTMAXES)},
+    **{
+        f"masked.{TORCH_NAMES.get(fn, fn.__name__)}": fn
+        for fn in (ft.sum, ft.prod, ft.mean, ft.max, ft.min, ft.logsumexp, *SOFTMAXES)
+    },
     "linalg.vector_norm": ft.norm,
 }
 

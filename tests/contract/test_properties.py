@@ -7,7 +7,7 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from .. import host, strategies
-from .functions import INDEXES, MASKED, REDUCTIONS, SOFTMAXES
+from .functions import INDEXES, REDUCTIONS, SOFTMAXES
 
 
 def explore(target, check_one):
@@ -40,7 +40,7 @@ def test_reductions(target):
         x = draw_input(draw, fn, target.dtypes)
         one_axis = st.integers(-x.ndim, x.ndim - 1) | st.none()
         axis = draw(one_axis if fn in INDEXES else strategies.axes(x.ndim))
-        options = {"mask": draw_mask(draw, x.shape)} if fn in MASKED else {}
+        options = {"mask": draw_mask(draw, x.shape)}
         target.check(fn, x, axis, keepdims=draw(st.booleans()), **options)
 
     explore(target, check_one)

@@ -138,3 +138,26 @@ def test_the_largest_state_fits(default_target):
     x = host.random((90, 8), "int32")
     wanted = [(x % 8 == residue).sum(0) for residue in range(8)]
     np.testing.assert_array_equal(default_target.run(residues, x, 0), wanted)
+
+
+@each_target
+@each_builtin
+def test_a_mask_leaves_elements_out_and_out_of_the_count(runner, builtin):
+    x, mask = host.random((5, 131)), host.random((5, 131), "bool", seed=2)
+    x[~mask] = math.nan
+    assert_as_builtin(runner, builtin, x, -1, mask=mask)
+    assert_as_builtin(runner, builtin, x.T.copy(), 0, mask=mask.T.copy())
+
+
+def test_a_fully_masked_slice_gives_what_an_empty_one_does(default_target):
+    x, mask = host.array([[1, 9, 4], [2, 3, 7]]), np.array([[True, False, True], [False] * 3])
+    assert default_target.run(value_range, x, -1, mask=mask).tolist() == [
+        3,
+        default_target.run(value_range, x[:0]),
+    ]
+
+
+def test_a_second_array_is_not_taken_for_an_axis():
+    with pytest.raises(TypeError, match="takes one array") as raised:
+        value_range(np.ones(500), np.ones(500))
+    assert len(str(raised.value)) < 200

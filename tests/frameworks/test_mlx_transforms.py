@@ -52,6 +52,14 @@ CASES = {
         lambda x, s: mx.stack(ft.var_mean(x, 2)),
         lambda x, s: torch.stack(torch.var_mean(x, 2, False)),
     ),
+    "std_masked": (
+        lambda x, s: ft.std(x, -1, mask=mx.arange(9) > 3),
+        lambda x, s: x[..., 4:].std(-1, correction=0),
+    ),
+    "argmin_masked": (
+        lambda x, s: x * ft.argmin(x, mask=mx.array(MASK)) / 99,
+        lambda x, s: x * x.where(mask, 9).argmin() / 99,
+    ),
     "norm_1": (lambda x, s: ft.norm(x, -1, ord=1), lambda x, s: x.abs().sum(-1)),
     "norm_2": (lambda x, s: ft.norm(x, -1), lambda x, s: x.square().sum(-1).sqrt()),
     "norm_inf": (lambda x, s: ft.norm(x, 1, ord=math.inf), lambda x, s: x.abs().amax(1)),

@@ -70,7 +70,7 @@ def test_widening_makes_no_copy_of_the_input(fn, axis):
 
 
 def test_masked_arrays_are_refused():
-    with pytest.raises(TypeError, match="masked array"):
+    with pytest.raises(TypeError, match=r"masked array.*mask=~x\.mask"):
         ft.sum(np.ma.array([1.0, 2.0], mask=[True, False]))
 
 

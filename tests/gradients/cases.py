@@ -66,6 +66,10 @@ def _kept(x, other):
     return x.where(keep(x), other)
 
 
+def _only_kept(x):
+    return x[..., [place for place in range(x.shape[-1]) if place % 3 != 1]]
+
+
 CASES = {
     "sum": Case(lambda x: ft.sum(x, (0, 2)), lambda x: x.sum((0, 2))),
     "sum-masked": Case(lambda x: ft.sum(x, mask=keep(x)), lambda x: _kept(x, 0).sum()),
@@ -84,6 +88,24 @@ CASES = {
     "norm-1": Case(lambda x: ft.norm(x, 0, ord=1), lambda x: x.abs().sum(0)),
     "norm-2": Case(lambda x: ft.norm(x, (0, 1)), lambda x: x.square().sum((0, 1)).sqrt()),
     "norm-inf": Case(lambda x: ft.norm(x, ord=math.inf), lambda x: x.abs().max()),
+    "var_mean-masked": Case(
+        lambda x: ft.var_mean(_kept(x, math.nan), (0, 2), correction=1, mask=keep(x)),
+        lambda x: torch.var_mean(_only_kept(x), (0, 2)),
+    ),
+    "std-masked": Case(lambda x: ft.std(x, -1, mask=keep(x)), lambda x: _only_kept(x).std(-1, correction=0)),
+    "norm-1-masked": Case(lambda x: ft.norm(x, ord=1, mask=keep(x)), lambda x: _kept(x, 0).abs().sum()),
+    "norm-2-masked": Case(
+        lambda x: ft.norm(_kept(x, math.inf), -1, mask=keep(x)), lambda x: _only_kept(x).norm(dim=-1)
+    ),
+    "norm-inf-masked": Case(
+        lambda x: ft.norm(x, -1, ord=math.inf, mask=keep(x)), lambda x: _kept(x, 0).abs().amax(-1)
+    ),
+    "entropy-masked": Case(
+        lambda x: ft.entropy(_kept(x, math.nan), mask=keep(x)), lambda x: _entropy(_only_kept(x))
+    ),
+    "cross_entropy-sum": Case(
+        lambda x: ft.cross_entropy(x, ids(x), ignore_index=0, reduction="sum"), lambda x: _loss(x).sum()
+    ),
     "logsumexp": Case(lambda x: ft.logsumexp(x, 1), lambda x: x.logsumexp(1)),
     "logsumexp-masked": Case(
         lambda x: ft.logsumexp(x, (0, 2), mask=keep(x)), lambda x: _kept(x, -math.inf).logsumexp((0, 2))

@@ -9,7 +9,7 @@ import pytest
 
 import ferrum_triton as ft
 
-from ..contract.functions import MASKED, REDUCTIONS, SOFTMAXES, each
+from ..contract.functions import REDUCTIONS, SOFTMAXES, each
 
 mx = pytest.importorskip("mlx.core")
 
@@ -39,7 +39,7 @@ def test_a_trace_holds_our_kernels_and_no_mlx_op(fn, shape, axis):
     assert_only_our_kernels(lambda x: fn(x[::-1], axis), x, kernels=ft.explain(fn, x, axis).kernels)
 
 
-@each(*MASKED, *SOFTMAXES)
+@each(*REDUCTIONS, *SOFTMAXES)
 def test_options_are_fused(fn):
     def call(x, mask, scale):
         options = {"scale": scale, "softcap": 30.0} if fn in SOFTMAXES else {}

@@ -10,6 +10,7 @@ import torch
 import torch.distributed as dist
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
+from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import ferrum_triton as ft
@@ -23,9 +24,9 @@ def _better(a, b):
 PEAK = ft.reduction(identity=(-math.inf, 2**62), map=lambda x, index: (abs(x), index), combine=_better)
 AVERAGE = ft.reduction(identity=0.0, combine=lambda a, b: a + b, finish=lambda total, count: total / count)
 NORMS = [partial(ft.norm, ord=order) for order in (1, 2, math.inf)]
-MASKED = [ft.sum, ft.prod, ft.mean, ft.max, ft.min, ft.logsumexp, ft.softmax, ft.log_softmax]
+PLAIN = [ft.sum, ft.prod, ft.mean, ft.max, ft.min, ft.logsumexp, ft.softmax, ft.log_softmax]
 EXACT = [ft.argmax, ft.argmin, ft.any, ft.all]
-ALL = [*MASKED, *EXACT, *NORMS, ft.var, partial(ft.std, correction=1), ft.var_mean, ft.entropy]
+ALL = [*PLAIN, *EXACT, *NORMS, ft.var, partial(ft.std, correction=1), ft.var_mean, ft.entropy]
 
 
 def meshes():
@@ -146,7 +147,7 @@ def cancellation(line, grid):
 
 def masks_scales_and_types(line, grid):
     x, mask = sample(3, 6), torch.tensor([[0, 0, 0, 1, 0, 1], [0] * 6, [1] * 6]).bool()
-    for function in MASKED:
+    for function in ALL:
         compare(partial(function, axis=1, mask=mask), x, line, Shard(1))
     scale = torch.tensor([[0.5], [-2], [0]])
     compare(partial(ft.entropy, scale=scale), x, line, Shard(1))
@@ -191,6 +192,34 @@ def collectives_in_flight(line, grid):
         return rows.redistribute(placements=[Shard(0)], async_op=True)
 
     compare(loss, sample(4, 4), line, Shard(1))
+
+
+def tensor_parallel_layers(line, grid):
+    """They return a wrapper of a collective that may still be running, and so may their gradients be."""
+    x, targets = sample(3, 4), torch.tensor([0, 3, 2])
+    for style in (ColwiseParallel(output_layouts=Replicate()), RowwiseParallel(input_layouts=Replicate())):
+        torch.manual_seed(0)
+        layer = torch.nn.Linear(4, 4)
+        wanted = reference(
+            lambda x, w, b: ft.cross_entropy(x @ w.T + b, targets), [x, *layer.parameters()], True
+        )
+        parallel = parallelize_module(layer, line, style)
+        assert isinstance(style, ColwiseParallel) or type(parallel(x)).__name__ == "AsyncCollectiveTensor"
+        results = outcome(lambda x, parallel=parallel: ft.cross_entropy(parallel(x), targets), [x], True)
+        assert_same(results, wanted[:2], style)
+        with torch.no_grad():
+            assert_same([AVERAGE(parallel(x))], [parallel(x).mean()], style)
+
+
+def flattened_axes(line, grid):
+    if torch.__version__ < (2, 13):  # whose DTensors may refuse to flatten a sharded axis
+        return
+    targets, flat = torch.arange(8) % 5, spread(sample(2, 4, 5), line, Shard(1)).flatten(0, 1)
+    with Traffic() as counter:
+        assert ft.token_logprobs(flat, targets).placements == flat.placements
+    assert counter.sent == []
+    for function in (partial(ft.cross_entropy, targets=targets), partial(ft.softmax, axis=0), ft.log_softmax):
+        compare(lambda x, function=function: function(x.flatten(0, 1)), sample(2, 4, 5), line, Shard(1))
 
 
 def partial_inputs(line, grid):
@@ -307,6 +336,8 @@ CHECKS = [
     masks_scales_and_types,
     shapes_and_result_types,
     collectives_in_flight,
+    tensor_parallel_layers,
+    flattened_axes,
     partial_inputs,
     tokens_and_groups,
     batch_invariance,

@@ -121,7 +121,7 @@ class Launcher:
         )
         for position in self._zeroed:
             fresh[position].zero_()
-        varying = [*map(_address, fresh)]
+        varying: list[float] = [*map(_address, fresh)]
         for slot in self._given:
             varying.append(values[slot].data_ptr())
         for number in self._numbers:

@@ -8,7 +8,7 @@ from torch.autograd import forward_ad
 
 from ...arrays import torch_private
 from ...arrays.torch_private import any_autocast, dispatch_modes, in_forward_mode, in_jit_trace, in_torch_func
-from ...arrays.torch_tensors import TORCH
+from ...arrays.torch_tensors import TORCH, arrived
 from ...core.call import Array, Arrays
 from ...runtime import checks
 from ...runtime.op import Op
@@ -40,7 +40,7 @@ def apply(op: Op, values: Sequence[Any], axis: Any, keepdims: Any, dtype: Any) -
     if op.refuses_gradients or (op.takes_out and values[-1] is not None):
         return apply_watched(op, values, axis, keepdims, dtype)
     call = prepare(op, values, axis, keepdims, dtype)
-    return Node.apply(call, *values) if call.differentiable else call.evaluate(values)  # type: ignore[no-untyped-call, no-any-return]
+    return Node.apply(call, *values) if call.differentiable else call.evaluate(values)  # type: ignore[no-untyped-call]
 
 
 def apply_watched(op: Op, values: Sequence[Any], axis: Any, keepdims: Any, dtype: Any) -> Arrays:
@@ -99,12 +99,14 @@ def _check_out(out: Array, x: Array) -> None:
 
 def _apply_untracked(op: Op, values: Sequence[Any], axis: Any, keepdims: Any, dtype: Any) -> Arrays:
     check_untracked(values[0])
+    values = [arrived(value) for value in values]
     return prepare(op, values, axis, keepdims, dtype).evaluate(values)
 
 
 def check_untracked(x: Array) -> None:
     """For an op with no derivatives, and no name in a graph."""
-    if (in_forward_mode() and forward_ad.unpack_dual(x).tangent is not None) or wants_gradient([x]):
+    dual: Any = forward_ad
+    if (in_forward_mode() and dual.unpack_dual(x).tangent is not None) or wants_gradient([x]):
         refuse_gradient("pass x.detach()")
     if torch_private.is_recorded(x):
         raise TypeError(

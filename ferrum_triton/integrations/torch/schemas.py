@@ -62,8 +62,8 @@ def spelled(op: Op, values: Sequence[Any], axes: Axes, keepdims: bool, dtype: st
     ]
 
 
-def read(arrays: Sequence[Any], options: Sequence[Any]) -> tuple[Op, list[Any], Axes, bool, str | None]:
-    """The inverse of `spelled`."""
+def read(arrays: Sequence[Any], options: Sequence[Any]) -> tuple[Any, ...]:
+    """The inverse of `spelled`: its arguments."""
     key, axes, keepdims, dtype, *numbers = options
     named = dict(zip(_ARRAYS, arrays, strict=True)), dict(zip(ABSENT, numbers, strict=True))
     return OPS[key], values_of(OPS[key].operands, *named), tuple(axes), keepdims, dtype

@@ -3,6 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
+import torch
+from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
+
+from ...arrays.torch_private import assert_at_run_time
 from ...arrays.torch_tensors import TORCH
 from ...core.call import Arrays
 from ...runtime import checks, invariance
@@ -30,9 +34,25 @@ class Traced(Checked):
 
 def traced(op: Op, values: Sequence[Any], axis: Any, keepdims: Any, dtype: Any) -> Traced:
     axis, keepdims = checks.axis_spec(axis), checks.flag("keepdims", keepdims)
+    _tie_sizes(op, values)
     return Traced(
         op, checks.check(op, checks.describe(op, values), axis, keepdims, dtype), invariance.is_on()
     )
+
+
+def _tie_sizes(op: Op, values: Sequence[Any]) -> None:
+    """Sizes that depend on data, as those of `x[keep]` and `targets[keep]`, can only be compared at run time."""
+    for operand, value in zip(op.operands[1:], values[1:], strict=True):
+        if isinstance(value, torch.Tensor):
+            own, wanted = value.shape, values[0].shape
+            pairs = (
+                zip(own, wanted[:-1], strict=False)
+                if operand.role == "token"
+                else zip(own[::-1], wanted[::-1], strict=False)
+            )
+            for size, other in pairs:
+                if isinstance(size, torch.SymInt) and has_free_unbacked_symbols((size, other)):
+                    assert_at_run_time(size == other)
 
 
 def prepared_or_traced(op: Op, values: Sequence[Any], *options: Any) -> Prepared | Traced:

@@ -15,10 +15,11 @@ import numbers
 from typing import Any
 
 from ...arrays.adapters import framework_of
-from ...core.call import Array, Arrays
+from ...core.call import Arrays
 from ...core.dtypes import wide
 from ...core.operands import MASK, Operand, X, per_slice
 from ...core.primitive import Finish, Monoid, Primitive
+from ...integrations.route import is_compiling
 from ...runtime import checks
 from ...runtime.arguments import Arguments, Tape
 from ...runtime.op import Steps, register
@@ -72,7 +73,7 @@ def logits_of(args: Arguments) -> dict[str, Any]:
     return {operand.name: args.operands.get(operand.name) for operand in LOGITS}
 
 
-def logits_backward(xp: Steps, tape: Tape, **weights: Array | None) -> Arrays:
+def logits_backward(xp: Steps, tape: Tape, **weights: Any) -> Arrays:
     """On a tape whose state begins with `top` and `log_sum`."""
     top, log_sum = (xp.dense(each, wide(tape.element)) for each in tape.state[:2])
     return xp.launch(LOGITS_BACKWARD, tape.axes, **logits_of(tape), top=top, log_sum=log_sum, **weights)
@@ -82,7 +83,8 @@ def checked_scale(value: Any) -> Any:
     """A float or an array, or None for 1."""
     if type(value) is float or type(value) is int or isinstance(value, numbers.Real):
         number = checks.number("scale", value)
-        return None if number == 1 else number
+        # Asking would tie a compiled graph to the answer, and a scale that changes may pass through 1.
+        return None if (type(value) is int or not is_compiling()) and number == 1 else number
     if value is None:
         framework_of(value, "scale", "a number, ")  # raises
     return value

@@ -6,6 +6,7 @@ import torch
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 
 from ....arrays.torch_private import shard_shape
+from ....arrays.torch_tensors import arrived
 from ....core.call import Array, Axes
 from ....core.operands import Operand
 from ....layout.strides import dense_strides
@@ -20,14 +21,16 @@ class Placement:
         coordinate = self.mesh.get_coordinate()
         if coordinate is None:
             raise ValueError(f"this rank is not in x's device mesh, {self.mesh}; call only on those that are")
-        self.sharded = [_sharded_axis(placement, x.ndim) for placement in x.placements]  # by mesh dimension
+        self.sharded = [
+            _sharded_axis(placement, x.ndim, axes) for placement in x.placements
+        ]  # by mesh dimension
         sizes, starts = list(x.shape), [0] * x.ndim
         for dimension, axis in enumerate(self.sharded):
             if axis is not None:  # as torch.chunk divides it
                 chunk = -(-sizes[axis] // self.mesh.size(dimension))
                 start = min(chunk * coordinate[dimension], sizes[axis])
                 starts[axis], sizes[axis] = starts[axis] + start, min(chunk, sizes[axis] - start)
-        if list(shard_shape(x)) != sizes:
+        if not any(map(_is_strided, x.placements)) and list(shard_shape(x)) != sizes:
             raise ValueError(
                 f"x has shape {tuple(x.shape)} and placements {x.placements}, so this rank must hold "
                 f"{tuple(sizes)}, as torch.chunk divides it; it holds {tuple(shard_shape(x))}"
@@ -45,10 +48,10 @@ class Placement:
             return value
         if operand.role == "token":
             return _local(
-                self._on_mesh(value), _placements([None if a in self.axes else a for a in self.sharded])
+                self._on_mesh(value), self._placements([None if a in self.axes else a for a in self.sharded])
             )
         return (
-            _local(value, _placements(self.sharded))
+            _local(value, self._placements(self.sharded))
             if operand.name == "x"
             else self._shard_of_broadcast(value)
         )
@@ -56,7 +59,7 @@ class Placement:
     def _shard_of_broadcast(self, array: Array) -> Array:
         missing = self.x.ndim - array.ndim
         spans = [a for a in range(missing, self.x.ndim) if array.shape[a - missing] == self.x.shape[a]]
-        placements = _placements(
+        placements = self._placements(
             [a - missing if a is not None and a in spans else None for a in self.sharded]
         )
         # Ranks that hold different slices each have a term of the gradient of what they all use.
@@ -76,12 +79,23 @@ class Placement:
                 return None
             return axis if keepdims else axis - sum(reduced < axis for reduced in self.axes)
 
-        placements = _placements([moved(axis) for axis in self.sharded])
+        placements = self._placements([moved(axis) for axis in self.sharded])
         shard = shard.contiguous()
         if shard.requires_grad:
-            shard.register_hook(_arrived)
+            shard.register_hook(arrived)
         return DTensor.from_local(
             shard, self.mesh, placements, shape=torch.Size(shape), stride=dense_strides(shape)
+        )
+
+    def _placements(self, axes: list[int | None]) -> tuple[Any, ...]:
+        """Those of x, on these axes of another tensor."""
+        return tuple(
+            Replicate()
+            if axis is None
+            else type(own)(axis, split_factor=own.split_factor)
+            if _is_strided(own)
+            else Shard(axis)
+            for own, axis in zip(self.x.placements, axes, strict=True)
         )
 
     def _on_mesh(self, array: Array) -> Array:
@@ -89,7 +103,14 @@ class Placement:
         return array if isinstance(array, DTensor) else DTensor.from_local(array, self.mesh)
 
 
-def _sharded_axis(placement: Any, rank: int) -> int | None:
+def _is_strided(placement: Any) -> bool:
+    """Flattening a sharded axis into the one before it deals its elements out in turns."""
+    return hasattr(placement, "split_factor")
+
+
+def _sharded_axis(placement: Any, rank: int, axes: Axes) -> int | None:
+    if _is_strided(placement):  # a merge takes each shard for one stretch, so such a reduced axis is gathered
+        return None if placement.dim % rank in axes else int(placement.dim % rank)
     if type(placement) is Shard:
         return placement.dim % rank
     if isinstance(placement, (Replicate, Partial)):
@@ -99,10 +120,6 @@ def _sharded_axis(placement: Any, rank: int) -> int | None:
     )
 
 
-def _placements(axes: list[int | None]) -> tuple[Any, ...]:
-    return tuple(Replicate() if axis is None else Shard(axis) for axis in axes)
-
-
 def _local(array: Array, placements: tuple[Any, ...], gradient: list[Any] | None = None) -> Array:
     if array.placements != placements:
         array = array.redistribute(placements=placements)
@@ -110,15 +127,10 @@ def _local(array: Array, placements: tuple[Any, ...], gradient: list[Any] | None
     return shard if type(shard) is torch.Tensor else _Arrived.apply(shard)  # type: ignore[no-untyped-call]
 
 
-def _arrived(array: Array) -> Array:
-    """The result of a collective that is still running is a wrapper, which a merge cannot write to."""
-    return array.wait() if hasattr(array, "wait") else array
-
-
 class _Arrived(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, shard: Array) -> Array:
-        return _arrived(shard).detach()
+        return arrived(shard).detach()
 
     @staticmethod
     def backward(ctx: Any, grad: Array) -> Array:
