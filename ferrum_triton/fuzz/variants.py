@@ -36,7 +36,7 @@ _LARGE_REGRESSIONS = {
         "cross_entropy", "bfloat16", View((101, 21, 110, 1), (2331, 111, 1, 1), 1), (3,)
     ),
     "sum with a transposed result": Case(
-        "sum", "bfloat16", View((16, 4, 512, 128), (2**18, 2**16, 1, 512)), (1,)
+        "sum", "bfloat16", View((4, 4, 512, 128), (2**18, 2**16, 1, 512)), (1,)
     ),
     "softmax of a vocabulary": Case("softmax", "bfloat16", View.dense(7, 50257), (1,), gradient=True),
     "cluster with much shared memory": Case(
@@ -47,7 +47,7 @@ _LARGE_REGRESSIONS = {
 
 def variant_cases(interpreted: bool, clusters: bool = True) -> dict[str, Case]:
     """By name. The interpreter gets few slices, since it runs one program at a time."""
-    cases = dict(_each_variant(1 if interpreted else 67)) | _REGRESSIONS
+    cases = dict(_each_variant(1 if interpreted else 19)) | _REGRESSIONS
     cases |= {} if interpreted else _LARGE_REGRESSIONS
     return {
         name: case

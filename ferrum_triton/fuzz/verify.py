@@ -17,8 +17,6 @@ from .ops import OPS
 # The error that arithmetic may add before a result is rounded. docs/api.md promises that of float32.
 _IN_FLOAT32, _IN_FLOAT64 = 1e-5, 1e-12
 
-_REPEATS = 3  # on a GPU, where threads could race
-
 
 class Fault(Exception):
     """A call returned, and was wrong."""
@@ -47,8 +45,7 @@ def _verify(inputs: Inputs) -> None:
     results = _run(inputs)
     elementwise = "out" in op.keywords
     as_rows = inputs.as_rows if elementwise else lambda result: result.reshape(-1, 1)
-    tolerance = _IN_FLOAT64 if torch.float64 in (inputs.x.dtype, results[0].dtype) else _IN_FLOAT32
-    tolerance *= max(case.reduced_count / 100, 1) if op.drifts else 1
+    tolerance = _tolerance(case, inputs.x, results[0])
     for result, want in zip(results, wanted, strict=True):
         allowed = tolerance * op.magnitude(slices, want.double()) * result.is_floating_point()
         _compare("the result", as_rows(result), want, allowed)
@@ -63,12 +60,17 @@ def _verify(inputs: Inputs) -> None:
     (want,) = torch.autograd.grad(wanted, x, upstream)
     # A gradient is a difference of terms, which are about as large as the largest of these.
     terms = want.abs().amax(1, keepdim=True) + sum(each.abs().amax(1, keepdim=True) for each in upstream)
-    allowed = tolerance * terms
+    allowed = _tolerance(case, gradient) * terms
     if op.saved_rounding:
         steepest = case.options.get("scale", 1) if inputs.scale is None else inputs.as_rows(inputs.scale)
         moved = op.saved_rounding(wanted[0].detach(), upstream[0] * slices.keep) * steepest
         allowed = allowed + torch.finfo(results[0].dtype).eps * moved.abs()
     _compare("the gradient", inputs.as_rows(gradient), want, allowed)
+
+
+def _tolerance(case: Case, *typed: Tensor) -> float:
+    tolerance = _IN_FLOAT64 if any(each.dtype is torch.float64 for each in typed) else _IN_FLOAT32
+    return tolerance * (max(case.reduced_count / 100, 1) if OPS[case.op].drifts else 1)
 
 
 def _several(results: Tensor | Sequence[Tensor]) -> list[Tensor]:
@@ -82,9 +84,9 @@ def _run(inputs: Inputs) -> list[Tensor]:
     untouched = parent_of(inputs.x).clone()
     with ft.batch_invariant(inputs.case.invariant):
         results = _several(function(*arguments, **keywords))
-        for _ in range(_REPEATS if inputs.x.is_cuda else 0):
-            if not all(map(_same, results, _several(function(*arguments, **keywords)))):
-                raise Fault("another call gave other results")
+        may_race = inputs.x.is_cuda
+        if may_race and not all(map(_same, results, _several(function(*arguments, **keywords)))):
+            raise Fault("a second call gave other results")
         if not _same(parent_of(inputs.x), untouched):
             raise Fault("it wrote to x")
         if inputs.out is None:

@@ -23,20 +23,22 @@ _OPEN = tl.constexpr("""{{
     setp.eq.u32 first, $0, 0;
     mov.u32 $0, mailbox;
     @first mbarrier.init.shared::cta.b64 [$0], 1;
-    @first mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], ({peers} - 1) * {record};
     fence.mbarrier_init.release.cluster;
     barrier.cluster.arrive.relaxed.aligned;
 }}""")
 
 # Thread n copies our record to peer n, unless that is us: PTX lets such a copy go only to another program.
+# Bytes may come before they are expected, since the barrier also waits for the thread that expects them.
 # The second arrival says that all the copies to us are done.
 _SEND = tl.constexpr("""{{
-    .reg .pred sends, full;
+    .reg .pred first, sends, full;
     .reg .b32 peer, rank, own, place, bell;
     fence.proxy.async.shared::cta;
     barrier.cluster.wait.aligned;
     bar.sync 0;
     mov.u32 peer, %tid.x;
+    setp.eq.u32 first, peer, 0;
+    @first mbarrier.arrive.expect_tx.shared::cta.b64 _, [$1], ({peers} - 1) * {record};
     mov.u32 rank, %cluster_ctarank;
     setp.lt.u32 sends, peer, {peers};
     setp.ne.and.u32 sends, peer, rank, sends;

@@ -34,12 +34,14 @@ class Monoid(Value):
             goes in at once, because updating the state per element costs 10 to 30%.
         combine: `(*a, *b) -> state`; a bare tensor when the state has one field.
         fields: the length of the state.
+        commutes: whether `combine` gives the same bits with its two states swapped, which saves some work.
     """
 
     identity: triton.JITFunction
     fold: triton.JITFunction
     combine: triton.JITFunction
     fields: int = 1
+    commutes: bool = False
 
 
 @triton.jit
@@ -287,13 +289,13 @@ def _logsumexp(top_a: tl.tensor, rest_a: tl.tensor, top_b: tl.tensor, rest_b: tl
 MAPS = {"identity": unchanged, "absolute": absolute, "square": square, "nonzero": nonzero}
 
 MONOIDS = {
-    "add": Monoid(_zero, _fold_add, add),
-    "counted_add": Monoid(_zero_and_count, _fold_counted_add, add_pairs, fields=2),
-    "multiply": Monoid(_one, _fold_multiply, multiply),
-    "max": Monoid(_lowest, _fold_max, maximum),
-    "min": Monoid(_highest, _fold_min, minimum),
-    "argmax": Monoid(_lowest_and_last, _fold_argmax, _argmax, fields=2),
-    "argmin": Monoid(_highest_and_last, _fold_argmin, _argmin, fields=2),
+    "add": Monoid(_zero, _fold_add, add, commutes=True),
+    "counted_add": Monoid(_zero_and_count, _fold_counted_add, add_pairs, fields=2, commutes=True),
+    "multiply": Monoid(_one, _fold_multiply, multiply, commutes=True),
+    "max": Monoid(_lowest, _fold_max, maximum, commutes=True),
+    "min": Monoid(_highest, _fold_min, minimum, commutes=True),
+    "argmax": Monoid(_lowest_and_last, _fold_argmax, _argmax, fields=2, commutes=True),
+    "argmin": Monoid(_highest_and_last, _fold_argmin, _argmin, fields=2, commutes=True),
     "moments": Monoid(_no_moments, _fold_moments, _moments, fields=4),
     "logsumexp": Monoid(_no_terms, _fold_logsumexp, _logsumexp, fields=2),
 }

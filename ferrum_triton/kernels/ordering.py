@@ -1,4 +1,4 @@
-"""Folds in a stated order, for batch invariance.
+"""Folds in a stated order, for batch invariance and so that threads agree.
 
 `tl.reduce` combines in an order that follows the layout of threads, which the compiler picks anew for each
 alignment. An ordered fold combines neighbours, then neighbouring pairs, and so on. Each level is a
@@ -26,12 +26,12 @@ def _commutes_exactly(combine: triton.JITFunction) -> bool:
 
 @triton.jit
 def _left_then_right(a: tl.tuple, b: tl.tuple, COMBINE: tl.constexpr) -> tl.tuple:
-    """The last field of each state is its side."""
-    left, right = a[:0], a[:0]
+    """The last field of each state is its place."""
+    left, right, a_is_left = a[:0], a[:0], a[-1] < b[-1]
     for i in tl.static_range(len(a) - 1):
-        left = left + (tl.where(a[-1] == 0, a[i], b[i]),)
-        right = right + (tl.where(a[-1] == 0, b[i], a[i]),)
-    return combine_states(left, right, COMBINE) + (a[-1],)
+        left = left + (tl.where(a_is_left, a[i], b[i]),)
+        right = right + (tl.where(a_is_left, b[i], a[i]),)
+    return combine_states(left, right, COMBINE) + (tl.minimum(a[-1], b[-1]),)
 
 
 class _TwoStates:
@@ -44,6 +44,27 @@ class _TwoStates:
         half = len(fields) // 2
         states = tl.tuple(fields[:half]), tl.tuple(fields[half:])
         return self._generator.call_JitFunction(function, [*states, self._combine], kwargs)
+
+
+@tl.core.builtin
+def _reduce_by_place(
+    state: tl.tuple,
+    axis: tl.constexpr,
+    combine: tl.constexpr,
+    keep_dims: tl.constexpr,
+    _semantic: object = None,
+    _generator: object = None,
+) -> tl.tuple:
+    """`tl.reduce`, in which the state from the lower place always comes first."""
+    shape, at = [int(size) for size in state[0].shape], int(axis)
+    place = tl.arange(0, shape[at], _semantic=_semantic)
+    for dim in range(len(shape)):
+        place = place if dim == at else tl.expand_dims(place, dim, _semantic=_semantic)
+    placed = tl.tuple([*state, tl.broadcast_to(place, shape, _semantic=_semantic)])
+    generator = _TwoStates(_generator, combine)
+    return tl.tuple(
+        tl.reduce(placed, at, _left_then_right, keep_dims, _semantic=_semantic, _generator=generator)[:-1]
+    )
 
 
 @tl.core.builtin
@@ -62,14 +83,7 @@ def _reduce_pairs(
         return tl.tuple(
             tl.reduce(tl.tuple(fields), at + 1, combine.value, _semantic=_semantic, _generator=_generator)
         )
-    side = tl.arange(0, 2, _semantic=_semantic)
-    for dim in range(len(paired)):
-        side = side if dim == at + 1 else tl.expand_dims(side, dim, _semantic=_semantic)
-    sided = tl.tuple([*fields, tl.broadcast_to(side, paired, _semantic=_semantic)])
-    generator = _TwoStates(_generator, combine)
-    return tl.tuple(
-        tl.reduce(sided, at + 1, _left_then_right, _semantic=_semantic, _generator=generator)[:-1]
-    )
+    return _reduce_by_place(fields, at + 1, combine, False, _semantic=_semantic, _generator=_generator)
 
 
 @triton.jit
@@ -79,3 +93,16 @@ def fold_axis(state: tl.tuple, AXIS: tl.constexpr, COMBINE: tl.constexpr, ORDERE
         return reduce_axis(state, AXIS, COMBINE)
     else:
         return fold_axis(_reduce_pairs(state, AXIS, COMBINE), AXIS, COMBINE, True)
+
+
+@triton.jit
+def fold_threads(state: tl.tuple, AXIS: tl.constexpr, OP: tl.constexpr, ORDERED: tl.constexpr) -> tl.tuple:
+    """`fold_axis` of a `Reduction` across threads, which all end with the same bits.
+
+    Two threads that swap states each put their own first. If that rounded differently, they would later race
+    to write two values to one word of shared memory.
+    """
+    if ORDERED or INTERPRETED or OP.monoid.commutes or state[0].shape[AXIS] == 1:
+        return fold_axis(state, AXIS, OP.monoid.combine, ORDERED)
+    else:
+        return _reduce_by_place(state, AXIS, OP.monoid.combine, True)

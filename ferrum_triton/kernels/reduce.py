@@ -10,7 +10,7 @@ from .collectives import combine_states
 from .launch_order import take_turn
 from .memory import load, store_per_slice
 from .numerics import narrow, widen_vectors
-from .ordering import fold_axis
+from .ordering import fold_threads
 from .tiles import (
     REDUCED_AXIS,
     Operand,
@@ -89,7 +89,7 @@ def _fold_part(
                 folded = _fold_step(step, slices, source, shape, OP, TILE)
             state = combine_states(state, folded, OP.monoid.combine)
             step += stride[0]
-    return fold_axis(state, REDUCED_AXIS, OP.monoid.combine, TILE.ordered)
+    return fold_threads(state, REDUCED_AXIS, OP, TILE.ordered)
 
 
 @triton.jit
@@ -171,7 +171,7 @@ def merge_parts(
             loaded = loaded + (tl.where(part < partials.parts, load_tile(pointers), identity[i]),)
         state = combine_states(state, loaded, OP.monoid.combine)
         first += PARTS
-    values = OP.finish(fold_axis(state, PART_AXIS, OP.monoid.combine, ORDERED), counts)
+    values = OP.finish(fold_threads(state, PART_AXIS, OP, ORDERED), counts)
     for i in tl.static_range(len(results)):
         store_tile(
             results[i] + result, narrow(values[i], results[i].dtype.element_ty), result < partials.results

@@ -47,15 +47,24 @@ def _record(words: tl.tensor, piece: tl.tensor, TILE: tl.constexpr) -> tl.tensor
 
 @triton.jit
 def _publish(
-    piece: tl.tensor, visit: Visit, words: tl.tensor, parts: tl.tensor, OP: tl.constexpr, TILE: tl.constexpr
+    piece: tl.tensor,
+    visit: Visit,
+    words: tl.tensor,
+    parts: tl.tensor,
+    OP: tl.constexpr,
+    TILE: tl.constexpr,
+    IN_PLACE: tl.constexpr,
 ) -> None:
     tile, part = unravel(piece, (visit.shape.outer_count, parts))
     rows = begin(tile, visit, OP, TILE)
     word = _pack(fold_step(part, load_ends(part, rows, visit, OP, TILE), rows, visit, OP, TILE, True))
-    # A plain store would race with the polls. And the first word must stand: in place, a piece is overwritten
-    # once its word was seen, so a program that comes late may have read results rather than inputs.
-    word = mirrored(word)
-    tl.atomic_cas(mirrored(_record(words, piece, TILE)), tl.zeros_like(word), word, sem="relaxed")
+    pointers, word = mirrored(_record(words, piece, TILE)), mirrored(word)
+    if IN_PLACE:
+        # A piece is overwritten only after its word was seen. So if this program came late and read
+        # results rather than inputs, the word is already set, and the first one must stand.
+        tl.atomic_cas(pointers, tl.zeros_like(word), word, sem="relaxed")
+    else:
+        tl.atomic_or(pointers, word, sem="relaxed")  # by PTX's rules, a plain store would race with the polls
 
 
 @triton.jit
@@ -77,6 +86,7 @@ def rowwise_relay(
     TILE: tl.constexpr,
     POLLS: tl.constexpr,
     PAIRED: tl.constexpr,
+    IN_PLACE: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
     """With PAIRED, a program makes one visit of each kind and has both loads in flight at once.
@@ -104,7 +114,7 @@ def rowwise_relay(
     waiting = polls == 0
     while waiting:
         if computes:
-            _publish(piece, reading, words, parts, OP, READ_TILE)
+            _publish(piece, reading, words, parts, OP, READ_TILE, IN_PLACE)
         seen = mirrored(tl.load(mirrored(pointers), mirrored(peer < awaited), 0, volatile=True))
         missing = _first_missing(seen, peer, awaited)
         piece, computes, waiting = tile * parts + missing, polls >= patience, missing < awaited

@@ -51,4 +51,4 @@ def test_every_variant_compiles_to_vector_accesses_and_the_parameters_we_pass_wi
             assert kernel["passed_bytes"] == kernel["parameter_bytes"], case
             assert kernel["passed_pointers"] == kernel["pointers"], case
             atomics = [access for access in kernel["accesses"] if access.startswith(("atom", "red"))]
-            assert all(access.endswith("cas.b64") for access in atomics), case
+            assert all(access.endswith(("cas.b64", "or.b64")) for access in atomics), case

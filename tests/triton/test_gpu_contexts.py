@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -30,32 +31,49 @@ def _taken_over(x):
     return result
 
 
-def _in_a_green_context(multiprocessors):
-    x = torch.randn(512, 128256, device="cuda", dtype=torch.bfloat16, requires_grad=True)
-    assert ft.explain(ft.softmax, x).config.variant == "cluster"
-    _agrees(ft.softmax, x[:500])  # so this shape was planned, and has run, on the whole device
+@contextmanager
+def _made_current(context):
+    """torch's thread for backwards would stay outside the context, and not wait for its work."""
+    context.set_context()
+    with torch.autograd.set_multithreading_enabled(False):
+        yield
+    context.pop_context()
+
+
+def _on_its_stream(context):
+    return torch.cuda.stream(context.Stream())
+
+
+def _in_a_green_context(multiprocessors, enter):
+    def logits(rows):
+        return torch.randn(rows, 128256, device="cuda", dtype=torch.bfloat16, requires_grad=True)
+
+    assert ft.explain(ft.softmax, logits(512)).config.variant == "cluster"
+    _agrees(ft.softmax, logits(500))  # so this shape was planned, and has run, on the whole device
     torch.cuda.synchronize()
 
     context = torch.cuda.green_contexts.GreenContext.create(num_sms=multiprocessors, device_id=0)
-    context.set_context()
-    _agrees(ft.softmax, x)
-    _agrees(ft.softmax, x[:500])
-    _agrees(_taken_over, x[:400])
-    copy = x.detach().clone()
-    assert torch.equal(ft.softmax(copy, out=copy), ft.softmax(x))
-    with ft.use_config(ft.Config(variant="cluster", split=16)), pytest.raises(ft.ConfigError, match="912"):
-        ft.softmax(x)
-    torch.cuda.synchronize()
+    with enter(context):
+        _agrees(ft.softmax, x := logits(512))
+        _agrees(ft.softmax, logits(500))
+        _agrees(_taken_over, logits(400))
+        copy = x.detach().clone()
+        assert torch.equal(ft.softmax(copy, out=copy), ft.softmax(x))
+        with (
+            ft.use_config(ft.Config(variant="cluster", split=16)),
+            pytest.raises(ft.ConfigError, match="912"),
+        ):
+            ft.softmax(x)
+        torch.cuda.synchronize()
+    _agrees(ft.softmax, logits(512))
 
-    context.pop_context()
-    _agrees(ft.softmax, x)
 
-
+@pytest.mark.parametrize("enter", ["_made_current", "_on_its_stream"])
 @pytest.mark.parametrize("multiprocessors", [8, 64])
-def test_softmax_runs_in_a_green_context(cuda, multiprocessors):
+def test_softmax_runs_in_a_green_context(cuda, multiprocessors, enter):
     if torch.cuda.get_device_capability()[0] not in (9, 10):
         pytest.skip("only these GPUs are given clusters")
-    code = f"import {__name__} as test; test._in_a_green_context({multiprocessors})"
+    code = f"import {__name__} as test; test._in_a_green_context({multiprocessors}, test.{enter})"
     done = subprocess.run(
         [sys.executable, "-c", code], cwd=Path(__file__).parents[2], capture_output=True, text=True
     )

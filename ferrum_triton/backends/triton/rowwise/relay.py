@@ -56,6 +56,6 @@ def add_relay(program: TritonProgram, visit: Callable[[Tiling], Visit], op: RowO
     # Holding two tiles pays only where there is little arithmetic per byte.
     paired = call.x.dtype.size == 4 and not writing.tile.trimmed and writing.x_lines_up
     polls = next_power_of_2(cdiv(parts, tile.reduced))
-    constants = op, reading.tile, writing.tile, polls, paired
+    constants = op, reading.tile, writing.tile, polls, paired, call.in_place
     arguments = visit(reading), visit(writing), words, parts, lag, patience
     program.add_launch(rowwise_relay, arguments, constants, (pieces + lag) * (1 if paired else 2))
