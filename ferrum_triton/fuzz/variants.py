@@ -26,21 +26,21 @@ _KERNELS = (
 
 _SHARED_MEMORY = Config(variant="cluster", block_kept=64, block_reduced=8, vector=4, warps=16, split=16)
 
-# Inputs that have gone wrong on a GPU.
+# Layouts that have gone wrong on a GPU. They are kept small, since racecheck is slow.
 _REGRESSIONS = {
     "argmax of padded rows": Case("argmax", "bfloat16", View((17, 1, 48, 128), (6200, 6192, 129, 1)), (0,)),
     "sum that ends inside a vector": Case("sum", "bfloat16", View.dense(33, 2049), (1,)),
 }
 _LARGE_REGRESSIONS = {
     "cross_entropy of one class": Case(
-        "cross_entropy", "bfloat16", View((101, 21, 110, 1), (2331, 111, 1, 1), 1), (3,)
+        "cross_entropy", "bfloat16", View((5, 21, 110, 1), (2331, 111, 1, 1), 1), (3,)
     ),
     "sum with a transposed result": Case(
-        "sum", "bfloat16", View((4, 4, 512, 128), (2**18, 2**16, 1, 512)), (1,)
+        "sum", "bfloat16", View((2, 4, 128, 128), (2**18, 2**16, 1, 512)), (1,)
     ),
     "softmax of a vocabulary": Case("softmax", "bfloat16", View.dense(7, 50257), (1,), gradient=True),
     "cluster with much shared memory": Case(
-        "softmax", "float32", View.dense(4, 1024, 1028), (1,), config=_SHARED_MEMORY
+        "softmax", "float32", View.dense(1, 1024, 260), (1,), config=_SHARED_MEMORY
     ),
 }
 

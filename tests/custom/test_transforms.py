@@ -42,11 +42,9 @@ def test_torch_tracers_are_refused(torch):
     from torch.fx.experimental.proxy_tensor import make_fx
 
     x = torch.ones(2, 3)
-    attempts = (
-        lambda: make_fx(lambda x: value_range(x))(x),
-        lambda: torch.jit.trace(lambda x: value_range(x), x),
-        lambda: torch.vmap(value_range)(x),
-    )
+    attempts = [lambda: make_fx(lambda x: value_range(x))(x), lambda: torch.vmap(value_range)(x)]
+    if hasattr(torch.jit, "trace"):  # torch 2.16 has none
+        attempts.append(lambda: torch.jit.trace(lambda x: value_range(x), x))
     for attempt in attempts:
         with pytest.raises(TypeError, match="call it outside"):
             attempt()

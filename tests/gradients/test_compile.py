@@ -156,7 +156,8 @@ def test_tracers_see_the_launches(device):
     case, other = CASES["cross_entropy"], randn((2, 3, 5), device, seed=9)
     (x,) = inputs(case, device)
     assert_close(make_fx(case.ours)(x.detach())(other), case.ours(other))
-    assert_close(torch.jit.trace(case.ours, x.detach(), check_trace=False)(other), case.ours(other))
+    if hasattr(torch.jit, "trace"):  # torch 2.16 has none
+        assert_close(torch.jit.trace(case.ours, x.detach(), check_trace=False)(other), case.ours(other))
 
 
 @each_case()

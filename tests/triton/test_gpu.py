@@ -6,6 +6,8 @@ import pytest
 import torch
 
 import ferrum_triton as ft
+from ferrum_triton.fuzz.case import Case, View
+from ferrum_triton.fuzz.verify import fault_of
 
 from ..targets.triton import peers_absent
 
@@ -128,3 +130,26 @@ def test_nothing_is_allocated_but_the_result_and_a_small_workspace(cuda, fn, sha
     before = torch.cuda.memory_stats()["requested_bytes.all.current"]
     result = fn(x, axis, dtype="float32")
     assert torch.cuda.memory_stats()["requested_bytes.all.peak"] - before <= result.nbytes + 4 * 2**20
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case("sum", "bfloat16", View((2, 8, 4, 4096, 128), (2**24, 2**21, 2**19, 1, 4096)), (2,)),
+        Case("cross_entropy", "bfloat16", View((101, 21, 110, 1), (2331, 111, 1, 1), 1), (3,)),
+    ],
+    ids=["the gradient of repeated keys", "one class"],
+)
+def test_layouts_that_a_false_claim_of_contiguity_would_spoil(cuda, case):
+    assert fault_of(case, "cuda") is None
+
+
+def test_static_and_dynamic_shared_memory_that_together_pass_48_kib(cuda):
+    if torch.cuda.get_device_capability() < (9, 0):
+        pytest.skip("needs clusters")
+    config = ft.Config(
+        variant="cluster", block_kept=64, block_reduced=8, unroll=1, vector=4, warps=16, split=16
+    )
+    assert (
+        fault_of(Case("softmax", "float32", View.dense(4, 1024, 1028), (1,), config=config), "cuda") is None
+    )
