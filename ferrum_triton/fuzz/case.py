@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ..config import Config
+from ..core.config import Config
 from ..layout.strides import dense_strides, offset_range
 
 
