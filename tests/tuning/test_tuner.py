@@ -9,6 +9,7 @@ import pytest
 
 import ferrum_triton as ft
 from ferrum_triton.backends.selection import kernel_backend
+from ferrum_triton.core.config import OVERRIDE
 from ferrum_triton.core.jsonfile import InputError
 from ferrum_triton.runtime import pipeline
 from ferrum_triton.runtime.tables import sources
@@ -243,9 +244,9 @@ def test_a_fruitless_search_ends_unless_it_is_exhaustive(space, monkeypatch):
 
 def test_a_config_that_fails_to_launch_is_never_timed(space, monkeypatch):
     backend = kernel_backend("triton")
-    prepare = backend.prepare
+    link = backend.link
     monkeypatch.setattr(
-        backend, "prepare", lambda p, config: (lambda _: 1 / 0) if config == FIRST else prepare(p, config)
+        backend, "link", lambda *a: (lambda _: 1 / 0) if OVERRIDE.get() == FIRST else link(*a)
     )
     (outcome,) = tune(rig := rig_with({FIRST: 1.0}), SUM)
     assert "ZeroDivisionError" in outcome.search.rejected[FIRST]

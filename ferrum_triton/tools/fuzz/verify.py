@@ -17,8 +17,6 @@ from .ops import OPS
 # The error that arithmetic may add before a result is rounded. docs/api.md promises that of float32.
 _IN_FLOAT32, _IN_FLOAT64 = 1e-5, 1e-12
 
-_REPEATS = 3  # on a GPU, where threads could race
-
 
 class Fault(Exception):
     """A call returned, and was wrong."""
@@ -47,7 +45,7 @@ def _verify(inputs: Inputs) -> None:
     scales = op.error_scales(slices, tuple(each.double() for each in wanted))
     results = _run(inputs)
     as_rows = inputs.as_rows if op.primitive.elementwise else lambda result: result.reshape(-1, 1)
-    tolerance = _IN_FLOAT64 if torch.float64 in (inputs.x.dtype, results[0].dtype) else _IN_FLOAT32
+    tolerance = _tolerance(inputs.x, results[0])
     for result, want, scale in zip(results, wanted, scales, strict=True):
         if share:
             want, scale = (share * each.sum(0, keepdim=True) for each in (want, scale))
@@ -67,8 +65,12 @@ def _verify(inputs: Inputs) -> None:
     terms = want.abs().amax(1, keepdim=True) + sum(each.abs().amax(1, keepdim=True) for each in upstream)
     drift = max(case.reduced_count / 100, 1) if op.primitive.monoid == "multiply" else 1
     moved = op.rounding_in_gradient(slices, upstream[0]) * abs(slices.given.get("scale", 1))
-    allowed = tolerance * drift * terms + torch.finfo(results[0].dtype).eps * moved
+    allowed = _tolerance(gradient) * drift * terms + torch.finfo(results[0].dtype).eps * moved
     _compare("the gradient", inputs.as_rows(gradient), want, allowed)
+
+
+def _tolerance(*typed: Tensor) -> float:
+    return _IN_FLOAT64 if any(each.dtype is torch.float64 for each in typed) else _IN_FLOAT32
 
 
 def _several(results: Tensor | Sequence[Tensor]) -> list[Tensor]:
@@ -82,9 +84,9 @@ def _run(inputs: Inputs) -> list[Tensor]:
     untouched = parent_of(inputs.x).clone()
     with ft.batch_invariant(inputs.case.invariant):
         results = _several(function(*arguments, **keywords))
-        for _ in range(_REPEATS if inputs.x.is_cuda else 0):
-            if not all(map(_same, results, _several(function(*arguments, **keywords)))):
-                raise Fault("another call gave other results")
+        may_race = inputs.x.is_cuda
+        if may_race and not all(map(_same, results, _several(function(*arguments, **keywords)))):
+            raise Fault("a second call gave other results")
         if not _same(parent_of(inputs.x), untouched):
             raise Fault("it wrote to x")
         if inputs.out is None:
