@@ -3,10 +3,11 @@
 from functools import partial
 
 import pytest
-from races import ReplayClock, disagreement, take_turns, wall_time
+from races import ReplayClock, take_turns, wall_time
 
 from ferrum_triton.runtime.op import FUNCTIONS
 from ferrum_triton.tools.bench.contenders import CONTENDERS, EAGER, OURS
+from ferrum_triton.tools.bench.reference import Reference
 from ferrum_triton.tools.bench.rigs import rig_named
 from ferrum_triton.tools.bench.workload import Workload
 
@@ -42,8 +43,9 @@ def test_a_call_on_the_cpu(publish, rehearsing, monkeypatch, op, shape, axis, ba
     subjects = [CONTENDERS[name].build(rig.name, workload) for name in (OURS, EAGER)]
     inputs = rig.inputs(workload, backward)
     steps = [partial(rig.with_backward(each) if backward else each, inputs) for each in subjects]
-    results = [result[-1] if isinstance(result, tuple) else result for result in (step() for step in steps)]
+    verdict = Reference(rig, workload, inputs).check(steps[0]())
+    steps[1]()
     race = take_turns(*(partial(wall_time, step, 2, lambda: None) for step in steps), 1 if rehearsing else 5)
     row, column = f"{op}, {shape[0]} x {shape[1]}, axis {axis}", DTYPES[dtype] + " +backward" * backward
     publish(race, TITLE, row, {column: f"{race.ratio:.2f}"}, in_mean=True)
-    assert disagreement(*results) < 0.25  # torch rounds to bfloat16 along the way
+    assert verdict.right
