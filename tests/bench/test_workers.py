@@ -55,7 +55,7 @@ def test_what_a_worker_started_ends_with_it(worker, witness):
 def test_a_busy_worker_ends_when_its_owner_is_killed(witness):
     path, have_ended = witness
     code = (
-        "import os; from ferrum_triton.bench.workers import *\n"
+        "import os; from ferrum_triton.tools.bench.workers import *\n"
         f"job = f'exec 3>{path}; kill -9 {{os.getpid()}}; sleep 100'\n"
         "ForkedWorker(Worker(), os.getpid).call(os.system, job)"
     )

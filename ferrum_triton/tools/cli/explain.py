@@ -3,9 +3,10 @@
 import os
 import re
 from dataclasses import asdict, replace
+from typing import Any
 from unittest import mock
 
-from ...backends.interface import Device, Problem
+from ...backends.interface import BackendName, Device, Problem
 from ...backends.selection import kernel_backend
 from ...core.call import Call
 from ...core.jsonfile import InputError, to_text
@@ -38,9 +39,9 @@ def _key(name: str) -> str:
     return re.sub(r"nvidia|geforce|apple|[^a-z0-9]", "", name.lower())
 
 
-def find_device(name: str) -> tuple[str, Device]:
+def find_device(name: str) -> tuple[BackendName, Device]:
     """The backend and the device, among those that we know and those that have a table."""
-    known = {short: ("triton", device) for short, device in _NVIDIA.items()}
+    known: dict[str, tuple[Any, Device]] = {short: ("triton", device) for short, device in _NVIDIA.items()}
     known |= {
         table.device.name: (table.backend, table.device)
         for table in tables()
@@ -80,7 +81,7 @@ def _steps_here(workload: Workload) -> list[Launch]:
     return [decide(call) for call in _calls(rig, workload, device)]
 
 
-def _steps_on(name: str, gpu: Device, workload: Workload) -> list[Launch]:
+def _steps_on(name: BackendName, gpu: Device, workload: Workload) -> list[Launch]:
     backend, steps = kernel_backend(name), []
     framework, device = ("torch", "cuda:0") if name == "triton" else ("mlx", "gpu")
     for call in _calls(rig_named(framework), workload, device):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import product
 
-from ...core.config import Config
+from ...core.config import Config, Variant
 from ...layout.strides import dense_strides
 from .case import Case, View
 from .ops import OPS
@@ -12,7 +12,7 @@ from .ops import OPS
 _LAYOUTS = ("permuted", "stepped", "misaligned")
 
 # The op, its type, the variant, the lanes along a row, and the most parts.
-_KERNELS = (
+_KERNELS: tuple[tuple[str, str, Variant, int, int], ...] = (
     ("var", "float32", "stream", 64, 1),
     ("argmax", "bfloat16", "split", 64, 3),
     ("cross_entropy", "bfloat16", "stream", 128, 1),
