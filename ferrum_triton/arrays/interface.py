@@ -20,7 +20,7 @@ class Framework(ABC):
 
     @abstractmethod
     def signature(self, array: Array) -> Hashable:
-        """A cheap key that determines `locate`. It runs on every call."""
+        """A cheap tuple that determines `locate`, and begins with the shape and the strides."""
 
     @abstractmethod
     def describe(self, array: Array, argument: str) -> ArrayInfo:

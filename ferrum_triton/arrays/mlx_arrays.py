@@ -20,7 +20,7 @@ class MLXArrays(Framework):
     name, lib = "mlx", mx
 
     def signature(self, array: Array) -> Hashable:
-        return mx.array, array.shape, array.dtype, mx.default_device().type
+        return array.shape, (), mx.array, array.dtype, mx.default_device().type
 
     def describe(self, array: Array, argument: str) -> ArrayInfo:
         dtype, device = element_type(self.dtype_name(array.dtype) or "", argument), mx.default_device()

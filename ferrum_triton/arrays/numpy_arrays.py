@@ -16,7 +16,7 @@ class NumPyArrays(Framework):
 
     def signature(self, array: Array) -> Hashable:
         kind: type = type(array)
-        return kind, array.shape, array.strides, array.dtype
+        return array.shape, array.strides, kind, array.dtype
 
     def describe(self, array: Array, argument: str) -> ArrayInfo:
         if isinstance(array, np.ma.MaskedArray):

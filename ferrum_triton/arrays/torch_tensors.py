@@ -26,7 +26,7 @@ class TorchTensors(Framework):
     def signature(self, array: Array) -> Hashable:
         kind: type = type(array)
         misalignment = array.data_ptr() % VECTOR_BYTES
-        return kind, array.dtype, array.device, array.shape, array.stride(), misalignment, array.is_neg()
+        return array.shape, array.stride(), kind, array.dtype, array.device, misalignment, array.is_neg()
 
     def describe(self, array: Array, argument: str) -> ArrayInfo:
         if array.is_nested or array.layout is not torch.strided:

@@ -36,6 +36,28 @@ class Step(NamedTuple):
     constants: Mapping[str, float]  # its other operands
 
 
+class Result(NamedTuple):
+    """What a routine gives: a view of the array in a slot."""
+
+    slot: int
+    shape: Shape
+    strides: tuple[int, ...]
+    is_broadcast: bool = False
+
+
+class Launches(Protocol):
+    """The steps of a routine, linked into one, for any sizes. Only the Triton backend makes these."""
+
+    @property
+    def may_be_refused(self) -> bool: ...
+
+    def routine(self, sizes: Any, device: str) -> Routine: ...
+
+
+class RefusedError(RuntimeError):
+    """The context has no room for a launch. That launch did not run, and the context is unharmed."""
+
+
 @dataclass(frozen=True)
 class Device:
     """What choosing a config needs to know about a GPU."""
@@ -69,12 +91,6 @@ class KernelBackend(Protocol):
 
     def prepare(self, problem: Problem, config: Config) -> Program:
         """Raises ConfigError when the config does not fit the problem."""
-
-    def link(self, steps: Sequence[Step], values: int, results: Mapping[int, Shape]) -> Routine | None:
-        """The steps as one routine of so many values, or None where they are best called in turn.
-
-        It gives the arrays in the slots of `results`, reshaped as that says.
-        """
 
 
 def implementation(backend: str, known: Mapping[str, _Value], word: str) -> _Value:

@@ -2,7 +2,7 @@
 
 from typing import cast
 
-from ..core.call import Call
+from ..core.call import ArrayInfo, Call
 from ..core.dtypes import FLOAT64
 from ..core.environment import forced_backend, interpreting
 from ..core.errors import BackendError
@@ -26,11 +26,17 @@ def kernel_backend(name: str) -> KernelBackend:
         ) from error
 
 
+def runs_on_triton(x: ArrayInfo) -> bool:
+    return _fits_triton(x) and forced_backend() in ("", "triton")
+
+
+def _fits_triton(x: ArrayInfo) -> bool:
+    return x.framework == "torch" and (x.device.startswith("cuda") or (x.device == "cpu" and interpreting()))
+
+
 def select_backend(call: Call) -> BackendName:
     x, name = call.x, forced_backend()
-    on_triton = x.framework == "torch" and (
-        x.device.startswith("cuda") or (x.device == "cpu" and interpreting())
-    )
+    on_triton = _fits_triton(x)
     has_float64 = FLOAT64 in (call.result_dtype, *(array.dtype for array in call.arrays.values()))
     fits_metal = x.framework == "mlx" and not has_float64
 

@@ -9,6 +9,7 @@ from typing import Literal, get_args
 
 from ..layout.swizzle import Swizzle
 from .errors import ConfigError
+from .sizes import pin_fields
 
 Variant = Literal["stream", "split", "resident", "relay", "packed", "cluster"]
 VARIANTS: tuple[Variant, ...] = get_args(Variant)
@@ -48,6 +49,7 @@ class Config:
     swizzle: Swizzle | None = None
 
     def __post_init__(self) -> None:
+        pin_fields(self)
         if self.variant not in VARIANTS:
             raise ConfigError(f"variant must be one of {', '.join(VARIANTS)}; got {self.variant!r}")
         for name in ("block_kept", "block_reduced", "unroll", "vector", "warps", "split"):

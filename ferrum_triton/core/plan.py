@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from ..layout.alignment import SECTOR_BYTES, max_alignment
-from ..layout.strides import broadcast_strides, dense_strides, offset_range
+from ..layout.alignment import SECTOR_BYTES, VECTOR_BYTES
+from ..layout.strides import broadcast_strides, common_power_of_2, dense_strides, offset_range
 from .call import ArrayInfo, Call
 
 # Tiles overshoot the ends of what they cover, and the padding's indices must not wrap either.
@@ -198,7 +198,11 @@ def _aligned_vector(x: ArrayInfo, fast: Dim, slow: list[Dim]) -> int:
     if fast.x != 1:
         return 1
     size = x.dtype.size
-    return max(max_alignment(x.misalignment, fast.size * size, *(dim.x * size for dim in slow)) // size, 1)
+    return max(
+        common_power_of_2(VECTOR_BYTES, x.misalignment, fast.size * size, *(dim.x * size for dim in slow))
+        // size,
+        1,
+    )
 
 
 def _index_bits(call: Call, by_operand: Mapping[str, tuple[int, ...]]) -> Literal[32, 64]:

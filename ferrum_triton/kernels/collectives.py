@@ -10,20 +10,9 @@ import triton
 import triton.language as tl
 
 from .numerics import INTERPRETED, add, at_least_32_bits, lowest, maximum
+from .triton_private import reduce_with
 
 _WARP = tl.constexpr(32)
-
-
-@tl.core.builtin
-def _reduce(
-    state: tl.tuple,
-    axis: tl.constexpr,
-    combine: tl.constexpr,
-    _semantic: object = None,
-    _generator: object = None,
-) -> tl.tuple:
-    """`tl.reduce`, which does not take a function that arrives as a constexpr."""
-    return tl.reduce(state, axis, combine.value, keep_dims=True, _semantic=_semantic, _generator=_generator)
 
 
 @triton.jit
@@ -43,7 +32,7 @@ def reduce_axis(state: tl.tuple, AXIS: tl.constexpr, COMBINE: tl.constexpr) -> t
     elif INTERPRETED:
         return _reduce_by_halves(state, AXIS, COMBINE)
     else:
-        return _reduce(state, AXIS, COMBINE)
+        return reduce_with(state, AXIS, COMBINE, True)
 
 
 @triton.jit

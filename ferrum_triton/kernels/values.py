@@ -4,6 +4,8 @@ import hashlib
 from dataclasses import dataclass, fields
 from functools import cached_property
 
+from ..core.sizes import pin_fields
+
 
 @dataclass(frozen=True, repr=False)
 class Value:
@@ -11,6 +13,9 @@ class Value:
 
     Both must change with the source of every function in the bundle, or a stale kernel is served.
     """
+
+    def __post_init__(self) -> None:
+        pin_fields(self)
 
     @cached_property
     def cache_key(self) -> str:

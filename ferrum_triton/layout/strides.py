@@ -1,5 +1,7 @@
 """Shapes and strides, in elements."""
 
+import functools
+import operator
 from collections.abc import Iterable, Sequence
 
 
@@ -13,6 +15,12 @@ def next_power_of_2(n: int) -> int:
 
 def previous_power_of_2(n: int) -> int:
     return 1 << max(n.bit_length() - 1, 0)
+
+
+def common_power_of_2(limit: int, *numbers: int) -> int:
+    """The largest that divides them all and `limit`, which is one itself."""
+    bits = functools.reduce(operator.or_, numbers, limit)
+    return operator.index(bits & -bits)
 
 
 def dense_strides(shape: Sequence[int], order: Iterable[int] | None = None) -> tuple[int, ...]:

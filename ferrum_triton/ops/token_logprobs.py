@@ -171,7 +171,7 @@ def token_logprobs(
         group: a torch process group over which the classes are split, in rank order, or None.
 
     Returns:
-        An array of the tokens' shape: float32, unless x is float64. With `with_entropy`, that and the entropy.
+        An array of the tokens' shape: float32, unless x is float64. `with_entropy` adds the entropy.
 
     Example:
         >>> ft.token_logprobs(np.log([[0.25, 0.75]]), np.array([1]))

@@ -26,7 +26,8 @@ class Launch:
     untuned: Problem | None = None  # the problem, when no table covers it
 
 
-def decide(call: Call) -> Launch:
+def decide(call: Call, refused: bool = False) -> Launch:
+    """`refused` says that the context had no room for what was decided before."""
     name = select_backend(call)
     if 0 in call.x.shape or 0 in call.result_shape:
         return Launch(call, name, _EmptyInput(call))
@@ -38,6 +39,11 @@ def decide(call: Call) -> Launch:
     with paused_collector():  # a first call imports the backend here, and then its primitive's kernels
         backend = kernel_backend(name)
         problem = Problem(call, plan, backend.device(call))
+        if refused:
+            from ..backends.triton.tiling import without_clusters
+
+            config = backend.heuristic(problem := without_clusters(problem))
+            return Launch(call, name, backend.prepare(problem, config), plan, config, "heuristic")
         program, config, source, tuned = choose(backend, problem, OVERRIDE.get())
     return Launch(call, name, program, plan, config, source, None if tuned else problem)
 

@@ -3,12 +3,10 @@
 import functools
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from ..arrays.formulas import Formula, unchanged
-from ..backends.interface import Routine, Step
-from ..backends.selection import kernel_backend
+from ..backends.interface import Launches, Result, Routine, Step
 from ..core.call import ArrayInfo, Arrays, Axes, Call
 from ..core.dtypes import DType, wide
 from ..core.operands import Operand, X
@@ -23,10 +21,13 @@ from .stand_ins import ArrayStandIn, NumberStandIn, stand_in
 class Recording:
     """`Steps` that decide each launch, and run none. `values` stand for those that the routine will take."""
 
-    def __init__(self, described: Sequence[Any], invariant: bool, in_place: bool = False) -> None:
+    def __init__(
+        self, described: Sequence[Any], invariant: bool, in_place: bool = False, refused: bool = False
+    ) -> None:
         self.values = [stand_in(slot, each) for slot, each in enumerate(described)]
         self.launches: list[Launch] = []
         self._operands: list[dict[str, Any]] = []  # of each launch
+        self._refused = refused
         self._slots, self._invariant, self._in_place = len(described), invariant, in_place
 
     def launch(
@@ -46,7 +47,7 @@ class Recording:
         call = Call(
             primitive, arrays, args.axes, args.result_dtype, keepdims, numbers, in_place, self._invariant
         )
-        self.launches.append(decide(call))
+        self.launches.append(decide(call, self._refused))
         self._operands.append(given)
 
         layout = call.result_shape, result_strides(call)
@@ -76,24 +77,21 @@ class Recording:
         return array.broadcast(shape)
 
     def routine(self, results: Sequence[ArrayStandIn]) -> Routine:
-        return self._linked(results) or self._in_turn(results)
+        if not self.launches or not all(each.backend == "triton" and each.plan for each in self.launches):
+            return self._in_turn(results)
+        launches, sizes = self.linked(results)
+        return launches.routine(sizes, self.launches[0].call.x.device)
 
-    def _linked(self, results: Sequence[ArrayStandIn]) -> Routine | None:
-        """To a kernel a view is only other strides, so the backend needs none but those of the results."""
-        backends = {launch.backend for launch in self.launches}
-        if len(backends) != 1 or "cpu" in backends or not all(launch.plan for launch in self.launches):
-            return None
+    def linked(self, results: Sequence[ArrayStandIn]) -> tuple[Launches, Any]:
+        """On Triton. To a kernel a view is only other strides, so none is made but those of the results."""
+        from ..backends.triton.link import link
+
         steps = [
             Step(launch.program, {name: each.slot for name, each in given.items()}, constants)
             for launch, (given, constants) in zip(self.launches, map(_split, self._operands), strict=True)
         ]
-        shapes = {result.slot: result.reshaped for result in reversed(results)}
-        shapes = {result.slot: shapes[result.slot] for result in results}
-        run = kernel_backend(backends.pop()).link(steps, len(self.values), shapes)
-        views = [(list(shapes).index(r.slot), replace(r, source=shapes[r.slot]).viewer()) for r in results]
-        if run is None or views == [(place, None) for place in range(len(shapes))]:
-            return run
-        return lambda values: _viewed(run(values), views)
+        views = [Result(each.slot, each.shape, each.described.strides, each.is_broadcast) for each in results]
+        return link(steps, len(self.values), views)
 
     def _in_turn(self, results: Sequence[ArrayStandIn]) -> Routine:
         steps = [

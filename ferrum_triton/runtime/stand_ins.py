@@ -8,6 +8,7 @@ from typing import Any
 from ..arrays.adapters import framework_named
 from ..core.call import Array, ArrayInfo, Shape
 from ..layout.strides import broadcast_strides, dense_strides
+from .checks import is_row_major
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class ArrayStandIn:
     described: ArrayInfo  # the view
     source: Shape  # of the array itself
     reshaped: Shape
+    is_broadcast: bool = False
 
     @classmethod
     def of(cls, slot: int, array: ArrayInfo) -> "ArrayStandIn":
@@ -40,21 +42,19 @@ class ArrayStandIn:
     def ndim(self) -> int:
         return len(self.shape)
 
-    @property
-    def is_broadcast(self) -> bool:
-        return self.shape != self.reshaped
-
     def reshape(self, shape: Sequence[int]) -> "ArrayStandIn":
         """It only adds and drops axes of length 1, so it copies nothing, whatever the strides."""
         real = [dim for dim in zip(self.shape, self.described.strides, strict=True) if dim[0] != 1]
         if self.is_broadcast or [size for size, _ in real] != [size for size in shape if size != 1]:
             raise ValueError(f"a step cannot reshape {self.shape} to {tuple(shape)}")
-        strides = iter(stride for _, stride in real)
-        viewed = self._viewed(tuple(shape), tuple(0 if size == 1 else next(strides) for size in shape))
+        steps = iter(stride for _, stride in real)
+        strides = tuple(0 if size == 1 else next(steps) for size in shape)
+        viewed = self._viewed(tuple(shape), dense_strides(shape) if is_row_major(self.described) else strides)
         return replace(viewed, reshaped=tuple(shape))
 
     def broadcast(self, shape: Sequence[int]) -> "ArrayStandIn":
-        return self._viewed(tuple(shape), broadcast_strides(self.shape, self.described.strides, len(shape)))
+        strides = broadcast_strides(self.shape, self.described.strides, len(shape))
+        return replace(self._viewed(tuple(shape), strides), is_broadcast=True)
 
     def _viewed(self, shape: Shape, strides: tuple[int, ...]) -> "ArrayStandIn":
         strides = dense_strides(shape) if self.described.framework == "mlx" else strides
@@ -63,7 +63,7 @@ class ArrayStandIn:
     def viewer(self) -> Callable[[Array], Array] | None:
         """What makes this view of the real array, unless it is that array."""
         reshape = methodcaller("reshape", self.reshaped) if self.reshaped != self.source else None
-        if not self.is_broadcast:
+        if self.shape == self.reshaped:
             return reshape
         broadcast, shape = framework_named(self.described.framework).broadcast, self.shape
         return lambda array: broadcast(reshape(array) if reshape else array, shape)

@@ -32,7 +32,7 @@ def unfinished(definition: Definition) -> Definition:
 
 
 def placed(definition: Definition, to_whole: Graph) -> Definition:
-    """`to_whole` takes an element and its index in a shard, and gives it with its index in the whole slice."""
+    """`to_whole` takes an element and its index in a shard, and gives it with its index in the slice."""
     element = arguments(2)
     mapped = replay(definition.functions.map, replay(to_whole, element))
     return Definition.of(definition.functions._replace(map=record(element, mapped)))

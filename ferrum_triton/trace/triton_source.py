@@ -68,7 +68,7 @@ def _language(floats: DType) -> Language:
 
 
 def formula_source(graph: Graph, kinds: Sequence[Kind], arrays: int, floats: DType) -> str:
-    """For a `Formula` of kernels/formula.py. Its arguments, of these kinds, are so many arrays and then numbers."""
+    """For kernels/formula.py. Its arguments, of these kinds, are so many arrays and then numbers."""
     language, names = _language(floats), [f"a{place}" for place in range(len(kinds))]
     types = [language.types[stored(kind)] for kind in kinds]
     given = [f"widen(loaded[{place}], {type})" for place, type in enumerate(types[:arrays])]

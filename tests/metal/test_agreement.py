@@ -19,7 +19,7 @@ def default_target(backend):
 def test_backends_agree(fn, axis, other):
     x = host.array(np.random.default_rng(0).uniform(0.5, 1.5, (13, 74)))[:, ::2]
     x[1, 2], x[3, 5], x[5, 7], x[7, 9], x[7, 11], x[9, 9] = np.nan, np.inf, -np.inf, 3, 3, 3
-    options = {"mask": np.arange(37) % 5 != 0} if fn in (**SOFTMAXES) else {}
+    options = {"mask": np.arange(37) % 5 != 0}
     if fn in SOFTMAXES:
         options["scale"] = 0.7
 

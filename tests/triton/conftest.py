@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 
 from ..targets import installed
@@ -15,3 +17,22 @@ def cuda():
         pytest.skip("needs an NVIDIA GPU")
     yield torch.device("cuda")
     torch.cuda.empty_cache()
+
+
+@pytest.fixture(scope="session")
+def fake_library(tmp_path_factory):
+    from . import fake_cuda
+
+    if not shutil.which("cc"):
+        pytest.skip("needs a C compiler")
+    return fake_cuda.build(tmp_path_factory.mktemp("driver"))
+
+
+@pytest.fixture
+def fake(fake_library, monkeypatch):
+    """A driver that runs nothing, on an H100 that takes CPU tensors."""
+    from . import fake_cuda
+
+    monkeypatch.delenv("FERRUM_BACKEND", raising=False)
+    with fake_cuda.installed(fake_library):
+        yield fake_library

@@ -2,12 +2,19 @@
 
 import contextlib
 import ctypes
+import functools
 import importlib.util
 import subprocess
 from pathlib import Path
 from unittest import mock
 
 import torch
+
+from ferrum_triton.backends import selection
+from ferrum_triton.backends.triton import backend, driver, launch, link
+from ferrum_triton.runtime import pipeline
+
+from .problems import GPUS, parameter_codes
 
 STREAM = 2**40 + 8  # a handle that no C int holds
 
@@ -35,15 +42,31 @@ def take_launches(cuda):
     return launches
 
 
+def _binary(kernel):
+    image = bytes([len(parameter_codes(kernel))]) + repr(kernel.key).encode()
+    return launch._binaries.setdefault(kernel.key, driver.Binary(kernel.name, image, 512))
+
+
+def compilations():
+    """How many there would have been."""
+    return len(launch._binaries)
+
+
 @contextlib.contextmanager
 def installed(cuda):
-    from ferrum_triton.backends.triton import driver
-
+    """Calls on CPU tensors are then planned for an H100. Nothing is compiled."""
     guards = torch._C._dynamo.guards
     with (
-        mock.patch.multiple(driver, library=lambda: cuda),
+        mock.patch.multiple(driver, library=lambda: cuda, load=functools.cache(driver.load.__wrapped__)),
+        mock.patch.object(launch.Kernel, "binary", _binary),
+        mock.patch.object(launch, "_binaries", {}),
+        mock.patch.object(link, "INTERPRETED", False),
+        mock.patch.object(selection, "interpreting", lambda: True),
+        mock.patch.object(backend.TritonBackend, "device", lambda *_: GPUS[90]),
+        mock.patch.multiple(pipeline, _cache={}, _decided=[]),
         mock.patch.object(guards, "_empty_strided_cuda", guards._empty_strided_cpu),
         mock.patch.multiple(torch._C, create=True, _cuda_getCurrentRawStream={0: STREAM}.get),
         mock.patch.multiple(torch.cuda, device=contextlib.nullcontext, device_count=lambda: 1),
     ):
+        take_launches(cuda)
         yield

@@ -16,13 +16,12 @@ import torch
 import triton
 
 import ferrum_triton as ft
-from ferrum_triton.backends.triton import launcher
 from ferrum_triton.kernels.versions import INSTALLED
 from ferrum_triton.tools.bench.custom import value_range
 
 from ..custom.definitions import REDEFINED, census, operations
 from .primitive_cases import Case
-from .problems import primitive_problem, problem_of, program_of, shaped
+from .problems import parameter_codes, primitive_problem, problem_of, program_of, shaped
 
 F32, F64 = torch.float32, torch.float64
 _LONG, _MASK, _SCALE = shaped(512, 131072), shaped(4096, dtype=torch.bool), shaped(512, 1, dtype=F32)
@@ -153,9 +152,9 @@ def facts(kernel):
             set(re.findall(r"\b(?:ld|st|atom|red)\.[\w.:]*global[\w.:]*", compiled.asm["ptx"]))
         ),
         "parameter_bytes": [int(bits) // 8 for bits in re.findall(r"\.param \.[a-z](\d+)", entry)],
-        "passed_bytes": [struct.calcsize(launcher.code(leaf)) for leaf in launcher.parameters(kernel)],
+        "passed_bytes": list(map(struct.calcsize, parameter_codes(kernel))),
         "pointers": ["ptr" in line for line in re.findall(r"\.param .*", entry)][:-2],
-        "passed_pointers": [launcher.code(leaf) == "Q" for leaf in launcher.parameters(kernel)][:-2],
+        "passed_pointers": [code == "Q" for code in parameter_codes(kernel)][:-2],
         "spilled_bytes": int(re.search(r"STACK:(\d+)", usage)[1]),
     }
 

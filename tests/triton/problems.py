@@ -7,6 +7,8 @@ import torch
 
 from ferrum_triton.backends.interface import Device, Problem
 from ferrum_triton.backends.selection import kernel_backend
+from ferrum_triton.backends.triton import launcher
+from ferrum_triton.backends.triton.placeholders import Pointer, leaves
 from ferrum_triton.core.plan import make_plan
 from ferrum_triton.explanation import dry_run
 from ferrum_triton.runtime.op import Op
@@ -40,6 +42,13 @@ def primitive_problem(name, case, capability=90):
     with mock.patch.object(primitives, "launch", record):
         PRIMITIVES[name](case, "meta")
     return Problem(calls[0].call, make_plan(calls[0].call), GPUS[capability])
+
+
+def parameter_codes(kernel):
+    """The `struct` code of each parameter that the launcher passes."""
+    taken = leaves(kernel.arguments)
+    codes = ["Q" if isinstance(leaf, Pointer) else launcher.CODES[leaf.dtype.name] for leaf in taken]
+    return codes + ["Q"] * launcher.SCRATCH_POINTERS
 
 
 def program_of(problem, config=None):

@@ -3,60 +3,38 @@
 import contextlib
 import ctypes
 import math
-import shutil
 import struct
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 
 import pytest
 import torch
 
 import ferrum_triton as ft
-from ferrum_triton.backends.triton import driver, launch, link
-from ferrum_triton.backends.triton.launcher import Launcher, code, parameters
-from ferrum_triton.backends.triton.placeholders import Fixed
+from ferrum_triton.backends.triton import driver, launch
+from ferrum_triton.backends.triton.placeholders import Fixed, leaves
 from ferrum_triton.tools.bench.rigs.torch_rig import TorchRig
 
 from . import fake_cuda
-from .primitive_cases import Case
-from .problems import primitive_problem, problem_of, program_of
-
-pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+from .problems import parameter_codes, problem_of, program_of
 
 X = torch.ones(6, 1000)
-
-
-@pytest.fixture(scope="module")
-def library(tmp_path_factory):
-    return fake_cuda.build(tmp_path_factory.mktemp("driver"))
-
-
-@pytest.fixture
-def fake(library, monkeypatch):
-    def binary(kernel):
-        return driver.Binary(kernel.name, bytes([len(parameters(kernel))]), 512)
-
-    monkeypatch.setattr(launch.Kernel, "binary", binary)
-    monkeypatch.setattr(link, "INTERPRETED", False)
-    monkeypatch.setattr(launch, "_binaries", {})
-    monkeypatch.setattr(launch, "_handles", {})
-    fake_cuda.take_launches(library)
-    with fake_cuda.installed(library):
-        yield library
 
 
 def launcher_of(fn, x=X, variant=None, capability=90, **options):
     config = variant and ft.Config(variant=variant, block_reduced=32, unroll=1, split=2)
     program = program_of(problem_of(fn, x, -1, capability=capability, **options), config)
-    return Launcher(program.launches, program.results, torch.device("cpu", 0)).routine(), program.launches
+    assert program._alone  # which compiles and loads it
+    return program, program.launches
 
 
 def received(kernel, record):
     """The parameters that vary, in order. The others must be what the program described."""
-    cells = zip(parameters(kernel), record.cells[: record.count], strict=True)
-    values = [(leaf, struct.unpack_from(code(leaf), struct.pack("Q", cell))[0]) for leaf, cell in cells]
+    cells = zip(parameter_codes(kernel), record.cells[: record.count], strict=True)
+    *passed, scratch, more_scratch = (struct.unpack_from(code, struct.pack("Q", cell))[0] for code, cell in cells)
+    values = list(zip(leaves(kernel.arguments), passed, strict=True))
+    assert scratch == more_scratch == 0
     assert all(value == leaf.value for leaf, value in values if isinstance(leaf, Fixed))
     return [value for leaf, value in values if not isinstance(leaf, Fixed)]
 
@@ -235,34 +213,29 @@ def test_static_shared_memory_counts_towards_what_needs_asking_for(fake, monkeyp
 LONG = torch.ones(3, 65536)
 
 
-def on_the_fake(problem, config=None):
-    call = replace(
-        problem.call, arrays={n: replace(a, device="cpu:0") for n, a in problem.call.arrays.items()}
-    )
-    return program_of(replace(problem, call=call), config)
-
-
 @pytest.mark.parametrize("backward", [False, True])
 def test_a_refused_cluster_is_planned_again_once_and_without_one(fake, backward):
-    gradient = primitive_problem("softmax_backward", Case("long rows", tuple(LONG.shape), (1,)))
-    run = on_the_fake(gradient if backward else problem_of(ft.softmax, LONG))
-    operands = {"x": LONG, "grad": LONG}
-    run(operands)
+    x = LONG.clone().requires_grad_(backward)
+    y = ft.softmax(x)
+
+    def run():
+        return torch.autograd.grad(y, x, LONG, retain_graph=True)[0] if backward else ft.softmax(x)
+
+    fake_cuda.take_launches(fake)
+    run()
     assert [record.cluster > 1 for record in fake_cuda.take_launches(fake)] == [True]
     with setting(fake, "no_clusters", 1):
-        assert run(operands)[0].shape == LONG.shape
+        assert run().shape == LONG.shape
     again = [(record.grid, record.cluster) for record in fake_cuda.take_launches(fake)]
     assert {cluster for _, cluster in again} == {1}
-    run(operands)
+    run()
     assert [(record.grid, record.cluster) for record in fake_cuda.take_launches(fake)] == again
 
 
 def test_a_forced_cluster_that_is_refused_is_a_config_error(fake):
-    config = ft.Config(variant="cluster", split=8)
-    run = on_the_fake(problem_of(ft.softmax, LONG), config)
     with (
         setting(fake, "no_clusters", 1),
-        ft.use_config(config),
+        ft.use_config(ft.Config(variant="cluster", split=8)),
         pytest.raises(ft.ConfigError, match="error 912"),
     ):
-        run({"x": LONG})
+        ft.softmax(LONG)

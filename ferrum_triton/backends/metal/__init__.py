@@ -55,9 +55,6 @@ class MetalBackend:
         name = str(mx.device_info(mx.gpu)["device_name"]) if mx.metal.is_available() else "no Apple GPU"
         return apple_gpu(name)
 
-    def link(self, *a):
-        return None
-
     def heuristic(self, problem: Problem) -> Config:
         return heuristic(problem)
 

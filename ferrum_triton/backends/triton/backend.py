@@ -14,7 +14,6 @@ from ..interface import Device, Problem, unknown
 from . import interpreter
 from .candidates import candidates
 from .heuristics.choice import heuristic
-from .link import link
 from .pick import PICK_CONFIG, PickProgram
 from .program import TritonProgram
 from .vectors import is_ordered
@@ -24,7 +23,6 @@ _UNTUNABLE = ("pick", "formula")
 
 class TritonBackend:
     name = "triton"
-    link = staticmethod(link)
 
     def device(self, call: Call) -> Device:
         if interpreting() != INTERPRETED.value:

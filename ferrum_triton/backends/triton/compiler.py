@@ -1,16 +1,16 @@
 """Calls Triton's compiler."""
 
 import threading
-from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
 import triton
 from triton.backends.compiler import GPUTarget
-from triton.compiler import ASTSource, CompiledKernel
+from triton.compiler import CompiledKernel
 
 from ...core.collector import paused_collector
 from ...core.errors import BackendError
+from ...kernels.triton_private import WatchedSource
 from .driver import Binary
 from .tiling import WARP
 
@@ -26,17 +26,6 @@ _OPTIONS = {
 _front_end = threading.RLock()
 
 
-class _Source(ASTSource):  # type: ignore[misc]
-    """Tells when the front end has finished with it."""
-
-    after_front_end: Callable[[], None]
-
-    def make_ir(self, *arguments: Any, **options: Any) -> Any:
-        module = super().make_ir(*arguments, **options)
-        self.after_front_end()
-        return module
-
-
 def compile_function(
     function: triton.JITFunction,
     signature: dict[str, Any],
@@ -47,7 +36,7 @@ def compile_function(
     """Threads take turns in the front end, and run the later stages at once."""
     with paused_collector(), ExitStack() as turn:
         turn.enter_context(_front_end)
-        source = _Source(function, signature, constants)
+        source = WatchedSource(function, signature, constants)
         source.after_front_end = turn.close
         return triton.compile(source, GPUTarget("cuda", capability, WARP), _OPTIONS | options)
 

@@ -9,6 +9,7 @@ from ctypes import byref, c_char_p, c_int, c_uint, c_void_p
 from typing import Any, NamedTuple
 
 from ...core.errors import BackendError
+from ..interface import RefusedError
 
 _LIBRARY = "libcuda.so.1"
 _CLUSTER_DIMENSION = 4
@@ -20,10 +21,6 @@ _CACHE_PREFER_SHARED = 1
 _SHARED_BYTES_UNASKED = 48 * 1024  # static and dynamic together
 _CLUSTER_UNASKED = 8
 _REFUSALS = (701, 912)  # LAUNCH_OUT_OF_RESOURCES and INVALID_CLUSTER_SIZE
-
-
-class RefusedError(RuntimeError):
-    """The context has no room for a launch. That launch did not run, and the context is unharmed."""
 
 
 class Binary(NamedTuple):
@@ -40,7 +37,8 @@ class _LaunchAttribute(ctypes.Structure):
 
 class LaunchConfig(ctypes.Structure):
     _fields_ = (
-        ("grid", c_uint * 3),
+        ("programs", c_uint),
+        ("rest_of_grid", c_uint * 2),
         ("block", c_uint * 3),
         ("shared_bytes", c_uint),
         ("stream", c_void_p),
@@ -49,14 +47,13 @@ class LaunchConfig(ctypes.Structure):
     )
 
 
-def launch_config(
-    programs: int, threads: int, shared_bytes: int, overlaps: bool, cluster: int
-) -> LaunchConfig:
+def launch_config(threads: int, shared_bytes: int, overlaps: bool, cluster: int) -> LaunchConfig:
+    """Its programs and its stream are yet to be set."""
     asked = [_LaunchAttribute(_PROGRAMMATIC_STREAM_SERIALIZATION, 0, (1,))] if overlaps else []
     if cluster > 1:
         asked.append(_LaunchAttribute(_CLUSTER_DIMENSION, 0, (cluster, 1, 1)))
     attributes = (_LaunchAttribute * len(asked))(*asked)
-    return LaunchConfig((programs, 1, 1), (threads, 1, 1), shared_bytes, None, attributes, len(asked))
+    return LaunchConfig(0, (1, 1), (threads, 1, 1), shared_bytes, None, attributes, len(asked))
 
 
 @functools.cache
@@ -68,6 +65,7 @@ def library() -> ctypes.CDLL:
         raise BackendError(f"the CUDA driver could not be loaded: {error}") from error
 
 
+@functools.cache
 def load(binary: Binary, device: int, cluster: int) -> c_void_p:
     """The kernel's handle on the current device, which must be `device`. It stays loaded for good."""
     cuda, module, function, static_bytes = library(), c_void_p(), c_void_p(), c_int()

@@ -1,17 +1,19 @@
-"""Running the kernels in Triton's interpreter, at a bearable speed and with the compiler's types."""
+"""Running the kernels in Triton's interpreter, at a bearable speed."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-import numpy as np
-from triton.language import core
-from triton.runtime import interpreter
+import torch
 
+from ...arrays.torch_tensors import torch_dtype
+from ...core.call import Arrays
 from ...core.config import Config
-from ..interface import Device, Problem
+from ..interface import Device, Problem, Routine
+from .blueprint import Blueprint, Sizes, left_of
 from .tiling import MAX_WARPS, fit
+from .torch_views import around
 
 DEVICE = Device("Triton interpreter", cores=1)
 
@@ -36,48 +38,42 @@ def coarsened(problem: Problem, config: Config) -> Config:
             return config
 
 
-@contextmanager
-def boolean_comparisons() -> Iterator[None]:
-    """The interpreter gives a comparison its operands' type, so a scalar one is spread as 0s and 1s."""
-    builder = interpreter.interpreter_builder
-    splat = builder.create_splat
+class Interpreted:
+    """What a `Launcher` does, in the interpreter."""
 
-    def splat_keeping_booleans(tile: Any, scalar: Any) -> Any:
-        is_boolean = scalar.data.dtype == np.bool_
-        return splat(tile, interpreter.TensorHandle(scalar.data, core.int1) if is_boolean else scalar)
+    may_be_refused = False
 
-    builder.create_splat = splat_keeping_booleans
-    try:
-        yield
-    finally:
-        del builder.create_splat
+    def __init__(self, blueprint: Blueprint) -> None:
+        self.blueprint = blueprint
 
+    def routine(self, sizes: Any, device: str) -> Routine:
+        return around(self.blueprint, sizes, partial(self._run, Sizes(*sizes), device))
 
-@contextmanager
-def interpreting_quickly() -> Iterator[None]:
-    """Skips three things that take most of the interpreter's time.
-
-    It patches `triton.language` again on every call of a device function, it computes overflow checks that it
-    then ignores, and it gives every tuple, shapes included, a type that only the compiler reads. NumPy's
-    warnings go too: kernels meet inf and NaN on purpose.
-    """
-    patch: Callable[[Any], Any] = interpreter._patch_lang
-    builder, options = interpreter.interpreter_builder, interpreter.interpreter_builder.options
-    patched: set[bool] = set()
-    type_of_tuple, untyped = core._type_for_tuple_values, core.tuple_type([])
-
-    def patch_once(function: Any) -> Any:
-        is_tritons = function.__module__.startswith("triton.")  # those see the language under another name
-        if is_tritons in patched:
-            return None
-        patched.add(is_tritons)
-        return patch(function)
-
-    interpreter._patch_lang, builder.options = patch_once, replace(options, sanitize_overflow=False)
-    core._type_for_tuple_values = lambda values, fields=None: untyped
-    try:
-        with np.errstate(all="ignore"):
-            yield
-    finally:
-        interpreter._patch_lang, builder.options = patch, options
-        core._type_for_tuple_values = type_of_tuple
+    def _run(self, sizes: Sizes, device: str, values: Sequence[Any]) -> Arrays:
+        plan = self.blueprint
+        allocated = [
+            torch.empty_strided(shape, strides, dtype=torch_dtype(dtype), device=device)
+            for shape, strides, dtype in zip(sizes.shapes, sizes.strides, plan.allocated, strict=True)
+        ]
+        for place in plan.zeroed:
+            allocated[place].zero_()
+        numbers = [
+            left_of(count, values[slot])
+            for count, (slot, _) in zip(sizes.taken_from, plan.numbers, strict=True)
+        ]
+        dtypes = *(dtype for _, dtype in plan.numbers), *plan.fixed
+        cells = [
+            *allocated,
+            *(
+                allocated[-1][at:].view(torch_dtype(dtype))
+                for at, dtype in zip(sizes.offsets, plan.pooled, strict=True)
+            ),
+            *(values[slot] for slot in plan.given),
+            *(
+                float(each) if dtype.is_float else each
+                for each, dtype in zip((*numbers, *sizes.fixed), dtypes, strict=True)
+            ),
+        ]
+        for launch, programs in zip(plan.launches, sizes.programs, strict=True):
+            launch.kernel.interpret(programs, [cells[cell] for cell in launch.cells])
+        return tuple(allocated[: plan.results])

@@ -4,11 +4,9 @@ Triton's JIT specialises on every integer that is 1 or divisible by 16, and insp
 launch. We state the signature instead, so that sizes and strides never cause a compilation.
 """
 
-import copy
 import threading
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
-from ctypes import c_void_p
 from functools import cached_property
 from typing import Any
 
@@ -18,9 +16,10 @@ from triton.compiler import CompiledKernel
 
 from ...core.collector import paused_collector
 from ...core.dtypes import INT32, INT64, DType
+from ...core.sizes import pinned
+from ...kernels.triton_private import boolean_comparisons, interpreting_quickly
 from . import driver
 from .compiler import binary_of, compile_function
-from .interpreter import boolean_comparisons, interpreting_quickly
 from .placeholders import Fixed, Leaf, Pointer, map_leaves
 from .tiling import WARP
 
@@ -28,9 +27,8 @@ _FIRST_WITH_OVERLAP = 90  # the compute capability that has programmatic depende
 _MOST_PROGRAMS_WITH_OVERLAP = 2**16  # every program pays a little for it, and a launch gains it once
 _PROGRAM_REGISTERS = 65536
 
-_lock = threading.RLock()  # each kernel is loaded once, and the interpreter is not safe across threads
+_lock = threading.RLock()  # each kernel is compiled once, and the interpreter is not safe across threads
 _binaries: dict[Hashable, driver.Binary] = {}
-_handles: dict[tuple[Hashable, int], c_void_p] = {}
 
 
 def triton_dtype(dtype: DType) -> tl.dtype:
@@ -62,8 +60,8 @@ class Kernel:
         cluster: int = 1,
     ) -> None:
         self.overlaps = capability >= _FIRST_WITH_OVERLAP and programs <= _MOST_PROGRAMS_WITH_OVERLAP
-        self.function, self.constants = function, (*constants, self.overlaps)
-        self.programs, self.warps, self.cluster = programs, warps, cluster
+        self.function, self.constants = function, (*map(pinned, constants), self.overlaps)
+        self.programs, self.warps, self.cluster = programs, pinned(warps), cluster
         self.name: str = function.__name__
         self._described, self._index = tuple(arguments), INT64 if index_bits == 64 else INT32
         self._registers, self._capability = registers, capability
@@ -74,12 +72,6 @@ class Kernel:
         return map_leaves(
             lambda leaf: leaf if isinstance(leaf, Leaf) else Fixed(self._index, leaf), self._described
         )
-
-    def with_leaves(self, change: Callable[[Any], Any]) -> "Kernel":
-        """The same launch, with other placeholders of the same types."""
-        changed = copy.copy(self)
-        changed.arguments = map_leaves(change, self.arguments)
-        return changed
 
     @cached_property
     def _types(self) -> Any:
@@ -113,16 +105,11 @@ class Kernel:
         """Takes what `binary()` gave in another process."""
         _binaries[self.key] = binary
 
-    def handle(self, device: int) -> c_void_p:
-        """Compiles the kernel and loads it on the current device, which must be `device`."""
-        with _lock:
-            if (self.key, device) not in _handles:
-                _handles[self.key, device] = driver.load(self.binary(), device, self.cluster)
-            return _handles[self.key, device]
-
-    def interpret(self, value_of: Callable[[Leaf], object]) -> None:
+    def interpret(self, programs: int, parameters: Sequence[object]) -> None:
+        """`parameters` are the values of our arguments' leaves, in order."""
+        given = iter(parameters)
         with _lock, interpreting_quickly(), boolean_comparisons():
-            self.function[(self.programs,)](*map_leaves(value_of, self.arguments), *self.constants)
+            self.function[(programs,)](*map_leaves(lambda _: next(given), self.arguments), *self.constants)
 
 
 def compile_together(kernels: Sequence[Kernel]) -> None:

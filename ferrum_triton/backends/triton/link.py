@@ -1,105 +1,126 @@
 """Joins the programs of a routine, so that one call allocates all their arrays and launches them in turn."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
-from typing import Any
+from itertools import accumulate
+from typing import Any, TypeVar
 
-import torch
-
-from ...core.call import ArrayInfo, Arrays, Shape
-from ...core.config import OVERRIDE
-from ...core.errors import ConfigError
+from ...core.dtypes import UINT8
 from ...kernels.numerics import INTERPRETED
-from ...layout.strides import dense_strides
-from ..interface import Routine, Step
-from .driver import RefusedError
-from .launch import Kernel
-from .launcher import Launcher, interpret
-from .negation import run_negated
-from .placeholders import Fixed, Fresh, Given, Number
+from ...layout.alignment import align_up
+from ..interface import Launches, Result, Step
+from .blueprint import Blueprint, KernelLaunch, Sizes, left_of
+from .interpreter import Interpreted
+from .launch import Kernel, compile_together
+from .launcher import Launcher
+from .placeholders import Fixed, Fresh, Given, Leaf, Number, leaves
+from .tiling import WARP
+
+_Kind = TypeVar("_Kind")
+
+_POOL_ALIGNMENT = 256  # as an allocation has
 
 
-def link(steps: Sequence[Step], values: int, results: Mapping[int, Shape]) -> Routine:
-    """A context may have fewer multiprocessors than its device, and refuse a cluster.
-
-    The routine is then planned again, for good. Until a cluster has run, only new arrays have been written.
-    """
-    run = _link(steps, values, results)
-    programs: list[Any] = [step.program for step in steps]
-    clustered = [program for program in programs if program.tiling.tile.peers > 1]
-    if not clustered:
-        return run
-
-    def run_or_plan_again(given: Sequence[Any]) -> Arrays:
-        nonlocal run
-        try:
-            return run(given)
-        except RefusedError as refusal:
-            if OVERRIDE.get() == clustered[0].config:
-                raise ConfigError(f"{OVERRIDE.get()} does not fit this context: {refusal}") from None
-        smaller = [each.without_clusters() if each in clustered else each for each in programs]
-        run = _link(
-            [step._replace(program=each) for step, each in zip(steps, smaller, strict=True)], values, results
-        )
-        return run(given)
-
-    return run_or_plan_again
-
-
-def _link(steps: Sequence[Step], values: int, results: Mapping[int, Shape]) -> Routine:
-    slots: list[Any] = list(range(values))  # each becomes the `Fresh` that a step leaves there, if one does
-    kernels: list[Kernel] = []
-    read: dict[int, ArrayInfo] = {}
-    written = None
+def link(steps: Sequence[Step], values: int, results: Sequence[Result]) -> tuple[Launches, Sizes]:
+    # A result is allocated in the shape in which it is first given, so that it needs no view.
+    first = {each.slot: each for each in reversed(results)}
+    slots: list[Any] = list(
+        range(values)
+    )  # then, for each result of a step, its `Fresh` or the slot of `out`
+    launches: list[tuple[Kernel, list[Leaf]]] = []
     for step in steps:
         program: Any = step.program
-        renewed = {
-            each: _in_shape(each, results.get(slot)) for slot, each in enumerate(program.results, len(slots))
+        made = {
+            each: _as_given(each, first.get(slot)) for slot, each in enumerate(program.results, len(slots))
         }
-        kernels += [
-            kernel.with_leaves(partial(_resolved, step, slots, renewed)) for kernel in program.launches
-        ]
-        read |= {step.slots[name]: array for name, array in program.call.arrays.items()}
-        written = step.slots.get("out", written)
-        slots += [written if isinstance(each, Given) else renewed[each] for each in program.results]
+        for kernel in program.launches:
+            launches.append(
+                (kernel, [_resolved(leaf, step, slots, made) for leaf in leaves(kernel.arguments)])
+            )
+        slots += [step.slots["out"] if isinstance(each, Given) else made[each] for each in program.results]
 
-    outputs = [slots[slot] for slot in results]
-    fresh, device = (
-        [each for each in outputs if isinstance(each, Fresh)],
-        torch.device(read[min(read)].device),
+    returned = list(
+        dict.fromkeys(slots[each.slot] for each in results if isinstance(slots[each.slot], Fresh))
     )
-    run = (
-        partial(interpret, kernels, fresh, device)
-        if INTERPRETED
-        else Launcher(kernels, fresh, device).routine()
-    )
-    if written is not None:
-        run = partial(_run_into, run, written)
-    elif len(fresh) < len(outputs):
-        raise AssertionError("a routine with launches gives only what they wrote")
-    return partial(run_negated, run, written) if any(array.negated for array in read.values()) else run
+    blueprint, sizes = _blueprint(launches, returned)
+    is_own = [each.slot >= values and each is first[each.slot] and not each.is_broadcast for each in results]
+    if out := [step.slots["out"] for step in steps if "out" in step.slots]:
+        blueprint = blueprint._replace(out=out[0])
+    elif not all(is_own):
+        places = (
+            each.slot if each.slot < values else values + returned.index(slots[each.slot]) for each in results
+        )
+        views = (
+            None if own else (each.shape, each.strides) for each, own in zip(results, is_own, strict=True)
+        )
+        blueprint, sizes = blueprint._replace(views=tuple(places)), sizes._replace(views=tuple(views))
+    negated = any(array.negated for step in steps for array in step.program.call.arrays.values())  # type: ignore[attr-defined]
+    return (Interpreted if INTERPRETED else Launcher)(blueprint._replace(negated=negated)), sizes
 
 
-def _in_shape(result: Any, shape: Shape | None) -> Any:
-    return (
-        result
-        if shape is None or getattr(result, "shape", shape) == shape
-        else replace(result, shape=shape, strides=dense_strides(shape))
-    )
+def _as_given(array: Any, result: Result | None) -> Any:
+    if result is None or result.is_broadcast or isinstance(array, Given):
+        return array
+    return replace(array, shape=result.shape, strides=result.strides)
 
 
-def _resolved(step: Step, slots: Sequence[Any], renewed: Mapping[Any, Any], leaf: Any) -> Any:
-    """A program names its operands. In a routine, each is a value of the call, a constant or an earlier result."""
+def _resolved(leaf: Any, step: Step, slots: Sequence[Any], made: Mapping[Any, Any]) -> Any:
+    """A program names its operands. In a routine, each is a value of the call, a constant or a result."""
     if isinstance(leaf, Number) and leaf.field in step.constants:
-        return Fixed(leaf.dtype, leaf.of(step.constants[leaf.field]))
+        return Fixed(leaf.dtype, left_of(leaf.taken_from, step.constants[leaf.field]))
     if isinstance(leaf, (Given, Number)):
         source = slots[step.slots[leaf.field]]
         return source if isinstance(source, Fresh) else replace(leaf, field=source)
-    return renewed.get(leaf, leaf) if isinstance(leaf, Fresh) else leaf
+    return made.get(leaf, leaf)
 
 
-def _run_into(run: Routine, slot: int, values: Sequence[Any]) -> Arrays:
-    torch.autograd.graph.increment_version(values[slot])
-    run(values)
-    return (values[slot],)
+def _blueprint(
+    launches: Sequence[tuple[Kernel, list[Leaf]]], results: list[Fresh]
+) -> tuple[Blueprint, Sizes]:
+    used = dict.fromkeys([*results, *(leaf for _, taken in launches for leaf in taken)])
+
+    def each(kind: type[_Kind]) -> list[_Kind]:
+        return [leaf for leaf in used if isinstance(leaf, kind)]
+
+    pooled = [array for array in each(Fresh)[len(results) :] if not array.zeroed]
+    pooled = pooled if len(pooled) > 1 else []
+    allocated = [array for array in each(Fresh) if array not in pooled]
+    *offsets, total = _offsets(math.prod(array.shape) * array.dtype.size for array in pooled)
+    allocated += [Fresh(UINT8, (total,), (1,))] if pooled else []
+    given, numbers, fixed = each(Given), each(Number), each(Fixed)
+    cells = {leaf: cell for cell, leaf in enumerate([*allocated, *pooled, *given, *numbers, *fixed])}
+
+    if not INTERPRETED:
+        compile_together([kernel for kernel, _ in launches])
+    blueprint = Blueprint(
+        tuple(
+            KernelLaunch(
+                kernel if INTERPRETED else kernel.binary(),
+                WARP * kernel.warps,
+                kernel.overlaps,
+                kernel.cluster,
+                tuple(cells[leaf] for leaf in taken),
+            )
+            for kernel, taken in launches
+        ),
+        tuple(array.dtype for array in allocated),
+        len(results),
+        tuple(place for place, array in enumerate(allocated) if array.zeroed),
+        tuple(array.dtype for array in pooled),
+        tuple(array.field for array in given),
+        tuple((number.field, number.dtype) for number in numbers),
+        tuple(number.dtype for number in fixed),
+    )
+    return blueprint, Sizes(
+        tuple(array.shape for array in allocated),
+        tuple(array.strides for array in allocated),
+        tuple(offsets),
+        tuple(number.taken_from for number in numbers),
+        tuple(number.value for number in fixed),
+        tuple(kernel.programs for kernel, _ in launches),
+    )
+
+
+def _offsets(sizes: Iterable[int]) -> Iterable[int]:
+    return accumulate((align_up(size, _POOL_ALIGNMENT) for size in sizes), initial=0)

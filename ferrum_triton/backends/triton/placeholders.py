@@ -4,7 +4,6 @@ A program describes its arguments once, as nested tuples of these and of plain i
 of an offset. The signature, the driver's parameters and the interpreter's arguments all come from that.
 """
 
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -30,7 +29,7 @@ class Fresh:
     zeroed: bool = False
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Number:
     """A scalar that a call supplies."""
 
@@ -38,13 +37,8 @@ class Number:
     field: Any
     taken_from: int | None = None  # a count. The kernel gets what is left of it, or NaN if nothing is
 
-    def of(self, value: float) -> float:
-        if self.taken_from is None:
-            return value
-        return self.taken_from - value if self.taken_from > value else math.nan
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Fixed:
     """A scalar that never changes, and is not of an offset's type."""
 

@@ -8,7 +8,7 @@ import triton
 from ...core.call import Arrays, Operands
 from ...core.dtypes import DType
 from ...core.errors import ConfigError
-from ..interface import Routine, Step
+from ..interface import Result, Routine, Step
 from .launch import Kernel
 from .link import link
 from .placeholders import Fresh, Given, Pointer
@@ -74,5 +74,7 @@ class TritonProgram:
     @cached_property
     def _alone(self) -> Routine:
         slots = {name: slot for slot, name in enumerate(self._names)}
-        results = dict.fromkeys(range(len(slots), len(slots) + len(self.results)), self.call.result_shape)
-        return link([Step(self, slots, {})], len(slots), results)
+        layout = self.call.result_shape, self.plan.result_strides
+        results = [Result(slot, *layout) for slot in range(len(slots), len(slots) + len(self.results))]
+        launches, sizes = link([Step(self, slots, {})], len(slots), results)
+        return launches.routine(sizes, self.call.x.device)

@@ -13,7 +13,7 @@ from ...kernels.packed import reduce_packed
 from ...kernels.reduce import Partials, Source, merge_parts, reduce_parts, reduce_slices
 from ...kernels.stats import STATS_FINISHES, STATS_MONOIDS, scaling
 from ...kernels.tiles import Operand
-from ...layout import Workspace
+from ...layout.alignment import align_up
 from ...layout.strides import cdiv, next_power_of_2
 from ..interface import Problem, implementation
 from .arguments import logits, operand
@@ -107,13 +107,12 @@ class ReduceProgram(TritonProgram):
 
         fields = reduction.monoid.fields
         read = self.plan.kept_count  # more than the results, where rows were widened
-        workspace = Workspace([parts * read * field_size(problem)] * fields, _FIELD_ALIGNMENT)
-        field_bytes = workspace.nbytes // fields
+        field_bytes = align_up(parts * read * field_size(problem), _FIELD_ALIGNMENT)
         if field_bytes >= 2 ** (plan.index_bits - 1):
             raise ConfigError(
                 f"split={config.split} needs a workspace larger than the input; use fewer parts"
             )
-        partials = Partials(self.workspace(workspace.nbytes, UINT8), field_bytes, parts, read)
+        partials = Partials(self.workspace(fields * field_bytes, UINT8), field_bytes, parts, read)
         first = self.source(), partials, out[0], *walk
         self.add_launch(
             reduce_parts, first, compiled_in, tiling.tiles * parts, registers=tiling.column_registers

@@ -9,10 +9,10 @@ from ...core.config import Config
 from ...core.dtypes import FLOAT32
 from ...core.errors import ConfigError
 from ...core.plan import SHORT_SLICE
+from ...core.sizes import pinned
 from ...kernels.packed import Packing
 from ...kernels.tiles import LINED_UP, REPEATED, SHIFTED, Shape, Strides, Tile
-from ...layout.alignment import max_alignment
-from ...layout.strides import cdiv, next_power_of_2, offset_range
+from ...layout.strides import cdiv, common_power_of_2, next_power_of_2, offset_range
 from ..interface import Problem
 from .vectors import Pass, fit_vectors, lead_of, widest_vector
 
@@ -111,7 +111,7 @@ class Tiling:
         if self.tile.ragged or self.tile.trimmed:
             anchor, lead = self.anchor, lead_of(self.problem.call.arrays.get(self.anchor))
             starts = list(map(operator.sub, starts, [lead, *(dim.stride(anchor) for dim in dims)]))
-        lines_up = max_alignment(*starts, plan.inner.size if self.tile.columns else 0, limit=width) == width
+        lines_up = common_power_of_2(width, *starts, plan.inner.size if self.tile.columns else 0) == width
         # Where rows overlap, any of them may hold an end of the array. Only shifted loads allow for that.
         overlap = any(dim.size > 1 and dim.stride(name) < width for dim in dims)
         if overlap and self.tile.cuts_vectors and _span_if_uneven(name, array, width):
@@ -155,6 +155,7 @@ def fit(problem: Problem, config: Config, walk: Pass | None = None) -> Tiling:
     per_lane, peers, sure = cdiv(vectors, reduced), 1, 0
     if config.variant == "cluster":
         peers = cdiv(per_lane, cdiv(per_lane, config.split))
+        peers = pinned(peers)
         per_lane = cdiv(per_lane, peers)
     if config.variant in ("resident", "cluster"):
         sure, per_lane = resident_vectors(per_lane)

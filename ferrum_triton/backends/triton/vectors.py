@@ -4,8 +4,8 @@ import math
 from typing import NamedTuple
 
 from ...core.call import ArrayInfo, Call
-from ...layout.alignment import VECTOR_BYTES, max_alignment
-from ...layout.strides import cdiv, next_power_of_2, previous_power_of_2
+from ...layout.alignment import VECTOR_BYTES
+from ...layout.strides import cdiv, common_power_of_2, next_power_of_2, previous_power_of_2
 from ..interface import Problem
 
 _FEWEST_RAGGED = 4  # vectors in a row; in a shorter one, the ends would cost more than shifts do
@@ -57,7 +57,7 @@ def fit_vectors(problem: Problem, limit: int, walk: Pass | None = None) -> Vecto
     limit, size, rows = min(limit, widest_vector(call)), plan.fast.size, plan.fast_axis == "reduced"
     width = limit if plan.fast.stride(anchor) == 1 else 1
     starts = lead_of(call.arrays.get(anchor)), *(dim.stride(anchor) for dim in plan.slow)
-    aligned = max_alignment(size, *starts, limit=width)
+    aligned = common_power_of_2(width, size, *starts)
     runs = math.prod(dim.size for dim in plan.reduced[:-1])
 
     def singly(group: int = 1) -> Vectors:

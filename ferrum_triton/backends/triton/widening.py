@@ -10,7 +10,7 @@ from dataclasses import replace
 from ...core.config import Config
 from ...core.plan import Dim, merge_dims
 from ...layout.alignment import LINE_BYTES, VECTOR_BYTES
-from ...layout.strides import previous_power_of_2
+from ...layout.strides import common_power_of_2, previous_power_of_2
 from ..interface import Problem
 from .tiling import Tiling, allowed_workspace, fit
 from .vectors import Pass
@@ -38,7 +38,7 @@ def _can_widen(problem: Problem) -> bool:
         return False
     array, size = call.arrays.get(anchor), call.x.dtype.size
     starts = [dim.stride(anchor) * size for dim in (*plan.outer, *plan.reduced[:-1])]
-    aligned = math.gcd(array.misalignment if array else 0, *starts) % VECTOR_BYTES == 0
+    aligned = common_power_of_2(VECTOR_BYTES, array.misalignment if array else 0, *starts) == VECTOR_BYTES
     return aligned and len(merge_dims(dims)) == 1
 
 
@@ -49,8 +49,9 @@ def widened(problem: Problem) -> Problem:
     call, plan, rows = problem.call, problem.plan, problem.plan.reduced[-1]
     row_bytes = plan.inner.size * call.x.dtype.size
     wanted = LINE_BYTES if call.op.elementwise or row_bytes <= _NARROW_BYTES else VECTOR_BYTES
-    room = int(allowed_workspace(problem)) // (4 * call.accumulator.size * plan.kept_count)
-    copies = math.gcd(wanted // math.gcd(wanted, row_bytes), rows.size, previous_power_of_2(max(room, 1)))
+    room = math.floor(allowed_workspace(problem)) // (4 * call.accumulator.size * plan.kept_count)
+    copies = common_power_of_2(wanted // common_power_of_2(wanted, row_bytes), rows.size)
+    copies = min(copies, previous_power_of_2(max(room, 1))) if copies > 1 else 1
     if copies == 1:
         return problem
     rows = rows.stepped(rows.size // copies, copies)

@@ -41,7 +41,7 @@ def traced(op: Op, values: Sequence[Any], axis: Any, keepdims: Any, dtype: Any) 
 
 
 def _tie_sizes(op: Op, values: Sequence[Any]) -> None:
-    """Sizes that depend on data, as those of `x[keep]` and `targets[keep]`, can only be compared at run time."""
+    """Sizes that depend on data, as those of `x[keep]` and `y[keep]`, can only be compared at run time."""
     for operand, value in zip(op.operands[1:], values[1:], strict=True):
         if isinstance(value, torch.Tensor):
             own, wanted = value.shape, values[0].shape

@@ -1,6 +1,8 @@
 """A table and its file. Reading one yields integers and known names, and nothing else reaches a kernel."""
 
+import hashlib
 from dataclasses import asdict, dataclass, field, fields
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +44,12 @@ class Table:
     device: Device
     versions: dict[str, str] = field(default_factory=dict)
     entries: tuple[Entry, ...] = ()
+
+    @cached_property
+    def digest(self) -> str:
+        """Of all that decides a config."""
+        choices = [(entry.scope, entry.config) for entry in self.entries]
+        return hashlib.sha256(f"{self.backend} {self.device} {choices}".encode()).hexdigest()
 
     def serves(self, backend: str, device: Device) -> bool:
         return (self.backend, self.device.name) == (backend, device.name)

@@ -1,5 +1,6 @@
 """The measures and steps that all the heuristics share."""
 
+import math
 from dataclasses import dataclass, replace
 
 from ....core.config import Config
@@ -78,7 +79,7 @@ def inner_lanes(loads: Loads, lines: int = 1) -> int:
 
 
 def most_parts(tiling: Tiling, state_bytes: int) -> int:
-    return int(allowed_workspace(tiling.problem) // (tiling.tiles * tiling.tile.slices * state_bytes))
+    return math.floor(allowed_workspace(tiling.problem)) // (tiling.tiles * tiling.tile.slices * state_bytes)
 
 
 def spread(problem: Problem, config: Config, programs_per_core: float, least_steps: int = 1) -> Config:

@@ -14,10 +14,9 @@ from ....kernels.softmax_backward import SoftmaxGradient, softmax_backward_op
 from ....kernels.tiles import Operand
 from ...interface import Problem
 from ..arguments import logits, operand
-from ..heuristics.choice import heuristic
 from ..launch import triton_dtype
 from ..program import TritonProgram
-from ..tiling import Tiling, without_clusters
+from ..tiling import Tiling
 from ..widening import fit_as_read
 from .relay import add_relay
 from .resident import add_resident
@@ -27,7 +26,7 @@ from .split import add_split
 class RowwiseProgram(TritonProgram, ABC):
     def __init__(self, problem: Problem, config: Config) -> None:
         super().__init__(fit_as_read(problem, config))
-        op, tiling, self.config = self.row_op(), self.tiling, config
+        op, tiling = self.row_op(), self.tiling
         if config.variant in ("cluster", "relay") and self.call.accumulator is not FLOAT32:
             raise ConfigError(
                 f"variant {config.variant!r} packs a state into 64 bits, so it takes no float64; use 'split'"
@@ -49,10 +48,6 @@ class RowwiseProgram(TritonProgram, ABC):
 
     @abstractmethod
     def inputs(self, tiling: Tiling) -> tuple[Any, ...]: ...
-
-    def without_clusters(self) -> "RowwiseProgram":
-        smaller = without_clusters(self.tiling.problem)
-        return type(self)(smaller, heuristic(smaller))
 
     def _visit(self, tiling: Tiling) -> Visit:
         out = Operand(self.results[0], *tiling.layout("out", self.call.arrays.get("out")))
