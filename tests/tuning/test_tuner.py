@@ -9,7 +9,6 @@ import pytest
 
 import ferrum_triton as ft
 from ferrum_triton.backends.selection import kernel_backend
-from ferrum_triton.core.config import OVERRIDE
 from ferrum_triton.core.jsonfile import InputError
 from ferrum_triton.runtime import pipeline
 from ferrum_triton.runtime.tables import sources
@@ -243,11 +242,10 @@ def test_a_fruitless_search_ends_unless_it_is_exhaustive(space, monkeypatch):
 
 
 def test_a_config_that_fails_to_launch_is_never_timed(space, monkeypatch):
-    backend = kernel_backend("triton")
-    link = backend.link
-    monkeypatch.setattr(
-        backend, "link", lambda *a: (lambda _: 1 / 0) if OVERRIDE.get() == FIRST else link(*a)
-    )
+    def failing(prepared, stage, launches, routine):
+        return (lambda _: 1 / 0) if launches[0].config == FIRST else routine
+
+    monkeypatch.setattr(pipeline, "OBSERVERS", [failing])
     (outcome,) = tune(rig := rig_with({FIRST: 1.0}), SUM)
     assert "ZeroDivisionError" in outcome.search.rejected[FIRST]
     assert FIRST not in rig.timed
