@@ -56,7 +56,8 @@ class _Packed:
 
     def __init__(self, blueprint: Blueprint, handles: Sequence[ctypes.c_void_p], cell_count: int) -> None:
         self.cells = ctypes.create_string_buffer(_CELL * (cell_count + 1))  # the last stays 0
-        self.sizes = self.stream = None  # those that it holds
+        self.sizes: Any = None  # those that it holds
+        self.stream: int | None = None
         self.configs, self.launches = [], []
         for launch, handle in zip(blueprint.launches, handles, strict=True):
             config = driver.launch_config(

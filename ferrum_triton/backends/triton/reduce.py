@@ -118,7 +118,7 @@ class ReduceProgram(TritonProgram):
             reduce_parts, first, compiled_in, tiling.tiles * parts, registers=tiling.column_registers
         )
         partials = partials._replace(parts=parts * read // plan.kept_count, results=plan.kept_count)
-        block_parts, block_results, warps = _merge_blocks(partials.parts, plan.kept_count)
+        block_parts, block_results, warps = _merge_blocks(partials.parts, plan.kept_count, tile.ordered)
         constants = reduction, tile.index, block_parts, block_results, tile.ordered
         programs = cdiv(plan.kept_count, block_results)
         self.add_launch(
@@ -132,8 +132,10 @@ class ReduceProgram(TritonProgram):
         return Source(operand(self.tiling, "x"), operand(self.tiling, "mask"), index_strides)
 
 
-def _merge_blocks(parts: int, results: int) -> tuple[int, int, int]:
+def _merge_blocks(parts: int, results: int, ordered: bool) -> tuple[int, int, int]:
     """Parts and results in a tile, and warps. The merge is all latency, so it takes one step if it can."""
+    if parts <= 64 and results <= 1024 and not ordered:  # one kernel serves all that are small
+        return 64, 16, 4
     block_parts = next(size for size in (8, 32, 128, 256, 512, 2048) if size >= parts or size == 2048)
     block_parts = max(block_parts, next_power_of_2(cdiv(parts, MAX_STEPS)))
     block_results = 1 if results == 1 else max(1024 // block_parts, 4)

@@ -14,6 +14,7 @@ from ...kernels.packed import Packing
 from ...kernels.tiles import LINED_UP, REPEATED, SHIFTED, Shape, Strides, Tile
 from ...layout.strides import cdiv, common_power_of_2, next_power_of_2, offset_range
 from ..interface import Problem
+from .general import capacity
 from .vectors import Pass, fit_vectors, lead_of, widest_vector
 
 WARP = 32
@@ -151,6 +152,9 @@ def fit(problem: Problem, config: Config, walk: Pass | None = None) -> Tiling:
         return _fit_packed(problem, config, walk.anchor)
     cover = fit_vectors(problem, config.vector, walk)
     vector, group, vectors = cover.width, cover.group, cdiv(cover.per_slice, cover.group)
+    is_general = not walk.ordered and vectors <= capacity(config)
+    if is_general:
+        vectors = capacity(config)
     reduced = min(config.block_reduced, next_power_of_2(vectors))
     per_lane, peers, sure = cdiv(vectors, reduced), 1, 0
     if config.variant == "cluster":
@@ -182,7 +186,7 @@ def fit(problem: Problem, config: Config, walk: Pass | None = None) -> Tiling:
         ordered=walk.ordered,
         group=group,
         peers=peers,
-        sure=sure * group,
+        sure=0 if is_general else sure * group,
     )
     tile = replace(tile, peels=_is_worth_peeling(problem, tile, config.variant))
     shape = Shape(

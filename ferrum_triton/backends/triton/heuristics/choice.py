@@ -3,6 +3,7 @@
 from ....core.config import Config
 from ....layout.strides import cdiv, next_power_of_2, previous_power_of_2
 from ...interface import Problem
+from ..general import general_config
 from ..tiling import can_pack, is_light
 from ..widening import choose_as_read
 from .loads import THREADS, Loads, clamp, inner_lanes
@@ -18,6 +19,8 @@ def heuristic(problem: Problem) -> Config:
     columns = problem.plan.fast_axis == "kept"
     if problem.call.op.family == "pointwise":
         return _pointwise(problem)
+    if general := general_config(problem):
+        return general
     if problem.call.op.elementwise:
         return softmax_columns(problem) if columns else _packed(problem) or softmax_rows(problem)
     if not columns:

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 
-from ....core.config import Config
+from ....core.config import Config, Variant
 from ....layout.alignment import LINE_BYTES
 from ....layout.strides import cdiv, next_power_of_2
 from ...interface import Problem
@@ -56,7 +56,7 @@ class Loads:
         """Whether x lines up with the result."""
         return fit(self.problem, Config(vector=self.vector)).x_lines_up
 
-    def config(self, variant: str, kept: int, reduced: int, unroll: int, threads: int) -> Config:
+    def config(self, variant: Variant, kept: int, reduced: int, unroll: int, threads: int) -> Config:
         warps = max(threads // WARP, 1)
         return Config(
             variant=variant,

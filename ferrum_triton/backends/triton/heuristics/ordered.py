@@ -8,7 +8,7 @@ Changing any figure in `_order` changes the bits that users get.
 from dataclasses import replace
 
 from ....core.call import Call
-from ....core.config import Config
+from ....core.config import Config, Variant
 from ....core.dtypes import FLOAT32
 from ....layout.strides import cdiv, next_power_of_2, previous_power_of_2
 from ...interface import Problem
@@ -28,7 +28,7 @@ def _order(call: Call) -> Config:
     vector = min(widest_vector(call), next_power_of_2(call.reduced_count))
     along = cdiv(call.reduced_count, vector)
 
-    def config(variant: str, lanes: int, split: int = 1) -> Config:
+    def config(variant: Variant, lanes: int, split: int = 1) -> Config:
         return Config(variant=variant, block_reduced=lanes, unroll=_UNROLL, vector=vector, split=split)
 
     steps = cdiv(along, _LANES * _UNROLL)
