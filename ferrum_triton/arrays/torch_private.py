@@ -30,6 +30,13 @@ def in_forward_mode() -> bool:
     return forward_ad._current_level >= 0
 
 
+def is_watched() -> bool:
+    """By anything but autograd and autocast."""
+    if forward_ad._current_level >= 0 or in_torch_func() or in_jit_trace():
+        return True
+    return dispatch_modes() > 0 and modes_may_trace()
+
+
 def in_backward() -> bool:
     return torch._C._current_graph_task_id() >= 0
 
@@ -55,8 +62,12 @@ def has_storage(tensor: torch.Tensor) -> bool:
     return torch._C._has_storage(tensor) and not tensor._is_zerotensor()
 
 
-def is_view(tensor: torch.Tensor) -> bool:
-    return tensor._is_view()
+is_view = torch.Tensor._is_view
+
+
+def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
+    """`function.apply`, for where torch.func is not active. It skips the Python that serves that."""
+    return super(torch.autograd.Function, function).apply  # type: ignore[misc, no-any-return]
 
 
 def unregister(library: torch.library.Library) -> None:

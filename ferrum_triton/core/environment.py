@@ -7,8 +7,8 @@ INVARIANT = "FERRUM_BATCH_INVARIANT"
 
 # The dict behind `os.environ`, whose own `get` takes a microsecond to miss: it raises and catches two errors.
 _get = vars(os.environ)["_data"].get
-_BACKEND, _INTERPRET, _INVARIANT = map(
-    os.environ.encodekey, ("FERRUM_BACKEND", "TRITON_INTERPRET", INVARIANT)
+_BACKEND, _INTERPRET, _INVARIANT, _AUTOTUNE = map(
+    os.environ.encodekey, ("FERRUM_BACKEND", "TRITON_INTERPRET", INVARIANT, "FERRUM_AUTOTUNE")
 )
 
 
@@ -19,6 +19,14 @@ def snapshot() -> Hashable:
 
 def switched_on(variable: str) -> bool:
     return os.environ.get(variable, "").lower() in ("1", "true", "on", "yes", "y")
+
+
+def autotuning() -> bool:
+    return _get(_AUTOTUNE) is not None and switched_on("FERRUM_AUTOTUNE")
+
+
+def invariant() -> bool:
+    return _get(_INVARIANT) is not None and switched_on(INVARIANT)
 
 
 def interpreting() -> bool:

@@ -13,8 +13,9 @@ from ..core.environment import forced_backend, interpreting
 from ..core.errors import BackendError, ConfigError
 from ..runtime import invariance
 from .modes import mode_of_forward
+from .policy import TOO_SMALL, surely_too_small
 from .report import TakeoverReport
-from .routes import ROUTES, UNSUPPORTED, Route
+from .routes import FLOATS, ROUTES, UNSUPPORTED, Route
 
 
 class Overrides:
@@ -45,9 +46,16 @@ class Overrides:
 
 
 def _kernel(route: Route, original: Callable[..., Any], report: TakeoverReport) -> Callable[..., Any]:
+    too_small = surely_too_small(route.op)
+
     def kernel(keyset: Any, *args: Any, **kwargs: Any) -> Any:
+        x, mode = args[0], mode_of_forward(args)
         try:
-            result = invariance.run_in(mode_of_forward(args), partial(route.run, *args, **kwargs))
+            # Most of a model's calls end here, so it comes before the route's own checks.
+            if x.is_cuda and x.dtype in FLOATS and x.nbytes < too_small and not (mode or invariance.is_on()):
+                result: Any = TOO_SMALL
+            else:
+                result = invariance.run_in(mode, partial(route.run, *args, **kwargs))
         except ConfigError:  # a `use_config` meant for some call of ours
             result = UNSUPPORTED
         if type(result) is str:

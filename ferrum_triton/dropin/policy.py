@@ -18,6 +18,13 @@ LONG_SLICE = 100_000
 # softmax at this length.
 _TORCHS_BEST_WIDTH = 1024
 
+TOO_SMALL = "too small to gain"
+
+
+def surely_too_small(op: str) -> int:
+    """The bytes below which `reason_to_decline` says so, whatever the axes."""
+    return 0 if op == "logsumexp" else 2 * LONG_SLICE if "softmax" in op or op == "argmax" else LARGE_BYTES
+
 
 def reason_to_decline(op: str, x: torch.Tensor, axes: tuple[int, ...]) -> str | None:
     if invariance.is_on():  # a row must not change hands as its batch grows
@@ -28,7 +35,7 @@ def reason_to_decline(op: str, x: torch.Tensor, axes: tuple[int, ...]) -> str | 
     if length >= LONG_SLICE and ("softmax" in op or (op == "argmax" and length < x.numel())):
         return None
     if x.nbytes < LARGE_BYTES:
-        return "too small to gain"
+        return TOO_SMALL
     rows = x.is_contiguous() and axes == tuple(range(x.dim() - len(axes), x.dim()))
     if op in ("sum", "mean"):
         at_the_floor = rows and length >= _TORCHS_BEST_WIDTH

@@ -26,7 +26,7 @@ Dims = int | Sequence[int] | None
 Outcome = torch.Tensor | str
 
 _HALVES = (torch.float16, torch.bfloat16)
-_FLOATS = (*_HALVES, torch.float32)
+FLOATS = (*_HALVES, torch.float32)
 UNSUPPORTED = "unsupported"
 
 
@@ -42,7 +42,7 @@ def _is_plain(x: torch.Tensor) -> bool:
 def _axes(name: str, x: torch.Tensor, dim: Dims) -> tuple[int, ...] | str:
     """The axes to reduce, or the reason not to."""
     rank = x.dim()
-    is_taken = x.dtype in _FLOATS or (x.dtype is torch.float64 and invariance.is_on())
+    is_taken = x.dtype in FLOATS or (x.dtype is torch.float64 and invariance.is_on())
     if not is_taken or not rank or not x.numel():
         return UNSUPPORTED
     given = (dim,) if isinstance(dim, int) else dim or range(rank)  # to torch, no dims means all of them

@@ -51,12 +51,11 @@ def flag(name: str, value: Any) -> bool:
 
 
 def is_number(value: object) -> bool:
-    """The built-in types come first, since asking an abstract class is slow."""
-    return type(value) in (int, float) or (isinstance(value, numbers.Real) and not isinstance(value, bool))
+    return isinstance(value, numbers.Real) and not isinstance(value, bool)
 
 
 def number(name: str, value: Any) -> float:
-    if is_number(value):
+    if type(value) in (int, float) or is_number(value):  # asking an abstract class is slow
         return float(value)
     raise TypeError(f"{name} must be a number; got {type_name(value)}")
 

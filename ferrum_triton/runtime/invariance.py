@@ -7,7 +7,7 @@ from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-from ..core.environment import INVARIANT, switched_on
+from ..core import environment
 
 _Result = TypeVar("_Result")
 
@@ -28,7 +28,7 @@ THREAD = _Thread()
 
 def is_on() -> bool:
     requested = REQUESTED.get()
-    return switched_on(INVARIANT) if requested is None else requested
+    return environment.invariant() if requested is None else requested
 
 
 def __getattr__(name: str) -> bool:

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Literal, TypeVar
 
-from ..arrays.adapters import framework_of
+from ..arrays.adapters import framework_named, framework_of
 from ..backends.interface import Routine
 from ..backends.selection import runs_on_triton
 from ..core import environment
@@ -45,7 +45,9 @@ class Prepared(Checked):
     def __init__(self, op: Op, described: Arguments, invariant: bool, in_place: bool = False) -> None:
         super().__init__(op, described, invariant)
         self.in_place, self._first = in_place, described
+        self._signature = framework_named(described.x.framework).signature
         self._families: dict[Hashable, Family] = {}
+        self.arrangements: dict[Hashable, Any] = {}  # of the gradients, by which of them autograd wants
         self._alike = {name: value for name, value in vars(self).items() if name != "described"}
         self.sizes: list[int] | None = None  # as `sizes_of` gives them, if it may use templates
         self.attached: dict[Hashable, Any] = {}  # whatever an integration builds once for each signature
@@ -74,7 +76,7 @@ class Prepared(Checked):
     def backward(self, saved: Sequence[Any], grads: Sequence[Any], numbers: Sequence[Any]) -> Arrays:
         """The gradients in `self.fused`. What was saved may have been moved or made again since."""
         arrays = (*saved, *grads)
-        key = (self, OVERRIDE.get(), environment.snapshot(), *map(framework_of(grads[0]).signature, arrays))
+        key = (self, OVERRIDE.get(), environment.snapshot(), *map(self._signature, arrays))
         routine: Routine = _cache.get(key) or _remember(key, self._make_backward(key, arrays, len(saved)))
         return routine((*arrays, *numbers))
 
@@ -100,7 +102,7 @@ class Prepared(Checked):
         return recording, self.op.backward(recording, tape, tuple(values[saved : len(arrays)]))
 
     def _make(self, stage: Stage, x: Array) -> Routine:
-        tuning, final = environment.switched_on("FERRUM_AUTOTUNE"), True
+        tuning, final = environment.autotuning(), True
         if self.sizes is not None and not tuning:
             family = self._families.get(stage) or self._family(
                 stage,

@@ -32,7 +32,9 @@ def launcher_of(fn, x=X, variant=None, capability=90, **options):
 def received(kernel, record):
     """The parameters that vary, in order. The others must be what the program described."""
     cells = zip(parameter_codes(kernel), record.cells[: record.count], strict=True)
-    *passed, scratch, more_scratch = (struct.unpack_from(code, struct.pack("Q", cell))[0] for code, cell in cells)
+    *passed, scratch, more_scratch = (
+        struct.unpack_from(code, struct.pack("Q", cell))[0] for code, cell in cells
+    )
     values = list(zip(leaves(kernel.arguments), passed, strict=True))
     assert scratch == more_scratch == 0
     assert all(value == leaf.value for leaf, value in values if isinstance(leaf, Fixed))

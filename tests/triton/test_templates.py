@@ -1,5 +1,6 @@
 """A call gets the launches that planning it afresh would give it, whatever was called before."""
 
+import itertools
 import math
 import pickle
 import random
@@ -41,9 +42,7 @@ def inputs(count):
     for _ in range(count):
         rank, total = rng.choice((1, 2, 2, 3)), rng.uniform(2, 26)
         cuts = sorted([0, total, *(rng.uniform(0, total) for _ in range(rank - 1))])
-        shape = [
-            rng.choice((round(2 ** (b - a)), 2 ** round(b - a))) for a, b in zip(cuts, cuts[1:], strict=False)
-        ]
+        shape = [rng.choice((round(2 ** (b - a)), 2 ** round(b - a))) for a, b in itertools.pairwise(cuts)]
         axis, growing, gap = rng.randrange(rank), rng.randrange(rank), rng.choice((0, 0, 3, 8))
         order = rng.sample(range(rank), rank) if rng.random() < 0.3 else range(rank)
         for step in (0, 1, 1, 6, 8, shape[growing] // 3):

@@ -39,7 +39,7 @@ class MetalProgram:
             for n in ("mask", "scale", "softcap", "correction", "ignore_index")
             if n in extras
         }
-        x, out = extras.pop("x"), extras.pop("out", None)
+        x, _ = extras.pop("x"), extras.pop("out", None)
         return tuple(self.pipeline(x, self.result_shape, extras=extras, **own))
 
 

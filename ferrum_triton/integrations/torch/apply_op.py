@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch.fx.experimental.symbolic_shapes import has_static_value
 
 from ...arrays.torch_tensors import TORCH
 from ...core.call import Array, Arrays
@@ -33,6 +32,8 @@ def _for_graph(x: Array, operand: Any, value: Any) -> Any:
         return value
     if not (operand.or_number and isinstance(value, (float, torch.SymFloat))):
         raise TypeError(f"{operand.label} must be a torch array, as x is; got {type(value).__name__}")
+    from torch.fx.experimental.symbolic_shapes import has_static_value  # which imports SymPy
+
     if has_static_value(value):
         return value
     # An op's float is a constant, so one that changes would compile again. A product with it does not.

@@ -1,12 +1,13 @@
 """A call as one `torch.autograd.Function`, for autograd, forward mode and `torch.func`."""
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from ...arrays import torch_private
-from ...arrays.torch_private import in_forward_mode, in_torch_func
+from ...arrays.torch_private import in_forward_mode, in_torch_func, is_view, is_watched
 from ...arrays.torch_tensors import TORCH
 from ...core.call import Array, Arrays
 from ...runtime import invariance, transforms
@@ -51,10 +52,13 @@ class Node(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, call: Prepared | Traced, *values: Any) -> Arrays:
-        outputs = (
-            sealed_ops.forward(call, values, with_state=True) if _is_sealed(call) else call.forward(values)
-        )
-        results = _own(outputs[: call.result_count])
+        if call.invariant and _is_sealed(call):
+            outputs = sealed_ops.forward(call, values, with_state=True)
+        else:
+            outputs = call.forward(values)
+        results = outputs[: call.result_count]
+        if any(map(is_view, results)):
+            results = _own(results)
         _save(ctx, call, values, results, outputs[call.result_count :], in_forward_mode())
         return results
 
@@ -62,7 +66,19 @@ class Node(torch.autograd.Function):
     def backward(ctx: Any, *grads: Array) -> Arrays:
         if torch.compiler.is_dynamo_compiling():  # compiled autograd, after a forward that was eager
             return torch.compiler.disable(_backward)(ctx, grads)  # type: ignore[no-untyped-call, no-any-return]
-        return _backward(ctx, grads)
+        call = ctx.call
+        if (
+            type(call) is not Prepared
+            or torch.is_grad_enabled()
+            or is_watched()
+            or not all(map(_is_plain, grads))
+        ):
+            return _backward(ctx, grads)
+        arrange = call.arrangements.get(ctx.needs_input_grad) or _arrangement(ctx)
+        if arrange is None:
+            return _backward(ctx, grads)
+        saved = invariance.run_in(call.invariant, getattr, ctx, "saved_tensors")  # a checkpoint may run here
+        return arrange((*call.backward(saved, grads, ctx.numbers), None))  # type: ignore[no-any-return]
 
     @staticmethod
     def jvp(ctx: Any, _: None, *given: Array) -> Arrays:
@@ -72,6 +88,22 @@ class Node(torch.autograd.Function):
             with torch_private.forward_mode_enabled(True):
                 tangents = _jvp(call, ctx.saved_tensors, ctx.numbers, given)
         return (*tangents, *[None] * (call.result_count - len(tangents)))
+
+
+apply_node = torch_private.bare_apply(Node)
+
+
+def _is_plain(grad: Array) -> bool:
+    return type(grad) is torch.Tensor and torch_private.has_storage(grad)
+
+
+def _arrangement(ctx: Any) -> Any:
+    """Picks what autograd wants from the fused gradients and a last None, if those are all it wants."""
+    call = ctx.call
+    if not _wanted(ctx).issubset(call.fused):
+        return None
+    places = (call.fused.index(name) if name in call.fused else -1 for name in call.op.names)
+    return call.arrangements.setdefault(ctx.needs_input_grad, operator.itemgetter(-1, *places))
 
 
 class _Transformable(torch.autograd.Function):
@@ -104,7 +136,7 @@ class _Transformable(torch.autograd.Function):
 
 def _own(results: Arrays) -> Arrays:
     """Autograd would forbid `loss /= n` on a result that is a view, even of an array that is ours alone."""
-    return tuple([result.detach() if torch_private.is_view(result) else result for result in results])
+    return tuple([result.detach() if is_view(result) else result for result in results])
 
 
 def _save(

@@ -7,7 +7,7 @@ import torch
 from torch.autograd import forward_ad
 
 from ...arrays import torch_private
-from ...arrays.torch_private import any_autocast, dispatch_modes, in_forward_mode, in_jit_trace, in_torch_func
+from ...arrays.torch_private import any_autocast, in_forward_mode, in_jit_trace, in_torch_func, is_watched
 from ...arrays.torch_tensors import TORCH, arrived
 from ...core.call import Array, Arrays
 from ...runtime import checks
@@ -15,7 +15,7 @@ from ...runtime.op import Op
 from ...runtime.pipeline import prepare
 from ..refusal import refuse_gradient
 from .apply_op import add_to_graph
-from .autograd import Node, differentiate, wants_gradient
+from .autograd import apply_node, differentiate, wants_gradient
 
 _PLAIN = frozenset({torch.Tensor, torch.nn.Parameter})
 _HAS_MPS = torch.backends.mps.is_built()
@@ -27,16 +27,13 @@ def apply(op: Op, values: Sequence[Any], axis: Any, keepdims: Any, dtype: Any) -
     """The way of plain tensors, which at most autograd and autocast are watching."""
     tracked = False
     for value in values:
+        if value is None:
+            continue
         if type(value) in _PLAIN:
             tracked = tracked or value.requires_grad
-        elif value is not None and type(value) is not float and type(value) is not int:
+        elif type(value) is not float and type(value) is not int:
             return apply_watched(op, values, axis, keepdims, dtype)
-    if (
-        (dispatch_modes() and torch_private.modes_may_trace())
-        or in_forward_mode()
-        or in_torch_func()
-        or in_jit_trace()
-    ):
+    if is_watched():
         return apply_watched(op, values, axis, keepdims, dtype)
     if any_autocast() or _HAS_MPS:
         dtype = under_autocast(op, values, dtype)
@@ -45,7 +42,7 @@ def apply(op: Op, values: Sequence[Any], axis: Any, keepdims: Any, dtype: Any) -
     if op.refuses_gradients or (op.takes_out and values[-1] is not None):
         return apply_watched(op, values, axis, keepdims, dtype)
     call = prepare(op, values, axis, keepdims, dtype)
-    return Node.apply(call, *values) if call.differentiable else call.evaluate(values)  # type: ignore[no-untyped-call]
+    return apply_node(call, *values) if call.differentiable else call.evaluate(values)
 
 
 def apply_watched(op: Op, values: Sequence[Any], axis: Any, keepdims: Any, dtype: Any) -> Arrays:

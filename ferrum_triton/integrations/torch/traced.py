@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 
 from ...arrays.torch_private import assert_at_run_time
 from ...arrays.torch_tensors import TORCH
@@ -51,8 +50,14 @@ def _tie_sizes(op: Op, values: Sequence[Any]) -> None:
                 else zip(own[::-1], wanted[::-1], strict=False)
             )
             for size, other in pairs:
-                if isinstance(size, torch.SymInt) and has_free_unbacked_symbols((size, other)):
+                if isinstance(size, torch.SymInt) and _depends_on_data(size, other):
                     assert_at_run_time(size == other)
+
+
+def _depends_on_data(*sizes: Any) -> bool:
+    from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols  # which imports SymPy
+
+    return has_free_unbacked_symbols(sizes)
 
 
 def prepared_or_traced(op: Op, values: Sequence[Any], *options: Any) -> Prepared | Traced:

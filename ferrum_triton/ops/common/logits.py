@@ -81,10 +81,12 @@ def logits_backward(xp: Steps, tape: Tape, **weights: Any) -> Arrays:
 
 def checked_scale(value: Any) -> Any:
     """A float or an array, or None for 1."""
-    if type(value) is float or type(value) is int or isinstance(value, numbers.Real):
+    if type(value) is int:
+        return None if value == 1 else float(value)
+    if type(value) is float or isinstance(value, numbers.Real):
         number = checks.number("scale", value)
         # Asking would tie a compiled graph to the answer, and a scale that changes may pass through 1.
-        return None if (type(value) is int or not is_compiling()) and number == 1 else number
+        return None if not is_compiling() and number == 1 else number
     if value is None:
         framework_of(value, "scale", "a number, ")  # raises
     return value
