@@ -11,7 +11,7 @@ from . import fake_cuda
 ROWS, WIDTH = 256, 1000
 TOKENS = torch.zeros(ROWS, dtype=torch.int64)
 
-# Launches in the forward, and in the backward. None has no backward that is fused.
+# Launches in a forward that keeps a gradient, and in its backward. With None, that is not fused.
 LAUNCHES = {
     ft.sum: (1, 0),
     ft.mean: (1, 1),
@@ -22,17 +22,18 @@ LAUNCHES = {
     ft.argmin: (1, None),
     ft.any: (1, None),
     ft.all: (1, None),
-    ft.var: (1, 2),
-    ft.std: (1, 2),
-    ft.var_mean: (1, 2),
-    ft.norm: (1, 2),
-    ft.logsumexp: (2, 1),
+    ft.var: (2, 2),
+    ft.std: (2, 2),
+    ft.var_mean: (2, 2),
+    ft.norm: (2, 2),
+    ft.logsumexp: (1, 1),
     ft.softmax: (1, 1),
     ft.log_softmax: (1, 1),
-    ft.entropy: (1, 2),
+    ft.entropy: (2, 2),
     ft.token_logprobs: (2, 2),
     ft.cross_entropy: (3, 3),
 }
+UNTRACKED = {ft.token_logprobs: 2, ft.cross_entropy: 3}  # the others take one
 
 
 class TorchOps(TorchDispatchMode):
@@ -43,7 +44,8 @@ class TorchOps(TorchDispatchMode):
         self.names = []
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
-        self.names.append(op.overloadpacket.__name__)
+        if op is not torch.ops.aten.detach.default:  # which is how autograd saves a result
+            self.names.append(op.overloadpacket.__name__)
         return op(*args, **(kwargs or {}))
 
 
@@ -56,6 +58,9 @@ def call(fn, x):
 def test_launches_torch_ops_and_autograd_nodes(fake, fn):
     x, (forward, backward) = torch.ones(ROWS, WIDTH, requires_grad=True), LAUNCHES[fn]
     with TorchOps() as ops:
+        call(fn, x.detach())
+    assert (len(fake_cuda.take_launches(fake)), ops.names) == (UNTRACKED.get(fn, 1), [])
+    with TorchOps() as ops:
         results = call(fn, x)
     assert (len(fake_cuda.take_launches(fake)), ops.names) == (forward, [])
     if not results[0].requires_grad:
@@ -66,8 +71,8 @@ def test_launches_torch_ops_and_autograd_nodes(fake, fn):
         upstream = list(map(torch.ones_like, results))
         with TorchOps() as ops:
             torch.autograd.grad(results, x, upstream)
-        views = [name for name in ops.names if name != "detach"]  # which is autograd's own
-        assert (len(fake_cuda.take_launches(fake)), views) == (backward, [] if backward else ["as_strided"])
+        views = ["as_strided"] if fn in (ft.sum, ft.mean) else []  # whose gradient is a broadcast
+        assert (len(fake_cuda.take_launches(fake)), ops.names) == (backward, views)
 
 
 @pytest.mark.parametrize(

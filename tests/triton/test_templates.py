@@ -18,8 +18,9 @@ from ferrum_triton.tools.bench.custom import value_range
 from . import fake_cuda
 
 
-def tokens(x, axis):
-    return torch.zeros(x.shape[:axis] + x.shape[axis + 1 :], dtype=torch.int64)
+def with_tokens(x, axis):
+    logits = x.movedim(axis, -1)
+    return logits, torch.zeros(logits.shape[:-1], dtype=torch.int64)
 
 
 CALLS = {
@@ -30,8 +31,8 @@ CALLS = {
     "logsumexp": ft.logsumexp,
     "softmax": ft.softmax,
     "log_softmax": lambda x, axis: ft.log_softmax(x, axis, scale=0.5, dtype="float32"),
-    "token_logprobs": lambda x, axis: ft.token_logprobs(x, tokens(x, axis), axis=axis, with_entropy=True),
-    "cross_entropy": lambda x, axis: ft.cross_entropy(x, tokens(x, axis), axis=axis),
+    "token_logprobs": lambda x, axis: ft.token_logprobs(*with_tokens(x, axis), with_entropy=True),
+    "cross_entropy": lambda x, axis: ft.cross_entropy(*with_tokens(x, axis)),
     "custom": lambda x, axis: value_range(x.detach(), axis),
 }
 
