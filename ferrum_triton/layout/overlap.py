@@ -45,7 +45,7 @@ def overlaps(a: Memory, b: Memory) -> bool:
 
 def overlaps_itself(shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
     """Whether two indices of one view reach the same element."""
-    if 0 in shape:
+    if 0 in shape or _is_nested(shape, strides):
         return False
     # Two such indices first differ on some axis. Shifted to start there, one is 0 on it and the other not.
     origin = 1 - offset_range(shape, strides)[0]
@@ -55,6 +55,16 @@ def overlaps_itself(shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
         if overlaps(first, Memory(origin + stride, 1, (size - 1, *rest), strides[axis:])):
             return True
     return False
+
+
+def _is_nested(shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
+    """Whether each axis steps over all the faster ones. The solver can give up on a large view like that."""
+    reach = 0
+    for stride, size in sorted(zip(map(abs, strides), shape, strict=True)):
+        if size > 1 and stride <= reach:
+            return False
+        reach += stride * (size - 1)
+    return True
 
 
 def _interface(memory: Memory) -> dict[str, object]:

@@ -71,3 +71,7 @@ def test_max_alignment(counts, alignment):
 
 def test_align_up():
     assert [align_up(count, 16) for count in (0, 1, 16, 17)] == [0, 16, 16, 32]
+
+
+def test_a_large_permuted_and_stepped_view_does_not_overlap_itself():
+    assert not overlaps_itself((10, 131072, 2, 4), (2, 20, 2621440, 5242888))
