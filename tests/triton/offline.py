@@ -82,21 +82,22 @@ INVARIANT = {
 _TRUTHS = shaped(512, 4096, dtype=torch.bool)
 MIXED = {
     "mixed with a broadcast mask": (ft.max, _TRUTHS, -1, {"mask": _TRUTHS[:, :1]}),
-    "mixed with a shifted mask": (ft.max, _TRUTHS, -1, {"mask": shaped(512, 4097, dtype=torch.bool)[:, :-1]}),
+    "mixed with a shifted mask": (ft.max, _TRUTHS, -1, {"mask": shaped(512, 4100, dtype=torch.bool)[:, :-4]}),
 }
 
-# These load 4 or 8 bytes at a time.
+# These load 4 or 8 bytes at a time. Each ends with a whole word, so it loads nothing singly.
 NARROW = {
     "narrow prefetched columns": (ft.softmax, shaped(128, 1024, 1024), 1, {}),
-    "narrow shifted columns": (ft.sum, shaped(8191, 7203), 0, {}),
+    "narrow shifted columns": (ft.sum, shaped(8191, 7203)[:, :-1], 0, {}),
     "narrow single columns": (ft.var, shaped(4352, 2054, 9, dtype=F32), 1, {}),
-    "narrow shifted short rows": (ft.max, shaped(2**20, 31, dtype=torch.int8)[:, :29], -1, {}),
+    "narrow shifted short rows": (ft.max, shaped(2**20, 31, dtype=torch.int8)[:, :27], -1, {}),
 }
 
 # These end inside a vector or a word, and so are loaded with care there.
 UNEVEN = {
     "uneven ragged rows": (ft.logsumexp, shaped(4095, 50257), -1, {}),
     "uneven short rows": (ft.sum, shaped(2**20 + 1, 197), -1, {}),
+    "uneven mask": (ft.max, _TRUTHS, -1, {"mask": shaped(512, 4097, dtype=torch.bool)[:, :-1]}),
     "uneven packed rows": (ft.softmax, shaped(2**20 + 1, 49), -1, {}),
 }
 
