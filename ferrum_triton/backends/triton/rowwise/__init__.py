@@ -4,17 +4,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
-from ....call import Operands
-from ....config import OVERRIDE, Config
-from ....dtypes import FLOAT32
-from ....errors import ConfigError
+from ....core.call import Operands
+from ....core.config import OVERRIDE, Config
+from ....core.dtypes import FLOAT32
+from ....core.errors import ConfigError
 from ....kernels import rowwise
 from ....kernels.packed import rowwise_packed
 from ....kernels.row_op import RowOp, Visit
 from ....kernels.softmax import Logits, softmax_op
 from ....kernels.softmax_backward import SoftmaxGradient, softmax_backward_op
 from ....kernels.tiles import Operand
-from ... import Problem
+from ...interface import Problem
 from ..arguments import logits, operand
 from ..driver import RefusedError
 from ..heuristics import heuristic
