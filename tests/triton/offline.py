@@ -63,7 +63,7 @@ OPS = {
     "std of int64": (ft.std, shaped(512, 4096, dtype=torch.int64), -1, {}),
     "64-bit offsets": (ft.argmax, shaped(2**16, 2**16), -1, {}),
     "transposed result": (ft.sum, shaped(16, 4, 128, 4096).transpose(2, 3), 1, {}),
-    "eight dims": (ft.sum, shaped(*[3] * 7, 128)[(slice(2),) * 7], (1, 3, 5, 7), {}),
+    "eight dims": (ft.sum, shaped(*[3] * 7, 8192)[(slice(2),) * 7], (1, 3, 5, 7), {}),
     "custom columns": (value_range, shaped(32768, 4096), 0, {}),
     "custom ragged rows": (REDEFINED[ft.logsumexp], shaped(32768, 2049), -1, {}),
     "custom state of three types": (census, shaped(2**20), 0, {}),

@@ -4,10 +4,10 @@ import math
 
 import pytest
 import torch
-from ferrum_triton.fuzz.case import Case, View
-from ferrum_triton.fuzz.verify import fault_of
 
 import ferrum_triton as ft
+from ferrum_triton.tools.fuzz.case import Case, View
+from ferrum_triton.tools.fuzz.verify import fault_of
 
 from ..targets.triton import peers_absent
 
