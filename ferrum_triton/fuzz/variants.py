@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import product
 
-from ..config import Config
+from ..core.config import Config
 from ..layout.strides import dense_strides
 from .case import Case, View
 from .ops import OPS

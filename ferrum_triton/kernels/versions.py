@@ -5,7 +5,7 @@ import warnings
 
 import triton
 
-from ..errors import BackendError
+from ..core.errors import BackendError
 
 OLDEST, NEWEST_TESTED = (3, 6), (3, 9)
 INSTALLED = tuple(int(number) for number in re.findall(r"\d+", triton.__version__)[:2])
