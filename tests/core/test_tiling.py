@@ -1,5 +1,6 @@
 """How the portable path cuts its input."""
 
+import math
 from unittest import mock
 
 import numpy as np
@@ -26,6 +27,19 @@ def test_tiles_cover_each_element_once_and_keep_to_the_limit(data, shape, limit)
             assert visits[tile].size <= limit
         assert visits[band].all()
     assert (visits == 1).all()
+
+
+@given(st.data(), strategies.shapes(), st.integers(1, 3000))
+def test_bands_of_whole_slices_cover_each_element_once_or_are_none(data, shape, limit):
+    strides = host.storage(data.draw(strategies.views(shape, np.empty)))[2]
+    axes = tuple(sorted(data.draw(st.sets(st.integers(0, len(shape) - 1), min_size=1))))
+    visits, length = np.zeros(shape, int), math.prod(shape[axis] for axis in axes)
+    bands = Frame(shape, strides, axes, invariant=False).whole_slices(limit)
+    for band in bands:
+        visits[band] += 1
+        assert visits[band].size <= limit
+        assert all(visits[band].shape[axis] == shape[axis] for axis in axes)
+    assert (visits == 1).all() if bands else 16 * length > limit
 
 
 @each(*ONE_PER_STATE, ft.log_softmax)

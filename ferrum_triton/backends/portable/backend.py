@@ -29,6 +29,16 @@ _PROGRAMS: dict[str, Callable[[Call, Library], Program]] = {
 
 
 def prepare(call: Call) -> Program:
+    program = _general(call)
+    on_cpu = (call.x.framework, call.x.device) == ("torch", "cpu")
+    if on_cpu and call.op.definition is None and not call.invariant:
+        from . import torch_cpu
+
+        return torch_cpu.quickest(call, program)
+    return program
+
+
+def _general(call: Call) -> Program:
     library = _library_for(call)
     if call.invariant and depends_on_order(call):
         library = cast(Library, FixedOrder(library))

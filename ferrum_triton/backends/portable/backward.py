@@ -10,7 +10,7 @@ from .monoids import Simple, Tile, fold_tiles
 from .program import Elementwise
 from .tiling import Index, Reader, part
 
-_LEAST_LOG = -1000.0  # below this a probability is 0, in float64 too
+LEAST_LOG = -1000.0  # below this a probability is 0, in float64 too
 
 
 class SoftmaxBackward(Elementwise):
@@ -62,7 +62,7 @@ class LogitsBackward(Elementwise):
             log_p -= log_sum
             factor = weight
             if log_weight is not None:
-                factor = weight + log_weight * library.xp.maximum(log_p, library.constant(_LEAST_LOG, log_p))
+                factor = weight + log_weight * library.xp.maximum(log_p, library.constant(LEAST_LOG, log_p))
             dz = self.select(live & (tile.values != -math.inf), library.exp_in_place(log_p) * factor)
             if leads is not None:
                 dz = self._add_tokens(library.where(leads, factor, dz), operands, band, tile.index[-1])

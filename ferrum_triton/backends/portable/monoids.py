@@ -138,7 +138,7 @@ class ArgExtreme:
         local = library.arg_extreme(self.which, values, axis)
         if is_alone:
             return (local,)
-        return self._logical(local, tile), library.take(values, local, axis)
+        return self.logical(local, tile), library.take(values, local, axis)
 
     def merge(self, stacked: State) -> State:
         library, (indexes, values) = self.library, stacked
@@ -153,12 +153,12 @@ class ArgExtreme:
         best = library.extreme(self.which, values, tile.axes)
         wins = ((values == best) | (values != values)) & tile.mask
         flat = wins.reshape(-1, *[1] * (wins.ndim - 1)) if len(tile.axes) > 1 else wins
-        index = self._logical(library.arg_extreme("max", flat, tile.axes[0]), tile)
+        index = self.logical(library.arg_extreme("max", flat, tile.axes[0]), tile)
         return library.where(
             library.any(wins, tile.axes), index, library.constant(math.prod(self.shape), index)
         ), best
 
-    def _logical(self, local: Array, tile: Tile) -> Array:
+    def logical(self, local: Array, tile: Tile) -> Array:
         """Turns a row-major index into the tile's reduced axes into one into the input's."""
         index, stride = 0, 1
         for axis in reversed(tile.axes):

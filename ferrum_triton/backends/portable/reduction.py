@@ -105,14 +105,14 @@ class Reduction(PortableProgram):
             case "log":
                 return (library.where(library.xp.isfinite(first), first + library.xp.log1p(state[1]), first),)
             case "var" | "std" | "var_mean" | "stats_moments":
-                return self._finish_moments(state, correction)
+                return self.finish_moments(state, correction)
             case "index" if self.call.has("mask"):
                 return (self.select(first != library.constant(math.prod(self.frame.shape), first), first),)
             case "value" | "index" | "truth" | "magnitude":
                 return (first,)
         raise unknown("the portable path", op.finish)
 
-    def _finish_moments(self, state: State, correction: float) -> Arrays:
+    def finish_moments(self, state: State, correction: float) -> Arrays:
         library, op, (mean, squares, residue, count) = self.library, self.call.op, state
         if self.call.has("mask"):
             freedom = self.select((count > correction) & (count > 0), count - correction, math.nan)

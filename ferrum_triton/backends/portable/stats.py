@@ -48,7 +48,7 @@ class MeanLogit(LogSumExp):
         return top, excess, total, self.library.sum(counts, STACKED)
 
 
-_MONOIDS = {"logsumexp": LogSumExp, "entropy": Entropy, "mean_logit": MeanLogit}
+MONOIDS = {"logsumexp": LogSumExp, "entropy": Entropy, "mean_logit": MeanLogit}
 
 
 class Stats(FloatProgram):
@@ -59,7 +59,7 @@ class Stats(FloatProgram):
             results = self.new_results(frame.per_slice_shape)
             for band, tiles in frame.bands(library.tile_elements()):
                 logits = logits_of(self, reader, operands, band)
-                monoid = implementation("the portable path", _MONOIDS, call.op.monoid)(
+                monoid = implementation("the portable path", MONOIDS, call.op.monoid)(
                     library, logits.sharpness
                 )
                 state = fold_tiles(reader, monoid, logits.load, tiles)

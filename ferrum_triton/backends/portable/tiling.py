@@ -60,6 +60,11 @@ class Frame:
             tiles = itertools.product(*(cut if a in self.axes else [band[a]] for a, cut in enumerate(cuts)))
             yield band, list(tiles)
 
+    def whole_slices(self, limit: int) -> list[Index]:
+        """Bands that are one tile each. There are none if a slice and its neighbours do not fit in one."""
+        room = limit // math.prod(self.shape[axis] for axis in self.axes)
+        return _bands_of(self, room) if room >= _fewest_slices(self) else []
+
 
 @dataclass
 class Reader:
@@ -106,6 +111,23 @@ def _even_cut(size: int, most: int) -> list[slice]:
     return [slice(start, min(start + extent, size)) for start in range(0, size, extent)]
 
 
+def _fewest_slices(frame: Frame) -> int:
+    """That a band should have, so as to use all of each cache line."""
+    order = [axis for axis in _fastest_first(frame) if frame.shape[axis] > 1]
+    return _NEIGHBOURS if order and order[0] not in frame.axes else 1
+
+
+@functools.lru_cache(maxsize=256)
+def _bands_of(frame: Frame, slices: int) -> list[Index]:
+    """Bands of at most so many slices."""
+    cuts = [[slice(None)] for _ in frame.shape]
+    for axis in _fastest_first(frame):
+        if axis not in frame.axes and frame.shape[axis] > 1:
+            cuts[axis] = _even_cut(frame.shape[axis], slices)
+            slices //= cuts[axis][0].stop
+    return list(itertools.product(*cuts))
+
+
 def _bands_of_pieces(frame: Frame, limit: int) -> Iterator[tuple[Index, list[Index]]]:
     """The limit sets only how many slices a band has. Tiles go in logical order, none across two pieces."""
     sizes = [frame.shape[axis] for axis in frame.axes]
@@ -113,14 +135,8 @@ def _bands_of_pieces(frame: Frame, limit: int) -> Iterator[tuple[Index, list[Ind
     boxes = [
         box for start in range(0, count, PIECE) for box in _boxes(sizes, start, min(start + PIECE, count))
     ]
-    order = [axis for axis in _fastest_first(frame) if frame.shape[axis] > 1]
-    room = max(limit // min(count, PIECE), _NEIGHBOURS if order and order[0] not in frame.axes else 1)
-    cuts = [[slice(None)] for _ in frame.shape]
-    for axis in (axis for axis in order if axis not in frame.axes):
-        cuts[axis] = _even_cut(frame.shape[axis], room)
-        room //= cuts[axis][0].stop
     placed = [dict(zip(frame.axes, box, strict=True)) for box in boxes]
-    for band in itertools.product(*cuts):
+    for band in _bands_of(frame, max(limit // min(count, PIECE), _fewest_slices(frame))):
         yield band, [tuple(box.get(axis, cut) for axis, cut in enumerate(band)) for box in placed]
 
 
