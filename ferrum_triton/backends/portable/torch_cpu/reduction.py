@@ -61,9 +61,8 @@ def _torch_op(call: Call) -> Callable[[Tensor], Tensor] | None:
             return lambda x: extreme(x, axes, keepdims)
         case "identity", "argmax" | "argmin", _:
             find, dim = getattr(torch, op.monoid), axes[0] if len(axes) == 1 else None
-            if dim is not None or x.strides == dense_strides(
-                x.shape
-            ):  # torch would copy any other x to flatten it
+            flattens_freely = x.strides == dense_strides(x.shape)
+            if dim is not None or flattens_freely:
                 return lambda x: find(x, dim, keepdims)
         case "identity", "add", "value" if sums_well:
             return lambda x: x.sum(axes, keepdims)
