@@ -1,82 +1,108 @@
-"""One kernel: a body from kernels/, specialised for an op and a walk, and handed to MLX."""
+"""One kernel: a body from kernels/, specialised for an op, a walk and its inputs, and handed to MLX."""
 
 import hashlib
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Callable
 from functools import cache
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import mlx.core as mx
 
-from .launch import RESIDENT_ELEMENTS, Launch, Walk
-from .ops import MetalOp, metal_type
-from .sources import header, read_source
+from .launch import LAUNCH_INPUTS, Walk
+from .minify import compact, shorten
+from .operands import INTEGERS, NUMBERS, ROLES
+from .ops import MetalOp
+from .sources import body, declarations_for
 
-NUMBERS = ("scale", "softcap", "divisor")  # the run-time floats, in the order of the input `numbers`
-INTEGERS = ("token_count", "ignore_index")  # and of `integers`, which comes with tokens
+# These two touch too little of x to need a flat path and a general one.
+_ONE_PATH = ("merge", "pick")
 
-# A body tests for these as HAS_MASK and so on.
-_OPTIONAL_INPUTS = ("mask", "scales", "grad", "logits", "tokens", "centre", "log_weight", "offset")
+# MLX adds these to a kernel's parameters when its body names them.
+_POSITIONS = (
+    "thread_index_in_threadgroup",
+    "threads_per_threadgroup",
+    "threadgroup_position_in_grid",
+    "threadgroups_per_grid",
+)
 
 
 class Kernel(NamedTuple):
+    """All that a kernel's source depends on."""
+
     body: str  # a .metal file's stem
     walk: Walk
+    slices_per_thread: int
     op: MetalOp
+    inputs: tuple[str, ...]  # those before the launch's own
+    token_type: str
+    index_type: str
+    slots: int  # the steps that registers hold
 
     @property
     def name(self) -> str:
-        return self.body if self.body in ("merge", "pick") else f"{self.body}_{self.walk}"
+        return self.body if self.body in _ONE_PATH else f"{self.body}_{self.walk}"
 
-    def __call__(
-        self, launch: Launch, inputs: Mapping[str, mx.array], shape: Sequence[int]
-    ) -> list[mx.array]:
-        """Adds the kernel to the graph, on the current stream. Each output has `shape`."""
-        inputs = {**inputs, **launch.arguments}
-        dtypes = (mx.uint32,) if self.body == "partial" else self.op.results
-        token = inputs["tokens"].dtype if "tokens" in inputs else mx.int32
-        outputs: list[mx.array] = compiled(self, tuple(inputs), metal_type(token))(
-            inputs=list(inputs.values()),
-            grid=launch.grid,
-            threadgroup=(launch.tiling.threads, 1, 1),
-            output_shapes=[shape] * len(dtypes),
-            output_dtypes=dtypes,
-        )
-        return outputs
+    @property
+    def outputs(self) -> dict[str, mx.Dtype]:
+        if self.body == "partial":
+            return {"partials": mx.uint32}
+        return {f"result{index}": dtype for index, dtype in enumerate(self.op.results)}
+
+
+class Source(NamedTuple):
+    """The first arguments of `mx.fast.metal_kernel`, with the names that kernels/ has."""
+
+    name: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    body: str
+    header: str
 
 
 @cache
-def compiled(kernel: Kernel, inputs: tuple[str, ...], token_type: str) -> Callable[..., Any]:
+def source_of(kernel: Kernel) -> Source:
     op = kernel.op
-    outputs = ["partials"] if kernel.body == "partial" else [f"result{i}" for i in range(len(op.results))]
-
-    # A kernel names only the types that it uses, so that ops share what they can: var and std one partial.
-    types = {"Walk": kernel.walk.capitalize(), "Monoid": op.monoid}
-    if "x" in inputs:
-        types |= {"T": op.element, "Map": op.map}
-    if kernel.body != "partial":
-        types |= {"Finish": op.finish, "R": metal_type(op.results[0])}
-    if kernel.body == "logits_backward":
-        types["Token"] = token_type
-    macros = {
-        "RESULTS": ", ".join(outputs),
+    strides = [f"{name}_strides" for name in kernel.inputs if ROLES.get(name) == "element"]
+    if op.elementwise and kernel.body != "partial":
+        strides.append("RowMajor{}")
+    words = {
+        "BODY": f"{kernel.body}.metal",
+        "EVERY_OPERAND_FITS": " && ".join(f"Flat::fits(launch, {each})" for each in strides),
+        "RESULTS": ", ".join(kernel.outputs),
+        "FOLDS": bool(op.monoid),
         "STATE_WORDS": op.state_words,
-        "RESIDENT_ELEMENTS": RESIDENT_ELEMENTS,
-        "TAKES_LOGITS": int(op.takes_logits),
-        **{f"HAS_{name.upper()}": int(name in inputs) for name in _OPTIONAL_INPUTS},
+        "SLOTS": kernel.slots,
+        "SCALES": bool(op.scaling),
+        **{f"HAS_{name.upper()}": True for name in kernel.inputs},
         **{name.upper(): index for names in (NUMBERS, INTEGERS) for index, name in enumerate(names)},
     }
-    source = "\n".join(
-        [
-            "using namespace ferrum;",
-            *(f"using {alias} = {name};" for alias, name in types.items() if name),
-            *(f"#define {name} {value}" for name, value in macros.items()),
-            read_source(f"{kernel.body}.metal"),
-        ]
-    )
-    # MLX caches compiled kernels by name, so each source needs its own.
-    digest = hashlib.sha256((op.declarations + source).encode()).hexdigest()[:12]
-    declared = header() + op.declarations
-    function = mx.fast.metal_kernel(
-        f"ferrum_{kernel.name}_{digest}", list(inputs), outputs, source, declared, ensure_row_contiguous=False
-    )
-    return cast(Callable[..., Any], function)
+    code = body(f"{kernel.body}.metal" if kernel.body in _ONE_PATH else "paths.metal", words)
+
+    # A kernel names only the types that it uses, so that ops share what they can: var and std one partial.
+    types = {
+        "Flat": "Rows" if kernel.walk == "rows" else f"Columns<{kernel.slices_per_thread}>",
+        "Monoid": op.monoid,
+        "T": op.element,
+        "Map": op.map,
+        "Scaling": op.scaling,
+        "Finish": op.finish,
+        "Token": kernel.token_type,
+    }
+    used = set(re.findall(r"\w+", code))
+    aliases = "".join(f"using {alias} = {name};" for alias, name in types.items() if alias in used)
+    code = compact(f"using namespace ferrum;{aliases}{code}")
+    header = compact(declarations_for(op.declarations + code, kernel.index_type) + op.declarations)
+
+    # Each source has its own name, by which MLX and a profile tell them apart.
+    digest = hashlib.sha256((header + code).encode()).hexdigest()[:12]
+    inputs = (*kernel.inputs, *LAUNCH_INPUTS)
+    return Source(f"ferrum_{kernel.name}_{digest}", inputs, tuple(kernel.outputs), code, header)
+
+
+@cache
+def compiled(source: Source) -> Callable[..., list[mx.array]]:
+    name, inputs, outputs, code, header = source
+    parameters = {*inputs, *outputs, *(f"{each}_strides" for each in inputs), *_POSITIONS}
+    header, code = shorten(header, code, frozenset(parameters))
+    function = mx.fast.metal_kernel(name, inputs, outputs, code, header, ensure_row_contiguous=False)
+    return cast(Callable[..., list[mx.array]], function)

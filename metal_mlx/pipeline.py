@@ -1,24 +1,24 @@
-"""The one or two kernels of a call, from its arrays to its results."""
+"""The one or two kernels of a call, from its arrays to its results.
+
+All that depends only on shapes is worked out once, so that a call is little more than MLX's own.
+"""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import NamedTuple
 
 import mlx.core as mx
 
-from .kernel import INTEGERS, NUMBERS, Kernel
+from . import kernel as kernels
+from .kernel import Kernel, Source, source_of
 from .launch import Launch, Tiling
-from .ops import MetalOp
+from .operands import ROLES, integers, numbers
+from .ops import MetalOp, metal_type
 
-# MLX puts a smaller input in the `constant` address space, and a 0-d one comes with no shape at all.
+# MLX puts a smaller input in the `constant` address space, and a 0-d one comes with no shape at all. Such an
+# input gets a leading broadcast axis, which no kernel walks, so that it needs no kernels of its own.
 _SMALLEST_DEVICE_ARRAY = 8
-
-# Beyond this, or its inverse, float32 could not hold the cap, or a logit divided by it.
-_WIDEST_CAP = 1e30
-
-_MAX_RANK = 62  # the kernels take sets of axes as the bits of an int64
-
-# The extras that have x's shape. The others are small, and the kernels index them as row-major.
-_FULL_SIZE = ("grad", "logits")
 
 # By variant, and whether the op is rowwise.
 _BODIES = {
@@ -30,83 +30,133 @@ _BODIES = {
 }
 
 
+class Operand(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: mx.Dtype
+
+
+class _Dispatch(NamedTuple):
+    """A kernel with all of its arguments that are the same in every call."""
+
+    source: Source
+    constants: list[mx.array]
+    shapes: list[tuple[int, ...]]
+    dtypes: list[mx.Dtype]
+    grid: tuple[int, int, int]
+    threadgroup: tuple[int, int, int]
+
+    def run(self, inputs: list[mx.array]) -> list[mx.array]:
+        source, constants, shapes, dtypes, grid, threadgroup = self
+        return kernels.compiled(source)(
+            inputs=inputs + constants,
+            output_shapes=shapes,
+            output_dtypes=dtypes,
+            grid=grid,
+            threadgroup=threadgroup,
+        )
+
+
 class Pipeline:
-    """An op over `axes` of arrays of one shape, which is not empty. Making one compiles nothing."""
+    """An op over `axes` of an x that is not empty. Making one compiles nothing.
+
+    `operands` describes the arrays of every call, in order, under their names in `ROLES`. Those with a value
+    for each element or slice broadcast to x.
+    """
 
     def __init__(
-        self, op: MetalOp, shape: tuple[int, ...], axes: tuple[int, ...], variant: str, tiling: Tiling
-    ) -> None:
-        self._shape = shape
-        self._dropped = [a for a, size in enumerate(shape) if size == 1] if len(shape) > _MAX_RANK else []
-        seen = [axis for axis in range(len(shape)) if axis not in self._dropped]
-
-        # A small input gets a leading broadcast axis, which no kernel walks. Every array is then in
-        # `device` memory, and small inputs need no kernels of their own.
-        padding = (1,) if math.prod(shape) < _SMALLEST_DEVICE_ARRAY else ()
-        launch = Launch(
-            padding + tuple(shape[axis] for axis in seen),
-            tuple(len(padding) + index for index, axis in enumerate(seen) if axis in axes),
-            tiling,
-        )
-        self.launches = [launch.merging() if body == "merge" else launch for body in _bodies(op, variant)]
-        self.kernels = [
-            Kernel(body, each.tiling.walk, op)
-            for body, each in zip(_bodies(op, variant), self.launches, strict=True)
-        ]
-        self.partial_words = launch.kept_count * launch.parts * op.state_words if variant == "split" else 0
-
-    def __call__(
         self,
-        x: mx.array,
+        op: MetalOp,
+        operands: Mapping[str, Operand],
+        axes: tuple[int, ...],
         result_shape: tuple[int, ...],
-        *,
-        mask: mx.array | None = None,
-        scale: mx.array | float = 1.0,
-        softcap: float | None = None,
-        correction: float = 0.0,
-        extras: Mapping[str, mx.array] | None = None,
-        ignore_index: int = 0,
+        variant: str,
+        tiling: Tiling,
+    ) -> None:
+        shape = operands["x"].shape
+        padding = len(_on_device(shape)) - len(shape)
+        launch = Launch((1,) * padding + shape, tuple(padding + axis for axis in axes), tiling)
+        bodies = (op.own_body,) if op.own_body else _BODIES[variant, op.rowwise]
+        slots = 0
+        if bodies == ("softmax_resident",):
+            op, slots = op.in_registers(), launch.slots
+
+        tokens = operands.get("tokens")
+        given = (*operands, "numbers", *(["integers"] if tokens else []))
+        inputs = {"merge": ("numbers", "partials"), "softmax_split": (*given, "partials")}
+        token_type = metal_type(tokens.dtype if tokens else mx.int32)
+        self.launches = [launch.merging() if body == "merge" else launch for body in bodies]
+        self.kernels = [
+            Kernel(
+                body,
+                each.tiling.walk,
+                each.tiling.slices_per_thread,
+                op,
+                inputs.get(body, given),
+                token_type,
+                launch.index_type,
+                slots,
+            )
+            for body, each in zip(bodies, self.launches, strict=True)
+        ]
+        self.partial_words = launch.kept_count * launch.parts * op.state_words if "partial" in bodies else 0
+
+        self._result_shape = result_shape
+        self._token_count = tokens.shape[-1] if tokens else None
+        self._count = 0 if op.counts else launch.reduced_count
+        self._corrected = op.corrected
+        views = (_view(name, operand.shape, shape) for name, operand in operands.items())
+        self._views = [(index, view) for index, view in enumerate(views) if view]
+        self._partials_view = _broadcast((self.partial_words,), _on_device((self.partial_words,)))
+
+    def run(
+        self,
+        arrays: list[mx.array],
+        scale: float,
+        softcap: float | None,
+        correction: float,
+        ignore_index: int,
     ) -> list[mx.array]:
-        """The results, lazily. `mask` and an array `scale` broadcast to x.
-
-        `extras` has a primitive's further arrays, under their names in `ferrum_triton.call.Extras`.
-        """
-        corrected = self.kernels[0].op.monoid.startswith("Moments")
-        divisor = self.launches[0].reduced_count - (correction if corrected else 0)
-        values = {
-            "scale": 1.0 if isinstance(scale, mx.array) else scale,
-            "softcap": 0.0 if softcap is None else min(max(softcap, 1 / _WIDEST_CAP), _WIDEST_CAP),
-            "divisor": divisor if divisor > 0 else math.nan,
-        }
-        numbers = {"numbers": mx.array([values[name] for name in NUMBERS], mx.float32)}
-        arrays = {"x": x, "mask": mask, "scales": scale}
-        inputs = {name: self._view(array) for name, array in arrays.items() if isinstance(array, mx.array)}
-        for name, array in (extras or {}).items():
-            # MLX copies only an array that is not row-major already.
-            inputs[name] = self._view(array) if name in _FULL_SIZE else _on_device(mx.contiguous(array))
-        if "tokens" in inputs:
-            integers = {"token_count": inputs["tokens"].shape[-1], "ignore_index": ignore_index}
-            inputs["integers"] = mx.array([integers[name] for name in INTEGERS], mx.int64)
-        inputs |= numbers
-
+        """Adds the kernels to the graph, on the current stream. It takes over the list."""
+        for index, view in self._views:
+            arrays[index] = view(arrays[index])
+        arrays.append(numbers(scale, softcap, self._count - correction if self._corrected else self._count))
+        if self._token_count is not None:
+            arrays.append(integers(self._token_count, ignore_index))
+        dispatches = self._dispatches
         if self.partial_words:
-            folded = {name: array for name, array in inputs.items() if name != "logits"}
-            (partials,) = self.kernels[0](self.launches[0], folded, (self.partial_words,))
-            inputs = {**(numbers if self.launches[1].merges else inputs), "partials": _on_device(partials)}
-        return self.kernels[-1](self.launches[-1], inputs, result_shape)
+            (partials,) = dispatches[0].run(arrays)
+            partials = self._partials_view(partials) if self._partials_view else partials
+            arrays = [arrays[-1], partials] if self.launches[1].merges else [*arrays, partials]
+        return dispatches[-1].run(arrays)
 
-    def _view(self, array: mx.array) -> mx.array:
-        """An operand with the shape that the kernels expect. Nothing here copies."""
-        if array.shape != self._shape:
-            array = mx.broadcast_to(array, self._shape)
-        return _on_device(mx.squeeze(array, self._dropped) if self._dropped else array)
+    @cached_property
+    def _dispatches(self) -> Sequence[_Dispatch]:
+        dispatches = []
+        for kernel, launch in zip(self.kernels, self.launches, strict=True):
+            dtypes = list(kernel.outputs.values())
+            shapes = [(self.partial_words,) if kernel.body == "partial" else self._result_shape] * len(dtypes)
+            threadgroup = (launch.tiling.threads, 1, 1)
+            dispatches.append(
+                _Dispatch(source_of(kernel), launch.arguments(), shapes, dtypes, launch.grid, threadgroup)
+            )
+        return dispatches
 
 
-def _bodies(op: MetalOp, variant: str) -> tuple[str, ...]:
-    return (op.own_body,) if op.own_body else _BODIES[variant, op.rowwise]
+_View = Callable[[mx.array], mx.array]
 
 
-def _on_device(array: mx.array) -> mx.array:
-    if array.size >= _SMALLEST_DEVICE_ARRAY:
-        return array
-    return mx.broadcast_to(array, (_SMALLEST_DEVICE_ARRAY, *array.shape))
+def _view(name: str, shape: tuple[int, ...], x_shape: tuple[int, ...]) -> _View | None:
+    """What makes an operand as the kernels expect it, or None if it is so already."""
+    if ROLES[name] != "table":
+        return _broadcast(shape, _on_device(x_shape))
+    # MLX copies only an array that is not row-major already.
+    pad = _broadcast(shape, _on_device(shape))
+    return (lambda array: pad(mx.contiguous(array))) if pad else mx.contiguous
+
+
+def _broadcast(shape: tuple[int, ...], wanted: tuple[int, ...]) -> _View | None:
+    return None if shape == wanted else lambda array: mx.broadcast_to(array, wanted)
+
+
+def _on_device(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return shape if math.prod(shape) >= _SMALLEST_DEVICE_ARRAY else (_SMALLEST_DEVICE_ARRAY, *shape)

@@ -34,20 +34,20 @@ struct Custom {{
     {fields}
   }};
 
-  static State identity() {{
+  static METAL_FUNC State identity() {{
     {identity}
   }}
 
-  static State lift(Value x, int64_t index) {{
+  static METAL_FUNC State lift(Value x, int64_t index) {{
     {map}
   }}
 
-  static State combine(State a, State b) {{
+  static METAL_FUNC State combine(State a, State b) {{
     {combine}
   }}
 
   template <{result_types}>
-  static void store(State state, float count, int64_t at, {results}) {{
+  static METAL_FUNC void store(State state, float count, int64_t at, {results}) {{
     {finish}
   }}
 }};

@@ -1,6 +1,7 @@
 // The fused backward passes. `ferrum_triton/primitives.py` has their formulas, and the zeros that they select.
 
-#include "passes.h"
+#include "inputs.h"
+#include "logsumexp.h"
 
 namespace ferrum {
 
@@ -10,44 +11,36 @@ struct Upstream {
   float grad;
 };
 
-template <typename Walk, typename T, typename Results>
-struct UpstreamReader {
-  Results results;
-  const device T* grad;
-  Cursor grad_cursor;
+struct AsUpstream {
+  using Result = Upstream;
 
-  PerSlice<Walk, Batch<Upstream>> read(thread const Place& place, int64_t index) const thread {
-    const PerSlice<Walk, Batch<float>> saved = results.read(place, index);
-    const PerSlice<Walk, Quad<T>> grads = Walk::load(grad, grad_cursor, place, index);
-    PerSlice<Walk, Batch<Upstream>> batches;
-    FERRUM_UNROLL for (uint slice = 0; slice < Walk::slices; ++slice) {
-      thread Batch<Upstream>& batch = batches.of[slice];
-      batch.index = index;
-      batch.pitch = place.pitch;
-      FERRUM_UNROLL for (uint j = 0; j < 4; ++j) {
-        batch.value[j] = Upstream{saved.of[slice].value[j], static_cast<float>(grads.of[slice].at[j])};
-        batch.keep[j] = saved.of[slice].keep[j];
-      }
-    }
-    return batches;
+  template <typename T>
+  METAL_FUNC Upstream operator()(Both<T, T> element, bool) const thread {
+    return {static_cast<float>(element.first), static_cast<float>(element.second)};
   }
 };
 
 struct SoftmaxBackward {
+  using Result = float;
+
   float total;
 
-  static float term(Upstream element) { return element.grad * element.result; }
-  static SoftmaxBackward of(float total) { return SoftmaxBackward{total}; }
-  float operator()(Upstream element, bool) const thread { return element.result * (element.grad - total); }
+  static METAL_FUNC float term(Upstream element) { return element.grad * element.result; }
+  static METAL_FUNC SoftmaxBackward of(float total) { return {total}; }
+  METAL_FUNC float operator()(Upstream element, bool) const thread {
+    return element.result * (element.grad - total);
+  }
 };
 
 struct LogSoftmaxBackward {
+  using Result = float;
+
   float total;
 
-  static float term(Upstream element) { return element.grad; }
-  static LogSoftmaxBackward of(float total) { return LogSoftmaxBackward{total}; }
-  float operator()(Upstream element, bool) const thread {
-    return element.grad - metal::precise::exp(element.result) * total;
+  static METAL_FUNC float term(Upstream element) { return element.grad; }
+  static METAL_FUNC LogSoftmaxBackward of(float total) { return {total}; }
+  METAL_FUNC float operator()(Upstream element, bool) const thread {
+    return element.grad - exponential(element.result) * total;
   }
 };
 
@@ -56,110 +49,131 @@ template <typename Backward>
 struct AddTerms {
   using Value = Upstream;
   using State = float;
-  static State identity() { return 0.0f; }
-  static State lift(Value element, int64_t) { return Backward::term(element); }
-  static State combine(State a, State b) { return a + b; }
+  static METAL_FUNC float identity() { return 0.0f; }
+  static METAL_FUNC float lift(Upstream element, Index) { return Backward::term(element); }
+  static METAL_FUNC float combine(float a, float b) { return a + b; }
 };
 
-// Carries a gradient back through the scale and the cap. Only here, and only under a cap, are the logits read.
-template <typename Walk, typename Finish, typename R, bool capped>
-struct UpstreamWriter {
-  Writer<Walk, Finish, R> inner;
-  PerSlice<Walk, ScaleAndCap> scalings;
-  const device R* logits;
-  Cursor logits_cursor;
+template <typename Backward>
+METAL_FUNC float simd_join(AddTerms<Backward>, float state, uint) {
+  return metal::simd_sum(state);
+}
 
-  void write(thread const Place& place, thread const PerSlice<Walk, Batch<Upstream>>& batches) const thread {
-    const int64_t index = batches.of[0].index;
-    PerSlice<Walk, Quad<float>> gradients = inner.finish(batches);
-    PerSlice<Walk, Quad<R>> originals = {};
-    if (capped) {
-      originals = Walk::load(logits, logits_cursor, place, index);
-    }
-    FERRUM_UNROLL for (uint slice = 0; slice < Walk::slices; ++slice) {
-      const ScaleAndCap scaling = scalings.of[slice];
-      FERRUM_UNROLL for (uint j = 0; j < 4; ++j) {
-        const float slope = scaling.slope(scaling(originals.of[slice].at[j]));
-        gradients.of[slice].at[j] = batches.of[slice].keep[j] ? gradients.of[slice].at[j] * slope : 0.0f;
-      }
-    }
-    inner.output.store(place, index, gradients);
+// Carries a gradient back through the scale, or with the logits beside it through the cap too.
+template <typename Scaling>
+struct Unscale {
+  using Result = float;
+
+  Scaling scaling;
+
+  METAL_FUNC float operator()(float dz, bool keep) const thread { return keep ? dz * scaling.slope({}) : 0.0f; }
+
+  template <typename T>
+  METAL_FUNC float operator()(Both<float, T> element, bool keep) const thread {
+    return keep ? element.first * scaling.slope(scaling(element.second, true)) : 0.0f;
   }
 };
 
 // The one-hot terms of a slice. A thread meets its elements in rising order, so it goes through the tokens
-// only at those that have one, and not at every step.
+// only at the steps that may have one.
 template <typename Token>
 struct OneHot {
   const device Token* tokens;
   const device float* weights;
   int64_t count;
-  int64_t next;  // the thread's next element that has a token
+  Index next;  // no element of the thread's before this one has a token
 
-  // The weight at `index`, which must be `next` or lie before the slice.
-  float advance(thread const Place& place, int64_t index) thread {
-    float total = 0.0f;
-    next = Element<int64_t>::highest();
-    for (int64_t k = 0; k < count; ++k) {
+  METAL_FUNC Four<float> at(thread const Place& place, Step step) thread {
+    Four<float> found = {};
+    const Index index = place.first + step.skip, last = index + 3 * place.pitch, end = place.first + place.left;
+    if (count == 0 || next > last) {
+      return found;
+    }
+    // Its elements recur with a period that this power of two divides, which spares a division.
+    const uint period = place.pitch == 1 ? place.stride() : place.pitch, run = place.pitch == 1 ? 4 : 1;
+    const uint phase = (period & -period) - 1;
+    next = end;
+    FERRUM_ROLLED for (int64_t k = 0; k < count; ++k) {
       const int64_t token = int64_t(tokens[k]);
-      if (token == index) {
-        total += weights[k];
-      } else if (token > index && token < next && place.visits(token)) {
-        next = token;
+      if (token < int64_t(index) || token >= int64_t(end)) {
+        continue;
+      }
+      const Index ahead = Index(token) - index;
+      FERRUM_FOR(j, 4) {
+        if (ahead == j * place.pitch) {
+          found.at[j] += weights[k];
+        }
+      }
+      if (Index(token) > last && Index(token) < next && (ahead & phase) < run) {
+        next = Index(token);
       }
     }
-    return total;
+    return found;
   }
 };
 
-// The terms of a slice's gradient that every element has.
+// The gradient of one slice's logits, given the one-hot term of each.
 struct LogitsBackward {
-  Saved saved;
+  LogSoftmax saved;
   float weight;
   float log_weight;
   float offset;
 
-  float operator()(Logit logit) const thread {
+  METAL_FUNC float operator()(Logit logit, float one_hot) const thread {
     if (logit.value == -INFINITY || (weight == 0.0f && log_weight == 0.0f)) {
-      return offset;
+      return offset + one_hot;
     }
-    const float log_p = saved.log_probability(logit);
-    const float p = metal::precise::exp(log_p);
-    return p * (p == 0.0f ? weight : weight + log_weight * log_p) + offset;
+    const float log_p = saved(logit, true), p = exponential(log_p);
+    // A likely token's weight cancels p * weight, so the two meet before p is rounded.
+    if (one_hot != 0.0f && log_p > -0.25f) {
+      return (weight + one_hot) + (weight * small_exp_minus_one(log_p) + p * log_weight * log_p) + offset;
+    }
+    return p * (p == 0.0f ? weight : weight + log_weight * log_p) + offset + one_hot;
   }
 };
 
-template <typename Walk, typename R, typename Token, bool has_tokens>
-struct LogitsWriter {
-  Output<Walk, R> output;
-  PerSlice<Walk, ScaleAndCap> scalings;
+// An input that gives the gradient of x, from one that gives its logits. It must be read in order.
+template <typename Input, typename Token>
+struct LogitsGradient {
+  using Walk = typename Input::Walk;
+  enum : uint { slots = 0 };
+
+  Input logits;
   LogitsBackward dense[Walk::slices];
   OneHot<Token> sparse[Walk::slices];
 
-  void write(thread const Place& place, thread const PerSlice<Walk, Batch<Logit>>& batches) thread {
-    PerSlice<Walk, Quad<float>> gradients;
-    FERRUM_UNROLL for (uint slice = 0; slice < Walk::slices; ++slice) {
-      thread const Batch<Logit>& batch = batches.of[slice];
-      FERRUM_UNROLL for (uint j = 0; j < 4; ++j) {
-        const int64_t index = batch.index + j * batch.pitch;
-        float dz = dense[slice](batch.value[j]);
-        if (has_tokens && index == sparse[slice].next) {
-          dz += sparse[slice].advance(place, index);
-        }
-        const float slope = scalings.of[slice].slope(batch.value[j]);
-        gradients.of[slice].at[j] = batch.keep[j] && dz != 0.0f ? dz * slope : 0.0f;
+  METAL_FUNC PerSlice<Walk, Batch<float>> read(thread const Place& place, Step step) thread {
+    const PerSlice<Walk, Batch<Logit>> given = logits.read(place, step);
+    PerSlice<Walk, Batch<float>> gradients;
+    FERRUM_FOR(slice, Walk::slices) {
+      const Four<float> one_hot = sparse[slice].at(place, step);
+      gradients.of[slice].keep = given.of[slice].keep;
+      FERRUM_FOR(j, 4) {
+        const Logit logit = given.of[slice].value.at[j];
+        const float dz = dense[slice](logit, one_hot.at[j]);
+        const bool flows = given.of[slice].keep.at[j] && dz != 0.0f;
+        gradients.of[slice].value.at[j] = flows ? dz * logits.maps.of[slice].slope(logit) : 0.0f;
       }
     }
-    output.store(place, batches.of[0].index, gradients);
+    return gradients;
   }
 };
 
+template <typename Token, typename Input>
+METAL_FUNC LogitsGradient<Input, Token> logits_gradient(Input logits) {
+  return {logits};
+}
+
 struct Affine {
+  using Result = float;
+
   float centre;
   float weight;
   float offset;
 
-  float operator()(float x, bool) const thread { return (x - centre) * weight + offset; }
+  METAL_FUNC float operator()(float x, bool keep) const thread {
+    return keep ? (x - centre) * weight + offset : 0.0f;
+  }
 };
 
 }  // namespace ferrum

@@ -1,4 +1,4 @@
-// The online softmax state, the map that feeds it, and the finishes that write a whole slice from it.
+// The online softmax state, the map that feeds it, and the maps that write a whole slice from it.
 
 #include "monoids.h"
 
@@ -11,38 +11,67 @@ struct Logit {
   float gain;
 };
 
-// z = x * scale, then z = softcap * tanh(z / softcap) if softcap is not 0.
-struct ScaleAndCap {
+// z = x * scale * unit. The unit is 1, but for a scale that float32 cannot hold alone.
+struct Scale {
   using Result = Logit;
 
   float factor;
   float gain;
-  float softcap;
+
+  static METAL_FUNC Scale of(float scale, float unit, float) {
+    if (scale == 0.0f || !metal::isfinite(scale)) {
+      return {scale, 1.0f};
+    }
+    return {scale < 0.0f ? -unit : unit, metal::fabs(scale)};
+  }
 
   template <typename T>
-  Logit operator()(T x) const thread {
-    const float value = static_cast<float>(x) * factor;
-    return Logit{softcap == 0.0f ? value : metal::precise::tanh(value / softcap), gain};
+  METAL_FUNC Logit operator()(T x, bool) const thread {
+    return {static_cast<float>(x) * factor, gain};
   }
 
   // dz/dx, at the x that gave this logit.
-  float slope(Logit logit) const thread {
-    return softcap == 0.0f ? factor * gain : factor * ((1.0f - logit.value) * (1.0f + logit.value));
+  METAL_FUNC float slope(Logit) const thread { return factor * gain; }
+};
+
+// z = softcap * tanh(x * scale * unit / softcap).
+struct ScaleAndCap {
+  using Result = Logit;
+
+  float scale;
+  float unit;
+  float gain;
+  float inverse;
+
+  static METAL_FUNC ScaleAndCap of(float scale, float unit, float softcap) {
+    return {scale, unit, softcap, 1.0f / softcap};
+  }
+
+  template <typename T>
+  METAL_FUNC Logit operator()(T x, bool) const thread {
+    return {metal::precise::tanh(static_cast<float>(x) * scale * unit * inverse), gain};
+  }
+
+  METAL_FUNC float slope(Logit logit) const thread {
+    return scale * unit * ((1.0f - logit.value) * (1.0f + logit.value));
   }
 };
 
-inline ScaleAndCap scale_and_cap(float scale, float softcap) {
-  if (softcap != 0.0f) {
-    return ScaleAndCap{scale, softcap, softcap};
+// A tanh is long, so the four take turns at one.
+template <typename T>
+METAL_FUNC Four<Logit> map_batch(ScaleAndCap map, Batch<T> batch) {
+  Four<float> ring;
+  FERRUM_FOR(j, 4) {
+    ring.at[j] = static_cast<float>(batch.value.at[j]);
   }
-  if (scale == 0.0f || !metal::isfinite(scale)) {
-    return ScaleAndCap{scale, 1.0f, 0.0f};
+  FERRUM_ROLLED for (uint j = 0; j < 4; ++j) {
+    ring = {{ring.at[1], ring.at[2], ring.at[3], map(ring.at[0], true).value}};
   }
-  return ScaleAndCap{scale < 0.0f ? -1.0f : 1.0f, metal::fabs(scale), 0.0f};
+  return {{{ring.at[0], map.gain}, {ring.at[1], map.gain}, {ring.at[2], map.gain}, {ring.at[3], map.gain}}};
 }
 
 // value - top, but 0 for equal infinities.
-inline float below(float value, float top) {
+METAL_FUNC float below(float value, float top) {
   return value == top ? 0.0f : value - top;
 }
 
@@ -53,75 +82,97 @@ struct LogSumExp {
   struct State {
     float top;
     float rest;
-    float gain;
+    float gain;  // the same for a whole slice, but 0 in the identity
   };
 
-  // Equal infinities weigh 1, where their difference would be NaN.
-  static float weight(float value, float top, float gain) {
-    return value == top ? 1.0f : metal::precise::exp((value - top) * gain);
-  }
-
-  static State identity() { return State{-INFINITY, 0.0f, 0.0f}; }
-  static State lift(Value logit, int64_t) { return State{logit.value, 0.0f, logit.gain}; }
-  static State combine(State a, State b) {
+  static METAL_FUNC State identity() { return {-INFINITY, 0.0f, 0.0f}; }
+  static METAL_FUNC State combine(State a, State b) {
     const State high = a.top >= b.top ? a : b;
     const State low = a.top >= b.top ? b : a;
-    const float gain = metal::fmax(a.gain, b.gain);  // the same for a whole slice, but 0 in the identity
-    return State{high.top, high.rest + (1.0f + low.rest) * weight(low.top, high.top, gain), gain};
+    const float gain = metal::precise::fmax(a.gain, b.gain);
+    const float weight = exponential(below(low.top, high.top) * gain);
+    return {high.top, high.rest + (1.0f + low.rest) * weight, gain};
   }
 };
 
-inline LogSumExp::State fold_batch(LogSumExp, thread const Batch<Logit>& batch) {
-  LogSumExp::State state = {-INFINITY, 0.0f, batch.value[0].gain};
-  float value[4];
-  FERRUM_UNROLL for (uint j = 0; j < 4; ++j) {
-    value[j] = batch.keep[j] ? batch.value[j].value : -INFINITY;
-    state.top = metal::fmax(state.top, value[j]);
+// A step of the online pass, at one exponential an element. An element that raises the maximum needs none,
+// so the old state takes its place among the four terms.
+struct Terms {
+  LogSumExp::State state;  // afterwards
+  bool rose;
+  bool is_old[4];
+  float drop[4];  // how far each lies below the maximum, as a logit
+  float weight[4];
+};
+
+METAL_FUNC Terms add_terms(LogSumExp::State old, Batch<Logit> batch) {
+  Terms terms;
+  float value[4], top = old.top, added = 0.0f;
+  FERRUM_FOR(j, 4) {
+    value[j] = batch.keep.at[j] ? batch.value.at[j].value : -INFINITY;
+    top = metal::precise::fmax(top, value[j]);
   }
-  bool seen_top = false;
-  FERRUM_UNROLL for (uint j = 0; j < 4; ++j) {
-    const bool left_out = !seen_top && value[j] == state.top;
-    seen_top = seen_top || left_out;
-    state.rest += left_out ? 0.0f : LogSumExp::weight(value[j], state.top, state.gain);
+  const float gain = batch.value.at[0].gain;
+  bool unplaced = terms.rose = top > old.top;
+  FERRUM_FOR(j, 4) {
+    terms.is_old[j] = unplaced && value[j] == top;
+    unplaced = unplaced && !terms.is_old[j];
+    terms.drop[j] = below(terms.is_old[j] ? old.top : value[j], top) * gain;
+    terms.weight[j] = exponential(terms.drop[j]);
+    added += terms.weight[j] * (terms.is_old[j] ? 1.0f + old.rest : 1.0f);
   }
-  return state;
+  terms.state = {top, terms.rose ? added : old.rest + added, gain};
+  return terms;
 }
 
-// A slice whose maximum is infinite has no probabilities.
-inline float finite_top(LogSumExp::State state) {
-  return metal::isfinite(state.top) ? state.top : NAN;
+METAL_FUNC LogSumExp::State fold_batch(LogSumExp, LogSumExp::State state, Batch<Logit> batch, Four<Index>) {
+  return add_terms(state, batch).state;
+}
+
+// The first lane that has the maximum leaves out its copy.
+METAL_FUNC LogSumExp::State simd_join(LogSumExp, LogSumExp::State state, uint lane) {
+  const float top = metal::simd_max(state.top), gain = metal::simd_max(state.gain);
+  const bool first = metal::simd_min(state.top == top ? lane : 32u) == lane;
+  const float whole = (1.0f + state.rest) * exponential(below(state.top, top) * gain);
+  return {top, metal::simd_sum(first ? state.rest : whole), gain};
 }
 
 struct Softmax {
+  using Result = float;
+
   float top;
   float inverse_sum;
 
-  static Softmax of(LogSumExp::State state) { return Softmax{finite_top(state), 1.0f / (1.0f + state.rest)}; }
-  float operator()(Logit logit, bool keep) const thread {
-    return keep ? metal::precise::exp((logit.value - top) * logit.gain) * inverse_sum : 0.0f;
+  // A slice whose maximum is infinite has no probabilities.
+  static METAL_FUNC Softmax of(LogSumExp::State state) {
+    return {metal::isfinite(state.top) ? state.top : NAN, 1.0f / (1.0f + state.rest)};
+  }
+
+  METAL_FUNC float operator()(Logit logit, bool keep) const thread {
+    return keep ? exponential((logit.value - top) * logit.gain) * inverse_sum : 0.0f;
   }
 };
 
 // What a slice's log-probabilities follow from. `log_sum` is NaN where it has none.
-struct Saved {
+struct LogSoftmax {
+  using Result = float;
+
   float top;
   float log_sum;
 
-  float log_probability(Logit logit) const thread { return (logit.value - top) * logit.gain - log_sum; }
-};
+  static METAL_FUNC LogSoftmax of(LogSumExp::State state) {
+    const float top = metal::isnan(state.rest) ? NAN : state.top;
+    return {top, metal::isfinite(top) ? log_one_plus(state.rest) : NAN};
+  }
 
-inline Saved save(LogSumExp::State state) {
-  const float top = metal::isnan(state.rest) ? NAN : state.top;
-  return Saved{top, metal::isfinite(top) ? log_one_plus(state.rest) : NAN};
-}
-
-struct LogSoftmax {
-  Saved saved;
-
-  static LogSoftmax of(LogSumExp::State state) { return LogSoftmax{save(state)}; }
-  float operator()(Logit logit, bool keep) const thread {
-    return keep ? saved.log_probability(logit) : -INFINITY;
+  METAL_FUNC float operator()(Logit logit, bool keep) const thread {
+    return keep ? (logit.value - top) * logit.gain - log_sum : -INFINITY;
   }
 };
+
+METAL_FUNC float log_sum_exp(LogSumExp::State state) {
+  const LogSoftmax saved = LogSoftmax::of(state);
+  return metal::isfinite(saved.top) ? saved.top * state.gain + saved.log_sum : saved.top;
+}
 
 }  // namespace ferrum

@@ -1,7 +1,6 @@
 // The second dispatch of a split reduction: merges the parts' states, always in the same order.
 
-#include "begin.metal"
+#include "launch.metal"
 
-States states = States::of_partials(partials, place);
-states.join_lanes(place, scratch);
-states.store_results<Finish>(place, numbers[DIVISOR], RESULTS);
+const Place place = find_place(launch, false, 1, launch.group);
+store_results<Finish>(fold_partials<Rows, Monoid>(partials, place, scratch), place, numbers[DIVISOR], RESULTS);

@@ -12,26 +12,36 @@ struct Centre {
   float low;
 };
 
-inline float gap(float from, float to) {
+METAL_FUNC float gap(float from, float to) {
   return to - from;
 }
 
 template <typename Integer>
-inline float gap(Integer from, Integer to) {
+METAL_FUNC float gap(Integer from, Integer to) {
   return to >= from ? float(uint64_t(to) - uint64_t(from)) : -float(uint64_t(from) - uint64_t(to));
 }
 
+// Whether a gap is not finite. One between integers always is.
+METAL_FUNC bool overflows(float, float gap) {
+  return !metal::isfinite(gap);
+}
+
+template <typename Integer>
+METAL_FUNC bool overflows(Integer, float) {
+  return false;
+}
+
 // Moves what it can of `low` into `high`, and keeps the exact remainder (Knuth's two-sum).
-inline Centre<float> recentre(float high, float low) {
+METAL_FUNC Centre<float> recentre(float high, float low) {
   const float sum = high + low;
   const float moved = sum - high;
   return Centre<float>{sum, (high - (sum - moved)) + (low - moved)};
 }
 
 template <typename Integer>
-inline Centre<Integer> recentre(Integer high, float low) {
+METAL_FUNC Centre<Integer> recentre(Integer high, float low) {
   const float reach = 4.0e18f;  // within int64_t
-  const int64_t moved = int64_t(metal::fmin(metal::fmax(low, -reach), reach));
+  const int64_t moved = int64_t(metal::precise::fmin(metal::precise::fmax(low, -reach), reach));
   return Centre<Integer>{Integer(uint64_t(high) + uint64_t(moved)), low - float(moved)};
 }
 
@@ -45,23 +55,20 @@ struct Moments {
     float squares;
   };
 
-  static State identity() { return State{0, 0, 0.0f, 0.0f}; }
-
-  // The gap is 0, or NaN for a value that is not finite.
-  static State lift(Value value, int64_t) { return State{1, value, 0.0f, gap(value, value)}; }
+  static METAL_FUNC State identity() { return State{0, 0, 0.0f, 0.0f}; }
 
   // Chan's update. It starts from the heavier side, so that an outlier's rounding is weighted down too.
-  static State combine(State a, State b) {
+  static METAL_FUNC State combine(State a, State b) {
     const State heavy = a.count >= b.count ? a : b;
     const State light = a.count >= b.count ? b : a;
     if (light.count == 0) {
       return heavy;
     }
     const High count = heavy.count + light.count;
-    const float share = float(light.count) / float(count);
+    const float share = metal::fast::divide(float(light.count), float(count));
     const float delta = gap(heavy.high, light.high) + (light.low - heavy.low);
     const float squares = heavy.squares + light.squares + (delta * share) * (delta * float(heavy.count));
-    if (!metal::isfinite(delta)) {  // the mean of infinities is still infinite
+    if (overflows(heavy.high, delta)) {  // the mean of infinities is still infinite
       const float mean = float(heavy.high) * (1.0f - share) + float(light.high) * share;
       return State{count, High(mean), 0.0f, squares};
     }
@@ -70,23 +77,34 @@ struct Moments {
   }
 };
 
-// Two passes over the batch, about its first element.
-template <typename High>
-inline typename Moments<High>::State fold_batch(Moments<High>, thread const Batch<High>& batch) {
-  float offset[4];
-  FERRUM_UNROLL for (uint j = 0; j < 4; ++j) {
-    offset[j] = gap(batch.value[0], batch.value[j]);
+// Two passes over the batch, about its first kept element.
+template <typename High, typename State, typename Value>
+METAL_FUNC State fold_batch(Moments<High>, State state, Batch<Value> batch, Four<Index>) {
+  High pivot = 0;
+  uint count = 0;
+  FERRUM_FOR(j, 4) {
+    pivot = count == 0 && batch.keep.at[j] ? batch.value.at[j] : pivot;
+    count += batch.keep.at[j];
   }
-  const float middle = ((offset[0] + offset[1]) + (offset[2] + offset[3])) * 0.25f;
-  if (!(batch.keep[0] && batch.keep[1] && batch.keep[2] && batch.keep[3] && metal::isfinite(middle))) {
-    return fold_each<Moments<High>>(batch);
+  const float each = count == 4 ? 0.25f : count == 3 ? 1.0f / 3 : count == 2 ? 0.5f : 1.0f;
+  float offset[4], middle = 0.0f, squares = 0.0f;
+  FERRUM_FOR(j, 4) {
+    offset[j] = batch.keep.at[j] ? gap(pivot, batch.value.at[j]) : 0.0f;
+    middle += each * offset[j];
   }
-  float squares = 0.0f;
-  FERRUM_UNROLL for (uint j = 0; j < 4; ++j) {
-    squares += (offset[j] - middle) * (offset[j] - middle);
+  FERRUM_FOR(j, 4) {
+    squares += batch.keep.at[j] ? (offset[j] - middle) * (offset[j] - middle) : 0.0f;
   }
-  const Centre<High> mean = recentre(batch.value[0], middle);
-  return typename Moments<High>::State{4, mean.high, mean.low, squares};
+  Centre<High> mean = recentre(pivot, middle);
+  if (overflows(pivot, middle)) {
+    float plain = 0.0f;
+    FERRUM_FOR(j, 4) {
+      plain += batch.keep.at[j] ? each * float(batch.value.at[j]) : 0.0f;
+    }
+    mean = {High(plain), 0.0f};
+    squares = metal::isfinite(plain) ? INFINITY : NAN;
+  }
+  return Moments<High>::combine(state, {High(count), mean.high, mean.low, squares});
 }
 
 }  // namespace ferrum

@@ -10,7 +10,7 @@ struct Identity {
   using Result = Value;
 
   template <typename T>
-  Value operator()(T x) const thread {
+  METAL_FUNC Value operator()(T x, bool) const thread {
     return static_cast<Value>(x);
   }
 };
@@ -20,7 +20,7 @@ struct Absolute {
   using Result = Value;
 
   template <typename T>
-  Value operator()(T x) const thread {
+  METAL_FUNC Value operator()(T x, bool) const thread {
     return metal::fabs(static_cast<Value>(x));
   }
 };
@@ -30,7 +30,7 @@ struct Square {
   using Result = Value;
 
   template <typename T>
-  Value operator()(T x) const thread {
+  METAL_FUNC Value operator()(T x, bool) const thread {
     return static_cast<Value>(x) * static_cast<Value>(x);
   }
 };
@@ -40,7 +40,7 @@ struct Nonzero {
   using Result = Value;
 
   template <typename T>
-  Value operator()(T x) const thread {
+  METAL_FUNC Value operator()(T x, bool) const thread {
     return is_nonzero(static_cast<typename Element<T>::Wide>(x)) ? 1 : 0;
   }
 };
@@ -49,63 +49,80 @@ struct Nonzero {
 
 struct FinishValue {
   template <typename State, typename R>
-  static void store(State state, float, int64_t at, device R* result) {
+  static METAL_FUNC void store(State state, float, Index at, device R* result) {
     result[at] = static_cast<R>(state);
+  }
+};
+
+// The largest of no magnitudes is 0.
+struct FinishMagnitude {
+  template <typename R>
+  static METAL_FUNC void store(float largest, float, Index at, device R* result) {
+    result[at] = static_cast<R>(largest < 0.0f ? 0.0f : largest);
   }
 };
 
 struct FinishMean {
   template <typename R>
-  static void store(float total, float divisor, int64_t at, device R* result) {
+  static METAL_FUNC void store(float total, float divisor, Index at, device R* result) {
     result[at] = static_cast<R>(total / divisor);
-  }
-
-  template <typename R>
-  static void store(CountedAdd<float>::State state, float, int64_t at, device R* result) {
-    result[at] = static_cast<R>(state.total / state.count);
   }
 };
 
 struct FinishSqrt {
   template <typename R>
-  static void store(float total, float, int64_t at, device R* result) {
+  static METAL_FUNC void store(float total, float, Index at, device R* result) {
     result[at] = static_cast<R>(metal::precise::sqrt(total));
   }
 };
 
 struct FinishIndex {
   template <typename State>
-  static void store(State state, float, int64_t at, device int64_t* result) {
-    result[at] = state.index();
+  static METAL_FUNC void store(State state, float, Index at, device int64_t* result) {
+    result[at] = state.index.get() == ~Index(0) ? 0 : int64_t(state.index.get());  // 0 if all are masked
   }
 };
 
+template <typename State>
+METAL_FUNC float variance_of(State state, float divisor) {
+  return state.count > 0 && divisor > 0.0f ? state.squares / divisor : NAN;
+}
+
 struct FinishVar {
   template <typename State, typename R>
-  static void store(State state, float divisor, int64_t at, device R* result) {
-    result[at] = static_cast<R>(state.squares / divisor);
+  static METAL_FUNC void store(State state, float divisor, Index at, device R* result) {
+    result[at] = static_cast<R>(variance_of(state, divisor));
   }
 };
 
 struct FinishStd {
   template <typename State, typename R>
-  static void store(State state, float divisor, int64_t at, device R* result) {
-    result[at] = static_cast<R>(metal::precise::sqrt(state.squares / divisor));
+  static METAL_FUNC void store(State state, float divisor, Index at, device R* result) {
+    result[at] = static_cast<R>(metal::precise::sqrt(variance_of(state, divisor)));
   }
 };
 
 struct FinishVarMean {
   template <typename State, typename R>
-  static void store(State state, float divisor, int64_t at, device R* variance, device R* mean) {
+  static METAL_FUNC void store(State state, float divisor, Index at, device R* variance, device R* mean) {
     FinishVar::store(state, divisor, at, variance);
-    mean[at] = static_cast<R>(float(state.high) + state.low);
+    mean[at] = static_cast<R>(state.count > 0 ? float(state.high) + state.low : NAN);
   }
 };
 
 struct FinishLog {
   template <typename R>
-  static void store(LogSumExp::State state, float, int64_t at, device R* result) {
-    result[at] = static_cast<R>(state.top * state.gain + log_one_plus(state.rest));
+  static METAL_FUNC void store(LogSumExp::State state, float, Index at, device R* result) {
+    result[at] = static_cast<R>(log_sum_exp(state));
+  }
+};
+
+// Finishes the state of `Counted`. The host has left the count out of the divisor.
+template <typename Finish>
+struct FinishCounted {
+  template <typename State, typename... Results>
+  static METAL_FUNC void store(State state, float divisor, Index at, Results... results) {
+    Finish::store(state.of, float(state.count.get()) + divisor, at, results...);
   }
 };
 

@@ -1,16 +1,21 @@
-// Opens `writer`, which finishes each element from the joined `states` of its slice.
+// Writes each element of `source`, finished from the `states` of its slice.
 
-Writer<Walk, Finish, R> finisher;
-finisher.output = open_output<Walk>(RESULTS, x_layout, place);
-FERRUM_UNROLL for (uint slice = 0; slice < Walk::slices; ++slice) {
-  finisher.finishes[slice] = Finish::of(states.of[slice]);
+PerSlice<Walk, Finish> finishes;
+FERRUM_FOR(slice, Walk::slices) {
+  finishes.of[slice] = Finish::of(states.of[slice]);
 }
 
+#if HAS_GRAD
+PerSlice<Walk, Unscale<Scaling>> slopes;
+FERRUM_FOR(slice, Walk::slices) {
+  slopes.of[slice] = {scalings.of[slice]};
+}
 #if HAS_LOGITS
-const Cursor logits_cursor = open_cursor(ArrayLayout{x_shape, logits_strides, x_ndim}, place);
-UpstreamWriter<Walk, Finish, R, true> writer = {finisher, scalings, logits, logits_cursor};
-#elif HAS_GRAD
-UpstreamWriter<Walk, Finish, R, false> writer = {finisher, scalings, nullptr, Cursor{}};
+const auto logit_grads = zipped(mapped(source, finishes), reader<Walk>(logits, logits_strides, place));
 #else
-Writer<Walk, Finish, R> writer = finisher;
+const auto logit_grads = mapped(source, finishes);
+#endif
+write_all(mapped(logit_grads, slopes), place, RESULTS);
+#else
+write_all(mapped(source, finishes), place, RESULTS);
 #endif

@@ -2,6 +2,4 @@
 
 #include "input.metal"
 
-States states = States::of_input(input, place);
-states.join_lanes(place, scratch);
-states.store_partials(place, partials);
+store_partials(fold<Monoid>(input, place, scratch), place, partials);

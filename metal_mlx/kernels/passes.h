@@ -1,181 +1,163 @@
-// The steps that the kernels are made of, for any walk and any op.
+// The passes that kernels are made of, for any input and any monoid: fold, join and write.
 
-#include "ops.h"
-#include "walks.h"
+#include "inputs.h"
+#include "joins.h"
 
 namespace ferrum {
 
-// A thread's input: elements of x, masked and mapped.
-template <typename Walk, typename T, typename Map, bool masked>
-struct Reader {
-  using Value = typename Map::Result;
-
-  const device T* x;
-  Cursor x_cursor;
-  const device bool* mask;
-  Cursor mask_cursor;
-  Map maps[Walk::slices];
-
-  PerSlice<Walk, Batch<Value>> read(thread const Place& place, int64_t index) const thread {
-    const PerSlice<Walk, Quad<T>> elements = Walk::load(x, x_cursor, place, index);
-    PerSlice<Walk, Quad<bool>> wanted = {};
-    if (masked) {
-      wanted = Walk::load(mask, mask_cursor, place, index);
-    }
-    PerSlice<Walk, Batch<Value>> batches;
-    FERRUM_UNROLL for (uint slice = 0; slice < Walk::slices; ++slice) {
-      thread Batch<Value>& batch = batches.of[slice];
-      batch.index = index;
-      batch.pitch = place.pitch;
-      FERRUM_UNROLL for (uint j = 0; j < 4; ++j) {
-        batch.value[j] = maps[slice](elements.of[slice].at[j]);
-        batch.keep[j] = index + j * place.pitch < place.end && (!masked || wanted.of[slice].at[j]);
-      }
-    }
-    return batches;
-  }
-};
-
 // The running states of a thread's slices.
 template <typename Walk, typename Monoid>
-struct Accumulator {
+struct States {
   using State = typename Monoid::State;
-  enum : uint { state_words = sizeof(State) / 4, scratch_words = Walk::scratch_cells * (sizeof(State) / 4) };
 
   State of[Walk::slices];
 
-  static Accumulator empty() {
-    Accumulator states;
-    FERRUM_UNROLL for (uint slice = 0; slice < Walk::slices; ++slice) {
-      states.of[slice] = Monoid::identity();
-    }
-    return states;
-  }
-
-  void add(thread const PerSlice<Walk, Batch<typename Monoid::Value>>& batches) thread {
-    FERRUM_UNROLL for (uint slice = 0; slice < Walk::slices; ++slice) {
-      of[slice] = Monoid::combine(of[slice], fold_batch(Monoid{}, batches.of[slice]));
+  METAL_FUNC void clear() thread {
+    FERRUM_FOR(slice, Walk::slices) {
+      of[slice] = Monoid::identity();
     }
   }
 
-  void absorb(thread const Accumulator& other) thread {
-    FERRUM_UNROLL for (uint slice = 0; slice < Walk::slices; ++slice) {
-      of[slice] = Monoid::combine(of[slice], other.of[slice]);
+  // Drops the first state and appends this one. With it a rolled loop visits each, and they stay in registers.
+  METAL_FUNC void rotate(State last) thread {
+    FERRUM_FOR(slice, Walk::slices - 1) {
+      of[slice] = of[slice + 1];
     }
+    of[Walk::slices - 1] = last;
   }
 
-  // Folds all of the thread's steps. Three levels keep every chain of additions short, and with it the
-  // rounding error of a float32 sum.
   template <typename Input>
-  static Accumulator of_input(thread const Input& input, thread const Place& place) {
-    Accumulator total = empty();
-    for (int64_t index = place.first; index < place.end;) {
-      Accumulator middle = empty();
-      for (uint chains = 0; chains < 64 && index < place.end; ++chains) {
-        Accumulator chain = empty();
-        for (uint steps = 0; steps < 32 && index < place.end; ++steps, index += place.stride()) {
-          const auto batches = input.read(place, index);
-          chain.add(batches);
+  METAL_FUNC void add(thread const Input& input, thread const Place& place, Step step) thread {
+    const auto batches = input.read(place, step);
+    const Four<Index> positions = positions_of(place, step);
+    FERRUM_FOR(slice, Walk::slices) {
+      of[slice] = fold_batch(Monoid{}, of[slice], batches.of[slice], positions);
+    }
+  }
+
+  METAL_FUNC void absorb(States other, bool first) thread {
+    if (first) {
+      *this = other;
+      return;
+    }
+    FERRUM_ROLLED for (uint slice = 0; slice < Walk::slices; ++slice) {
+      rotate(Monoid::combine(of[0], other.of[0]));
+      other.rotate(other.of[0]);
+    }
+  }
+
+  METAL_FUNC void join(thread const Place& place, threadgroup uint* scratch) thread {
+    FERRUM_ROLLED for (uint slice = 0; slice < Walk::slices; ++slice) {
+      rotate(place.across ? join_across<Monoid>(of[0], place, scratch) : join_along<Monoid>(of[0], place, scratch));
+    }
+  }
+};
+
+// The state of each of a thread's slices, or of its threadgroup's part of them.
+//
+// From memory, three levels keep every chain of additions short, and with it the error of a float32 sum.
+// What registers can hold is one chain, so both loops give it the same bits.
+template <typename Monoid, typename Input>
+METAL_FUNC States<typename Input::Walk, Monoid>
+fold(thread const Input& input, thread const Place& place, threadgroup uint* scratch) {
+  States<typename Input::Walk, Monoid> total, middle, chain;
+  total.clear();
+  if (Input::slots > 0) {
+    FERRUM_FOR(i, Input::slots) {
+      if (fills_slot<Input::slots>(place, i)) {
+        total.add(input, place, step_in_slot<Input::slots>(place, i));
+      }
+    }
+  } else {
+    FERRUM_ROLLED for (Index skip = 0; skip < place.left;) {
+      const bool first = skip == 0;
+      FERRUM_ROLLED for (uint chains = 0; chains < 64 && skip < place.left; ++chains) {
+        chain.clear();
+        FERRUM_ROLLED for (uint i = 0; i < 32 && skip < place.left; ++i, skip += place.stride()) {
+          chain.add(input, place, place.step_at(skip));
         }
-        middle.absorb(chain);
+        middle.absorb(chain, chains == 0);
       }
-      total.absorb(middle);
-    }
-    return total;
-  }
-
-  // Afterwards every thread of a slice holds the state of all of them.
-  void join_lanes(thread const Place& place, threadgroup uint* scratch) thread {
-    FERRUM_UNROLL for (uint slice = 0; slice < Walk::slices; ++slice) {
-      of[slice] = Walk::template join_lanes<Monoid>(of[slice], place, scratch);
+      total.absorb(middle, first);
     }
   }
-
-  // The partial states of split slices lie in device memory as [slice][part][word].
-  static int64_t partial_offset(thread const Place& place, uint slice, uint part) {
-    return ((place.kept + slice) * place.tiling.parts + part) * state_words;
-  }
-
-  void store_partials(thread const Place& place, device uint* partials) const thread {
-    FERRUM_UNROLL for (uint slice = 0; slice < Walk::slices; ++slice) {
-      if (place.lane == 0 && place.has_slice(slice)) {
-        put_state(partials + partial_offset(place, slice, place.part), 1, of[slice]);
-      }
-    }
-  }
-
-  static Accumulator of_partials(const device uint* partials, thread const Place& place) {
-    Accumulator total = empty();
-    FERRUM_UNROLL for (uint slice = 0; slice < Walk::slices; ++slice) {
-      const uint parts = place.has_slice(slice) ? place.tiling.parts : 0;
-      for (uint part = place.lane; part < parts; part += place.tiling.reduced_lanes) {
-        const State partial = get_state<State>(partials + partial_offset(place, slice, part), 1);
-        total.of[slice] = Monoid::combine(total.of[slice], partial);
-      }
-    }
-    return total;
-  }
-
-  template <typename Finish, typename... Results>
-  void store_results(thread const Place& place, float divisor, Results... results) const thread {
-    FERRUM_UNROLL for (uint slice = 0; slice < Walk::slices; ++slice) {
-      if (place.lane == 0 && place.has_slice(slice)) {
-        Finish::store(of[slice], divisor, place.kept + slice, results...);
-      }
-    }
-  }
-};
-
-// A thread's output when the result has x's shape, as softmax's does.
-template <typename Walk, typename R>
-struct Output {
-  device R* result;
-  Cursor cursor;
-
-  void store(thread const Place& place, int64_t index, PerSlice<Walk, Quad<float>> values) const thread {
-    PerSlice<Walk, Quad<R>> rounded;
-    FERRUM_UNROLL for (uint slice = 0; slice < Walk::slices; ++slice) {
-      FERRUM_UNROLL for (uint j = 0; j < 4; ++j) {
-        rounded.of[slice].at[j] = static_cast<R>(values.of[slice].at[j]);
-      }
-    }
-    Walk::store(result, cursor, place, index, rounded);
-  }
-};
-
-template <typename Walk, typename R>
-inline Output<Walk, R> open_output(device R* result, ArrayLayout x, thread const Place& place) {
-  return Output<Walk, R>{result, open_cursor(ArrayLayout{x.shape, nullptr, x.rank}, place)};
+  total.join(place, scratch);
+  return total;
 }
 
-// Writes each element through the finish of its slice.
-template <typename Walk, typename Finish, typename R>
-struct Writer {
-  Output<Walk, R> output;
-  Finish finishes[Walk::slices];
+// The states of split slices lie in device memory as [slice][part][word].
+template <typename State>
+METAL_FUNC Index partial_offset(thread const Place& place, uint slice, uint part) {
+  return ((place.kept + slice) * place.launch.parts + part) * uint(sizeof(State) / 4);
+}
 
-  template <typename Value>
-  PerSlice<Walk, Quad<float>> finish(thread const PerSlice<Walk, Batch<Value>>& batches) const thread {
-    PerSlice<Walk, Quad<float>> values;
-    FERRUM_UNROLL for (uint slice = 0; slice < Walk::slices; ++slice) {
-      FERRUM_UNROLL for (uint j = 0; j < 4; ++j) {
-        values.of[slice].at[j] = finishes[slice](batches.of[slice].value[j], batches.of[slice].keep[j]);
+template <typename Walk, typename Monoid>
+METAL_FUNC void store_partials(States<Walk, Monoid> states, thread const Place& place, device uint* partials) {
+  FERRUM_FOR(slice, Walk::slices) {
+    if (place.lane == 0 && place.has_slices) {
+      const Index offset = partial_offset<typename Monoid::State>(place, slice, place.launch.part);
+      put_state(partials + offset, 1, states.of[slice]);
+    }
+  }
+}
+
+template <typename Walk, typename Monoid>
+METAL_FUNC States<Walk, Monoid>
+fold_partials(const device uint* partials, thread const Place& place, threadgroup uint* scratch) {
+  using State = typename Monoid::State;
+  States<Walk, Monoid> total;
+  total.clear();
+  FERRUM_ROLLED for (uint slice = 0; slice < Walk::slices; ++slice) {
+    const uint parts = place.has_slices ? place.launch.parts : 0;
+    State state = Monoid::identity();
+    FERRUM_ROLLED for (uint part = place.lane; part < parts; part += place.lanes) {
+      const State found = get_state<State>(partials + partial_offset<State>(place, slice, part), 1);
+      state = extend<Monoid>(state, found, part == place.lane);
+    }
+    total.rotate(state);
+  }
+  total.join(place, scratch);
+  return total;
+}
+
+template <typename Finish, typename Walk, typename Monoid, typename... Results>
+METAL_FUNC void
+store_results(States<Walk, Monoid> states, thread const Place& place, float divisor, Results... results) {
+  FERRUM_FOR(slice, Walk::slices) {
+    if (place.lane == 0 && place.has_slices) {
+      Finish::store(states.of[slice], divisor, place.kept + slice, results...);
+    }
+  }
+}
+
+template <typename Input, typename R>
+METAL_FUNC void
+write_step(thread Input& input, Cursor<device R*, RowMajor> cursor, thread const Place& place, Step step) {
+  using Walk = typename Input::Walk;
+  const auto batches = input.read(place, step);
+  PerSlice<Walk, Four<R>> rounded;
+  FERRUM_FOR(slice, Walk::slices) {
+    FERRUM_FOR(j, 4) {
+      rounded.of[slice].at[j] = static_cast<R>(batches.of[slice].value.at[j]);
+    }
+  }
+  store_step(Walk{}, cursor, place, step, rounded);
+}
+
+// Stores an input in a row-major result of x's shape.
+template <typename Input, typename R>
+METAL_FUNC void write_all(Input input, thread const Place& place, device R* result) {
+  const Cursor<device R*, RowMajor> cursor = open_cursor(result, RowMajor{}, place);
+  if (Input::slots > 0) {
+    FERRUM_FOR(i, Input::slots) {
+      if (fills_slot<Input::slots>(place, i)) {
+        write_step(input, cursor, place, step_in_slot<Input::slots>(place, i));
       }
     }
-    return values;
-  }
-
-  template <typename Value>
-  void write(thread const Place& place, thread const PerSlice<Walk, Batch<Value>>& batches) const thread {
-    output.store(place, batches.of[0].index, finish(batches));
-  }
-};
-
-template <typename AnyWriter, typename Input>
-inline void write_all(thread AnyWriter& writer, thread const Place& place, thread const Input& input) {
-  for (int64_t index = place.first; index < place.end; index += place.stride()) {
-    const auto batches = input.read(place, index);
-    writer.write(place, batches);
+  } else {
+    FERRUM_ROLLED for (Index skip = 0; skip < place.left; skip += place.stride()) {
+      write_step(input, cursor, place, place.step_at(skip));
+    }
   }
 }
 

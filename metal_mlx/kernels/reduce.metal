@@ -2,6 +2,4 @@
 
 #include "input.metal"
 
-States states = States::of_input(input, place);
-states.join_lanes(place, scratch);
-states.store_results<Finish>(place, numbers[DIVISOR], RESULTS);
+store_results<Finish>(fold<Monoid>(input, place, scratch), place, numbers[DIVISOR], RESULTS);

@@ -1,24 +1,13 @@
-// Softmax, or its gradient, of slices that fit in registers, so that x is read once.
+// Softmax, or its gradient, of slices that fit in registers, so that the flat path reads x once.
 
 #include "input.metal"
 
-constexpr uint steps = RESIDENT_ELEMENTS / (4 * Walk::slices);
-PerSlice<Walk, Batch<Monoid::Value>> held[steps];
-States states = States::empty();
-
-FERRUM_UNROLL for (uint i = 0; i < steps; ++i) {
-  const int64_t index = place.first + i * place.stride();
-  if (index < place.end) {
-    held[i] = input.read(place, index);
-    states.add(held[i]);
-  }
-}
-states.join_lanes(place, scratch);
-
+#if HAS_GRAD
+const auto source = hold<SLOTS>(Walk{}, input, place);
+const auto states = fold<Monoid>(source, place, scratch);
 #include "output.metal"
-
-FERRUM_UNROLL for (uint i = 0; i < steps; ++i) {
-  if (place.first + i * place.stride() < place.end) {
-    writer.write(place, held[i]);
-  }
-}
+#else
+// Nothing waits for an element until all of them have been asked for.
+const auto loaded = hold<SLOTS>(Walk{}, mapped(elements, PerSlice<Walk, Identity<float>>{}), place);
+softmax_in_stages<Monoid, Finish>(loaded, scalings, place, scratch, RESULTS);
+#endif

@@ -2,9 +2,7 @@
 
 #include "input.metal"
 
-States states = States::of_partials(partials, place);
-states.join_lanes(place, scratch);
+const auto source = input;
+const auto states = fold_partials<Walk, Monoid>(partials, place, scratch);
 
 #include "output.metal"
-
-write_all(writer, place, input);

@@ -1,71 +1,11 @@
-// How a threadgroup covers its input. A slice is the set of elements that reduce to one result.
+// How a thread moves through memory. A kernel has a flat walk, Rows or Columns, and Strided for all else.
 //
-// At each step a thread takes four elements of each of its slices. With Rows it has one slice, and its
-// vectors run along it. With Columns it has four neighbouring slices, and its vectors run across them.
+// The flat walks need every operand's reduced axes to merge, and its vectors to lie side by side. An offset
+// within a slice is then at most one 32-bit product.
 
-#include "collectives.h"
-#include "indexing.h"
+#include "place.h"
 
 namespace ferrum {
-
-// What the host decided; launch.py packs `sizes` and `tile` in this order.
-struct Tiling {
-  uint64_t kept_axes;
-  uint64_t reduced_axes;
-  int64_t kept_count;
-  int64_t reduced_count;
-  int64_t part_length;
-  uint parts;
-  uint kept_lanes;
-  uint reduced_lanes;
-  bool vectors;
-  Swizzle tile_swizzle;
-};
-
-inline Tiling unpack_tiling(const constant int64_t* sizes, const constant int32_t* tile) {
-  return Tiling{
-      uint64_t(sizes[0]), uint64_t(sizes[1]), sizes[2], sizes[3], sizes[4], uint(sizes[5]),
-      uint(tile[0]), uint(tile[1]), tile[2] != 0, Swizzle{tile[3], tile[4], tile[5]}};
-}
-
-// One thread's share of the work. Threads past the last slice have none, but stay for the barriers.
-struct Place {
-  Tiling tiling;
-  uint index;     // in the threadgroup
-  uint lane;      // among the threads that share its slices
-  uint part;      // of a split slice
-  int64_t kept;   // its first slice
-  int64_t first;  // its steps start at first, first + stride() and so on, up to end
-  int64_t end;
-  uint pitch;     // between the four elements of a step
-
-  uint stride() const thread { return 4 * tiling.reduced_lanes; }
-  bool has_slice(uint slice) const thread { return kept + slice < tiling.kept_count; }
-
-  // Whether one of its steps takes this element of a slice.
-  bool visits(int64_t element) const thread {
-    if (element < first || element >= end) {
-      return false;
-    }
-    const uint in_step = uint(element - first - quotient(element - first, stride()) * stride());
-    return in_step % pitch == 0 && in_step < 4 * pitch;
-  }
-};
-
-// Threadgroups count through the slices along x and then y, and through the parts along z.
-template <typename Walk>
-inline Place find_place(Tiling tiling, uint index, uint3 group, uint3 groups) {
-  const bool rows = Walk::slices == 1;
-  const uint lane = rows ? index % tiling.reduced_lanes : index / tiling.kept_lanes;
-  const uint kept_lane = rows ? index / tiling.reduced_lanes : index % tiling.kept_lanes;
-  const int64_t block = int64_t(group.y) * groups.x + group.x;
-  const int64_t kept = (block * tiling.kept_lanes + kept_lane) * Walk::slices;
-  const int64_t begin = group.z * tiling.part_length;
-  const int64_t left = kept < tiling.kept_count ? tiling.reduced_count - begin : 0;
-  const int64_t length = left < tiling.part_length ? left : tiling.part_length;
-  const int64_t first = begin + (rows ? 4 * lane : lane);
-  return Place{tiling, index, lane, group.z, kept, first, begin + length, rows ? 1u : tiling.reduced_lanes};
-}
 
 // One T for each slice of a thread.
 template <typename Walk, typename T>
@@ -73,110 +13,167 @@ struct PerSlice {
   T of[Walk::slices];
 };
 
-// Where a thread's slices start in one array, and how to move along them.
+// Where a thread's first slice starts in one array, and the stride of the fastest reduced axis.
+template <typename Pointer, typename Strides>
 struct Cursor {
-  Span kept;
-  Axes reduced;
+  Pointer start;
+  Strides strides;
+  int64_t along;
 };
 
-inline Cursor open_cursor(ArrayLayout array, thread const Place& place) {
-  const Axes kept = merge_axes(array, place.tiling.kept_axes);
-  return Cursor{
-      locate(kept, place.kept, place.tiling.kept_count, place.tiling.vectors),
-      merge_axes(array, place.tiling.reduced_axes)};
+template <typename Pointer, typename Strides>
+METAL_FUNC Cursor<Pointer, Strides> open_cursor(Pointer data, Strides strides, thread const Place& place) {
+  const int64_t start = place.launch.kept.offset(strides, place.kept);
+  return {data + start, strides, stride_of(strides, *place.launch.reduced.fastest)};
 }
 
+// A thread has one slice, and its vectors run along it.
 struct Rows {
-  enum : uint { slices = 1, scratch_cells = 32 };
+  enum : uint { slices = 1, across = 0 };
 
-  template <typename T>
-  static PerSlice<Rows, Quad<T>>
-  load(const device T* data, thread const Cursor& cursor, thread const Place& place, int64_t index) {
-    const Span span = locate(cursor.reduced, index, place.end, place.tiling.vectors);
-    return PerSlice<Rows, Quad<T>>{{load_quad(data + cursor.kept.offset[0], span)}};
-  }
-
-  template <typename T>
-  static void store(
-      device T* data, thread const Cursor& cursor, thread const Place& place, int64_t index,
-      PerSlice<Rows, Quad<T>> quads) {
-    const Span span = locate(cursor.reduced, index, place.end, place.tiling.vectors);
-    store_quad(data + cursor.kept.offset[0], span, quads.of[0]);
-  }
-
-  // Short rows share a simdgroup, and longer ones take one or several.
-  template <typename Monoid>
-  static typename Monoid::State
-  join_lanes(typename Monoid::State state, thread const Place& place, threadgroup uint* scratch) {
-    const uint lanes = place.tiling.reduced_lanes;
-    if (lanes <= 32) {
-      return warp_reduce<Monoid>(state, place.index % 32, lanes, 32);
-    }
-    return block_reduce<Monoid>(state, scratch, place.index, lanes * place.tiling.kept_lanes, lanes);
+  template <typename Strides>
+  static METAL_FUNC bool fits(thread const Launch& launch, Strides strides) {
+    return launch.reduced.merge(strides, 1);
   }
 };
 
+// The loops for a vector that is cut short shift the items, since indexing them would move them out of registers.
+template <typename T, typename At>
+METAL_FUNC PerSlice<Rows, Four<T>> load_step(Rows, At cursor, thread const Place& place, Step step) {
+  const device T* first = cursor.start + place.first + step.skip;
+  if (step.span.has(3)) {
+    return {{load_vector<4>(first)}};
+  }
+  Four<T> items = {};
+  FERRUM_ROLLED for (uint j = uint(step.span.left); j-- > 0;) {
+    items = {{first[j], items.at[0], items.at[1]}};
+  }
+  return {{items}};
+}
+
+template <typename At, typename T>
+METAL_FUNC void store_step(Rows, At cursor, thread const Place& place, Step step, PerSlice<Rows, Four<T>> row) {
+  device T* first = cursor.start + place.first + step.skip;
+  Four<T> items = row.of[0];
+  if (step.span.has(3)) {
+    store_vector(first, items);
+    return;
+  }
+  FERRUM_ROLLED for (uint j = 0; j < step.span.left; ++j) {
+    first[j] = items.at[0];
+    items = {{items.at[1], items.at[2]}};
+  }
+}
+
+// A thread has one slice, or four neighbouring ones that it reads as a vector.
+//
+// The host takes four only where they divide the run of kept axes that follow the last reduced one.
+template <uint count>
 struct Columns {
-  // The scratch is a tile with a cell for each thread, and then a total for each of its columns.
-  enum : uint { slices = 4, tile_cells = 256, scratch_cells = 256 + 128 };
+  enum : uint { slices = count, across = 1 };
 
-  template <typename T>
-  static PerSlice<Columns, Quad<T>>
-  load(const device T* data, thread const Cursor& cursor, thread const Place& place, int64_t index) {
-    PerSlice<Columns, Quad<T>> quads = {};
-    FERRUM_UNROLL for (uint j = 0; j < 4; ++j, index += place.pitch) {
-      if (index < place.end) {
-        const Quad<T> across = load_quad(data + strided_offset(cursor.reduced, index), cursor.kept);
-        FERRUM_UNROLL for (uint slice = 0; slice < 4; ++slice) {
-          quads.of[slice].at[j] = across.at[slice];
-        }
-      }
-    }
-    return quads;
+  template <typename Strides>
+  static METAL_FUNC bool fits(thread const Launch& launch, Strides strides) {
+    const Axes run = {launch.kept.fastest, launch.run_axes, 1};
+    const bool merged = launch.reduced.merge(strides, stride_of(strides, *launch.reduced.fastest));
+    return merged && (count == 1 || run.merge(strides, 1));
   }
 
-  template <typename T>
-  static void store(
-      device T* data, thread const Cursor& cursor, thread const Place& place, int64_t index,
-      PerSlice<Columns, Quad<T>> quads) {
-    FERRUM_UNROLL for (uint j = 0; j < 4; ++j, index += place.pitch) {
-      if (index < place.end) {
-        const Quad<T> across = {{quads.of[0].at[j], quads.of[1].at[j], quads.of[2].at[j], quads.of[3].at[j]}};
-        store_quad(data + strided_offset(cursor.reduced, index), cursor.kept, across);
-      }
-    }
-  }
-
-  // The threads of one column lie in different simdgroups. They write their states along the rows of a
-  // tile, and a team of neighbouring lanes reads each column back and reduces it. The swizzle spreads
-  // that column over the banks.
-  template <typename Monoid>
-  static typename Monoid::State
-  join_lanes(typename Monoid::State state, thread const Place& place, threadgroup uint* scratch) {
-    using State = typename Monoid::State;
-    const uint height = place.tiling.reduced_lanes;
-    const uint width = place.tiling.kept_lanes;
-    if (height == 1) {
-      return state;
-    }
-    put_state(scratch + swizzle(place.index, place.tiling.tile_swizzle), scratch_cells, state);
-    metal::threadgroup_barrier(metal::mem_flags::mem_threadgroup);
-
-    const uint team = height >= 32 ? 32u : 1u << (31 - metal::clz(height));
-    const uint column = place.index / team;
-    const uint member = place.index % team;
-    State total = Monoid::identity();
-    for (uint row = member; row < height && column < width; row += team) {
-      const uint cell = swizzle(row * width + column, place.tiling.tile_swizzle);
-      total = Monoid::combine(total, get_state<State>(scratch + cell, scratch_cells));
-    }
-    total = warp_reduce<Monoid>(total, place.index % 32, team, 32);
-    if (member == 0 && column < width) {
-      put_state(scratch + tile_cells + column, scratch_cells, total);
-    }
-    metal::threadgroup_barrier(metal::mem_flags::mem_threadgroup);
-    return get_state<State>(scratch + tile_cells + place.index % width, scratch_cells);
+  static METAL_FUNC int offset(int64_t along, thread const Place& place, Step step, uint j) {
+    return int(place.first + step.skip + j * place.pitch) * int(along);
   }
 };
+
+template <typename T, uint count, typename At>
+METAL_FUNC PerSlice<Columns<count>, Four<T>> load_step(Columns<count> walk, At cursor, thread const Place& place, Step step) {
+  PerSlice<Columns<count>, Four<T>> items = {};
+  FERRUM_FOR(j, 4) {
+    if (step.span.has(j)) {
+      const auto line = load_vector<count>(cursor.start + walk.offset(cursor.along, place, step, j));
+      FERRUM_FOR(slice, count) {
+        items.of[slice].at[j] = line.at[slice];
+      }
+    }
+  }
+  return items;
+}
+
+template <uint count, typename At, typename T>
+METAL_FUNC void
+store_step(Columns<count> walk, At cursor, thread const Place& place, Step step, PerSlice<Columns<count>, Four<T>> items) {
+  FERRUM_FOR(j, 4) {
+    Vector<T, count> line;
+    FERRUM_FOR(slice, count) {
+      line.at[slice] = items.of[slice].at[j];
+    }
+    if (step.span.has(j)) {
+      store_vector(cursor.start + walk.offset(cursor.along, place, step, j), line);
+    }
+  }
+}
+
+// A thread has one slice, with any strides. Along a slice it takes the same elements as with Rows.
+struct Strided {
+  enum : uint { slices = 1 };
+
+  // Whether a whole step lies on the fastest axis, so that one offset locates it.
+  static METAL_FUNC bool is_one_run(thread const Place& place, Step step) {
+    const device Axis& axis = *place.launch.reduced.fastest;
+    const Index index = place.first + step.skip, run_end = (quotient(index, axis) + 1) * Index(axis.size);
+    return step.span.has(3) && index + 3 * place.pitch < run_end;
+  }
+
+  template <typename Pointer, typename Strides>
+  static METAL_FUNC Pointer locate(Cursor<Pointer, Strides> cursor, thread const Place& place, Step step, uint j) {
+    return cursor.start + place.launch.reduced.offset(cursor.strides, place.first + step.skip + j * place.pitch);
+  }
+};
+
+// Bytes, which are masks as a rule, take only the loop. That keeps the kernels that have one small.
+template <typename T, typename At>
+METAL_FUNC PerSlice<Strided, Four<T>> load_step(Strided, At cursor, thread const Place& place, Step step) {
+  if (sizeof(T) > 1 && Strided::is_one_run(place, step)) {
+    const device T* first = Strided::locate(cursor, place, step, 0);
+    const int64_t apart = cursor.along * place.pitch;
+    if (apart == 1 && place.launch.flat) {
+      return {{load_vector<4>(first)}};
+    }
+    return {{{{first[0], first[apart], first[2 * apart], first[3 * apart]}}}};
+  }
+  Four<T> items = {};
+  FERRUM_ROLLED for (uint j = step.span.count(); j-- > 0;) {
+    items = {{*Strided::locate(cursor, place, step, j), items.at[0], items.at[1], items.at[2]}};
+  }
+  return {{items}};
+}
+
+template <typename At, typename T>
+METAL_FUNC void
+store_step(Strided, At cursor, thread const Place& place, Step step, PerSlice<Strided, Four<T>> row) {
+  Four<T> items = row.of[0];
+  if (Strided::is_one_run(place, step)) {
+    device T* first = Strided::locate(cursor, place, step, 0);
+    FERRUM_FOR(j, 4) {
+      first[j * place.pitch * cursor.along] = items.at[j];
+    }
+    return;
+  }
+  FERRUM_ROLLED for (uint j = 0; j < step.span.count(); ++j) {
+    *Strided::locate(cursor, place, step, j) = items.at[0];
+    items = {{items.at[1], items.at[2], items.at[3]}};
+  }
+}
+
+// The row-major index in its slice of each element of a step.
+METAL_FUNC Four<Index> positions_of(thread const Place& place, Step step) {
+  Four<Index> positions;
+  FERRUM_FOR(j, 4) {
+    positions.at[j] = place.first + step.skip + j * place.pitch;
+    if (place.launch.reduced.direction < 0) {
+      positions.at[j] = Index(place.launch.reduced.offset(Positions{}, positions.at[j]));
+    }
+  }
+  return positions;
+}
 
 }  // namespace ferrum

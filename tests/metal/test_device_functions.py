@@ -74,20 +74,17 @@ def test_a_swizzle_gives_the_same_offsets_as_on_the_host(metal, swizzle):
     np.testing.assert_array_equal(offsets, Swizzle(*swizzle)(5 * np.arange(256)))
 
 
-def test_indices_and_offsets_past_32_bits(metal):
-    """Axes 0 and 2 of a row-major array with the shape in x. No such array has to exist for this."""
+def test_indices_past_32_bits(metal):
+    """In a row-major array with the shape in x. No such array has to exist for this."""
     source = """
-    using namespace ferrum;
-    const Axes axes = merge_axes(ArrayLayout{x, nullptr, 3}, 5);
-    const int64_t index = int64_t(thread_position_in_grid.x) * 150000007;
-    y[thread_position_in_grid.x] = strided_offset(axes, index);
-    const auto winner = warp_reduce<ArgMax<float>>(ArgMax<float>::lift(index >> 32 ? 1.0f : 0.0f, index));
-    y[32 + thread_position_in_grid.x] = winner.index();
+    const auto at = unravel(int64_t(thread_position_in_grid.x) * 450000007, x, 3);
+    for (int axis = 0; axis < 3; ++axis) {
+      y[32 * axis + thread_position_in_grid.x] = at[axis];
+    }
     """
-    offsets, winners = run(source, mx.array([70_000, 3, 70_001]), (2, 32), mx.int64)
-    row, column = np.divmod(np.arange(32) * 150_000_007, 70_001)
-    np.testing.assert_array_equal(offsets, row * 3 * 70_001 + column)
-    assert set(winners) == {29 * 150_000_007}
+    shape = (70_000, 3, 70_001)
+    wanted = np.unravel_index(np.arange(32) * 450_000_007, shape)
+    np.testing.assert_array_equal(run(source, mx.array(shape), (3, 32), mx.int64), wanted)
 
 
 def test_a_monoid_of_ones_own(metal):

@@ -157,5 +157,6 @@ def test_our_names_do_not_clash_with_those_that_mlx_puts_before_a_kernel():
     folder = Path(mx.__file__).parent / "include/mlx/backend/metal/kernels"
     theirs = "".join((folder / name).read_text() for name in ("utils.h", "complex.h", "defines.h", "bf16.h"))
     assert {"Limits", "log1p"} <= declared(theirs)
-    assert {"Softmax", "locate"} <= declared(metal_mlx.header())
-    assert not declared(theirs) & declared(metal_mlx.header())
+    ours = declared("".join(path.read_text() for path in Path(metal_mlx.__file__).parent.glob("kernels/*.h")))
+    assert {"Softmax", "quotient"} <= ours
+    assert not declared(theirs) & ours

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import mlx.core as mx
 
-from metal_mlx.ops import builtin_op
-from metal_mlx.pipeline import Pipeline
+from metal_mlx.ops import MetalOp, builtin_op
+from metal_mlx.pipeline import Operand, Pipeline
 
 from ...call import Array, Call, Operands
 from ...config import Config
@@ -26,7 +26,9 @@ _BASE_CORES = 10
 @dataclass(frozen=True)
 class MetalProgram:
     pipeline: Pipeline
-    result_shape: tuple[int, ...]
+    masked: bool
+    scale_is_array: bool
+    extras: tuple[int, ...]  # the places in `Extras` of those that the call has
 
     @property
     def kernels(self) -> tuple[str, ...]:
@@ -34,20 +36,31 @@ class MetalProgram:
 
     def __call__(self, operands: Operands) -> Array | tuple[Array, ...]:
         x, mask, scale, softcap, correction, out, extras, ignore_index = operands
-        results = self.pipeline(
-            x,
-            self.result_shape,
-            mask=mask,
-            scale=scale,
-            softcap=softcap,
-            correction=correction,
-            extras={name: array for name, array in extras._asdict().items() if array is not None},
-            ignore_index=ignore_index,
-        )
+        arrays = [x, mask] if self.masked else [x]  # in the order of `_operands`
+        if self.scale_is_array:
+            arrays.append(scale)
+            scale = 1.0
+        for place in self.extras:
+            arrays.append(extras[place])
+        results = self.pipeline.run(arrays, scale, softcap, correction, ignore_index)
         if out is not None:
             out[...] = results[0]
             return out
         return results[0] if len(results) == 1 else tuple(results)
+
+
+def _operands(call: Call) -> dict[str, Operand]:
+    arrays = {"x": call.x, "mask": call.mask, "scales": call.scale, **call.extras._asdict()}
+    return {name: Operand(each.shape, mlx_dtype(each.dtype)) for name, each in arrays.items() if each}
+
+
+def _spelled(call: Call) -> MetalOp:
+    op = call.op
+    if op.definition is not None:
+        return custom_op(op.definition, call)
+    element, results = mlx_dtype(call.x.dtype), tuple(map(mlx_dtype, call.result_dtypes))
+    masked = call.mask is not None
+    return builtin_op(op.map, op.monoid, op.finish, element, results, masked=masked, capped=call.capped)
 
 
 def apple_gpu(name: str) -> Device:
@@ -69,19 +82,17 @@ class MetalBackend:
         return candidates(problem, self.prepare)
 
     def prepare(self, problem: Problem, config: Config) -> MetalProgram:
-        call, op = problem.call, problem.call.op
-        if op.definition is not None:
-            spelled = custom_op(op.definition, call)
-        else:
-            results = tuple(map(mlx_dtype, call.result_dtypes))
-            spelled = builtin_op(op.map, op.monoid, op.finish, mlx_dtype(call.x.dtype), results)
-        pipeline = Pipeline(spelled, call.x.shape, call.axes, config.variant, make_tiling(problem, config))
+        call, tiling = problem.call, make_tiling(problem, config)
+        pipeline = Pipeline(
+            _spelled(call), _operands(call), call.axes, call.result_shape, config.variant, tiling
+        )
         if pipeline.partial_words > LONGEST_AXIS:
             raise ConfigError(
                 f"split={config.split} needs {pipeline.partial_words} words for partial states, more than an "
                 "MLX array holds; use a smaller split, or variant='stream'"
             )
-        return MetalProgram(pipeline, call.result_shape)
+        extras = tuple(place for place, extra in enumerate(call.extras) if extra is not None)
+        return MetalProgram(pipeline, call.mask is not None, call.scale is not None, extras)
 
 
 BACKEND = MetalBackend()

@@ -11,7 +11,7 @@ from ...frameworks.mlx_arrays import mlx_dtype
 def custom_op(definition: Definition, call: Call) -> MetalOp:
     element = call.x.dtype
     functions = definition.typed(element)
-    return MetalOp(
+    op = MetalOp(
         element=metal_type(mlx_dtype(element)),
         map="Identity<Monoid::Value>",
         monoid="Custom",
@@ -20,3 +20,4 @@ def custom_op(definition: Definition, call: Call) -> MetalOp:
         results=tuple(map(mlx_dtype, call.result_dtypes)),
         declarations=metal_source(functions, element_kind(element)),
     )
+    return op if call.mask is None else op.counting()

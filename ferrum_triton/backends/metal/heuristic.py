@@ -8,14 +8,14 @@ from metal_mlx.launch import MAX_THREADS, RESIDENT_ELEMENTS, SIMD_WIDTH, VECTOR
 from ...config import Config
 from ...layout.strides import cdiv, next_power_of_2
 from .. import Problem
-from .tiling import lanes_to_cover, make_tiling, tile_swizzle, walks_rows
+from .tiling import LINE_LANES, lanes_to_cover, make_tiling, slices_per_thread, tile_swizzle, walks_rows
 
-_GROUPS_PER_CORE = 4  # enough threadgroups to hide the latency of memory
+_GROUPS_PER_CORE = 16  # several times what a core runs at once, so that none waits for the last
 _STEPS_PER_LANE = 4  # enough work to pay for a lane's share of the joining
-_SHORTEST_PART = 8  # steps of each lane; below that a second dispatch costs more than it saves
+_WORTH_SPLITTING = 16  # steps of each lane; below that a second dispatch costs more than it saves
 _LONGEST_PART = 1 << 16  # steps of each lane; above that its three levels of sums would lose accuracy
 _INVARIANT_PARTS = 256  # enough for one row to fill the largest chip
-_NARROWEST_READ = 8  # lanes side by side, which fill a 128-byte line with float32
+_INVARIANT_STEPS = 8  # in a part. They are not fewer, because a large batch is split too
 
 
 def heuristic(problem: Problem) -> Config:
@@ -27,14 +27,21 @@ def heuristic(problem: Problem) -> Config:
     if problem.call.op.family == "rowwise" and plan.reduced_count <= tiling.resident_length:
         return replace(config, variant="resident")
 
-    groups = cdiv(plan.kept_count, tiling.kept_lanes * tiling.slices_per_thread)
     steps = cdiv(plan.reduced_count, VECTOR * tiling.reduced_lanes)
-    # The lanes along a row and its parts set the order, so under batch invariance only its length sets them.
-    to_fill = (
-        _INVARIANT_PARTS if problem.call.invariant else _GROUPS_PER_CORE * problem.device.cores // groups
-    )
-    split = max(min(to_fill, steps // _SHORTEST_PART), cdiv(steps, _LONGEST_PART))
+    if problem.call.invariant:  # the parts set the order, so only the length may set them
+        split = min(_INVARIANT_PARTS, steps // _INVARIANT_STEPS)
+    elif steps < _WORTH_SPLITTING:
+        split = 1
+    else:
+        groups = cdiv(plan.kept_count, tiling.kept_lanes * tiling.slices_per_thread)
+        # Each part of a softmax reads the states of all, which must stay few beside its own elements.
+        split = min(_groups_to_fill(problem) // groups, steps, math.isqrt(plan.reduced_count) // 2)
+    split = max(split, cdiv(steps, _LONGEST_PART))
     return replace(config, variant="split", split=split) if split > 1 else config
+
+
+def _groups_to_fill(problem: Problem) -> int:
+    return _GROUPS_PER_CORE * problem.device.cores
 
 
 def _rows(problem: Problem) -> Config:
@@ -46,18 +53,23 @@ def _rows(problem: Problem) -> Config:
 
 
 def _columns(problem: Problem) -> Config:
-    """A simdgroup side by side: more for short columns, and fewer if they then fit in registers."""
-    plan = problem.plan
-    height = min(next_power_of_2(cdiv(plan.reduced_count, 2 * VECTOR)), MAX_THREADS)
-    holds = problem.call.op.family == "rowwise" and plan.reduced_count <= (
-        MAX_THREADS // _NARROWEST_READ * RESIDENT_ELEMENTS // VECTOR
-    )
-    width = MAX_THREADS // height
+    """A simdgroup side by side: more for short columns, and fewer to fit in registers or to fill the GPU."""
+    plan, each = problem.plan, slices_per_thread(problem)
+    line = LINE_LANES * VECTOR // each
+    rowwise = problem.call.op.family == "rowwise"
+    per_thread = RESIDENT_ELEMENTS // 2 if rowwise else RESIDENT_ELEMENTS
+    height = min(next_power_of_2(cdiv(plan.reduced_count * each, per_thread)), MAX_THREADS)
+    width = max(MAX_THREADS // height, line)
+    holds = rowwise and plan.reduced_count <= MAX_THREADS // line * RESIDENT_ELEMENTS // each
+    if holds and problem.call.capped:  # with a full set of registers, its code would be too long
+        width = MAX_THREADS // height
     if not holds:
-        width = max(width, SIMD_WIDTH)
+        filling = next_power_of_2(cdiv(plan.kept_count, each * _groups_to_fill(problem)))
+        narrow = max(4 // problem.call.x.dtype.size, 1)  # such elements need more lanes to fill a line
+        width = max(width, min(max(line * narrow, filling), SIMD_WIDTH))
     # Lanes past the end of the contiguous run would read far apart. Tall slices have better use for them.
-    width = min(width, max(lanes_to_cover(plan.inner.size), MAX_THREADS // height))
-    width = min(width, lanes_to_cover(plan.kept_count))
+    width = min(width, max(next_power_of_2(cdiv(plan.inner.size, each)), MAX_THREADS // height))
+    width = min(width, next_power_of_2(plan.kept_count // each))
     height = _threads(width * height) // width
     return replace(_config(width, height), swizzle=tile_swizzle(width, height))
 

@@ -9,7 +9,7 @@ kernel, and so take every variant.
 
 from dataclasses import astuple
 
-from metal_mlx.launch import LONGEST_CHAIN, MAX_THREADS, SIMD_WIDTH, VECTOR, Tiling
+from metal_mlx.launch import LONGEST_CHAIN, MAX_THREADS, SIMD_WIDTH, VECTOR, Tiling, Walk
 
 from ...config import Config
 from ...errors import ConfigError
@@ -18,6 +18,8 @@ from ...layout.banks import transposing_swizzle
 from ...layout.strides import cdiv, next_power_of_2, previous_power_of_2
 from ...layout.swizzle import IDENTITY, Swizzle
 from .. import Problem
+
+LINE_LANES = 8  # whose vectors fill a 128-byte line with float32
 
 
 def make_tiling(problem: Problem, config: Config) -> Tiling:
@@ -28,16 +30,33 @@ def make_tiling(problem: Problem, config: Config) -> Tiling:
     if family == "pick":
         lanes = _row_lanes(min(next_power_of_2(problem.call.result_shape[-1]), SIMD_WIDTH), threads)
         return Tiling("rows", threads // lanes, lanes, plan.reduced_count)
-    length, vectors = plan.reduced_count, config.vector >= VECTOR
+    length, slices = plan.reduced_count, next_power_of_2(plan.kept_count)
+    each = slices_per_thread(problem)
     if walks_rows(problem):
         lanes = _row_lanes(min(config.block_reduced, lanes_to_cover(length)), threads)
-        tiling = Tiling("rows", threads // lanes, lanes, _part_length(length, lanes, config), vectors)
+        walk: Walk = "rows"
+        # Turned, a threadgroup must take no fewer slices than it does otherwise.
+        wanted = min(max(SIMD_WIDTH, next_power_of_2(threads // lanes)), slices)
+        width = turned = wanted if threads % wanted == 0 else threads
+        swizzle = tile_swizzle(width, threads // width)
     else:
-        wanted = min(config.block_kept, lanes_to_cover(plan.kept_count))
-        width = threads if wanted >= threads else min(wanted, threads & -threads)
-        height = threads // width
-        swizzle = astuple(_checked(config.swizzle or tile_swizzle(width, height)))
-        tiling = Tiling("columns", width, height, _part_length(length, height, config), vectors, swizzle)
+        width = min(config.block_kept, slices // each)
+        width = threads if width >= threads else min(width, threads & -threads)
+        walk, lanes = "columns", threads // width
+        # Few lanes along a transposed slice leave its neighbours near enough to share the result's lines.
+        wanted = max(LINE_LANES, next_power_of_2(threads // slices))
+        turned = _row_lanes(min(wanted, lanes_to_cover(length)), threads)
+        swizzle = _checked(config.swizzle or tile_swizzle(width, lanes))
+    tiling = Tiling(
+        walk,
+        threads // lanes,
+        lanes,
+        _part_length(length, lanes, config),
+        slices_per_thread=each,
+        flat=config.vector >= VECTOR,
+        turned_lanes=0 if problem.call.invariant else turned,
+        swizzle=astuple(swizzle),
+    )
     if family == "rowwise" and config.variant == "resident" and length > tiling.resident_length:
         raise ConfigError(
             f"variant 'resident' holds slices of up to {tiling.resident_length} elements with this config "
@@ -55,8 +74,17 @@ def lanes_to_cover(elements: int) -> int:
     return next_power_of_2(cdiv(elements, VECTOR))
 
 
+def slices_per_thread(problem: Problem) -> int:
+    """Four columns make a vector, but take four times the code and registers. So only light ops have them."""
+    call = problem.call
+    heavy = (
+        call.mask is not None or call.capped or call.op.definition is not None or call.accumulator.size > 4
+    )
+    return 1 if walks_rows(problem) or heavy or problem.plan.inner.size % VECTOR else VECTOR
+
+
 def tile_swizzle(width: int, height: int) -> Swizzle:
-    """The swizzle with no bank conflicts for `Columns::join_lanes` in walks.h."""
+    """The swizzle with no bank conflicts for `join_across` in joins.h."""
     if height == 1:
         return IDENTITY
     return transposing_swizzle(width, min(previous_power_of_2(height), SIMD_WIDTH))

@@ -18,7 +18,7 @@ from .kernel_source import dispatches, trace
 from .machine import KernelFault, run
 from .toolchain import CompileError
 
-__all__ = ["CompileError", "KernelFault", "dispatches", "emulated", "trace"]
+__all__ = ["CompileError", "KernelFault", "dispatches", "emulated", "full_names", "trace"]
 
 _metal_kernel = mx.fast.metal_kernel
 _uncached = metal_kernels.compiled.__wrapped__
@@ -44,8 +44,21 @@ def _have_values(arrays):
 
 
 @contextmanager
-def emulated(record=False):
-    """Gives a list, which gains the `Accesses` of each dispatch if `record` is set."""
+def full_names():
+    """Within this our kernels keep the names that their source has, for reading it or the compiler's errors."""
+    with (
+        mock.patch.object(metal_kernels, "shorten", lambda header, body, parameters: (header, body)),
+        mock.patch.object(metal_kernels, "compiled", _uncached),
+    ):
+        yield
+
+
+@contextmanager
+def emulated(record=False, ieee=False):
+    """Gives a list, which gains the `Accesses` of each dispatch if `record` is set.
+
+    As with Apple's compiler, multiplies fuse with adds and subnormals are flushed, unless `ieee` is set.
+    """
     recorded = []
 
     def metal_kernel(name, input_names, output_names, source, header="", ensure_row_contiguous=True):
@@ -65,7 +78,7 @@ def emulated(record=False):
                 arrays = list(map(mx.contiguous, inputs)) if ensure_row_contiguous else inputs
                 outputs = dict(zip(output_names, zip(output_shapes, output_dtypes, strict=True), strict=True))
                 results, accesses = run(
-                    dispatch, dict(zip(input_names, arrays, strict=True)), outputs, record
+                    dispatch, dict(zip(input_names, arrays, strict=True)), outputs, record, ieee
                 )
             if record:
                 recorded.append(accesses)

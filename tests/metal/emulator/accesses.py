@@ -26,6 +26,7 @@ class Accesses:
     dispatch: object
     buffers: dict[str, tuple[int, int]]  # each parameter's element size and extent, in the log's order
     log: np.ndarray
+    counts: object  # `Counts` in machine.h
 
     def of(self, name):
         return self.log[self.log["buffer"] == list(self.buffers).index(name)]

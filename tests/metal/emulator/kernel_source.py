@@ -19,9 +19,10 @@ _ATTRIBUTES = (
     "simdgroups_per_threadgroup",
     "threads_per_simdgroup",
 )
-_SIGNATURE = re.compile(r"(?:^template <.*>\n)?^\[\[kernel\]\] void (\w+)\((.*?\]\])\) \{", re.M | re.S)
+_SIGNATURE = re.compile(r"\[\[kernel\]\] void (\w+)\((.*?\]\])\) \{", re.S)
 _PARAMETER = re.compile(r"\s*(?P<type>.*) (?P<name>\w+) \[\[(?P<attribute>\w+).*")
 _INSTANTIATION = re.compile(r"^template \[\[host_name.*decltype\((.*?)\).*", re.M)
+_ABBREVIATION = re.compile(r"^#define (\w\w?) ([\w:]+)$", re.M)
 _THREADGROUP_VARIABLE = re.compile(r"^\s*threadgroup ([\w:<>]+) (\w+)((?:\[[^\]]*\])*);", re.M)
 
 
@@ -59,37 +60,60 @@ def dispatches(primitives):
     return found
 
 
+class Parameter(NamedTuple):
+    type: str
+    name: str
+    attribute: str  # "buffer", or the position that it takes
+
+
 class Translation(NamedTuple):
-    header: str
-    body: str  # the kernel, and `emulator_entry` to call it
-    buffers: tuple[str, ...]  # the names of its buffer parameters, in order
+    source: str
+    function: str  # the kernel
+    parameters: tuple[Parameter, ...]
+
+    @property
+    def buffers(self):
+        return tuple(parameter.name for parameter in self.parameters if parameter.attribute == "buffer")
+
+    def with_entry(self):
+        """The source, and `emulator_entry` to call it."""
+        arguments = []
+        for kind, name, attribute in self.parameters:
+            if attribute == "buffer":
+                address = f"buffers[{self.buffers.index(name)}]"
+                arguments.append(
+                    f"*({kind[:-1]}*){address}" if "&" in kind else f"BufferAddress{{{address}}}"
+                )
+            else:
+                first = 3 * _ATTRIBUTES.index(attribute)
+                words = (f"position[{first + axis}]" for axis in range(3 if kind == "uint3" else 1))
+                arguments.append(f"{kind}{{{', '.join(words)}}}")
+        return self.source + (
+            'extern "C" UNCHECKED void emulator_entry(thread ulong* buffers, thread uint* position) {\n'
+            f"  [[clang::noinline]] {self.function}({', '.join(arguments)});\n}}\n"
+        )
+
+
+def without_threadgroup_variables(source):
+    """OpenCL allows one only in its own kind of kernel, so the runtime provides it."""
+    return _THREADGROUP_VARIABLE.sub(
+        r"threadgroup \1 (&\2)\3 = *(threadgroup \1 (*)\3)"
+        r"emulator_threadgroup_memory(__COUNTER__, sizeof(\1\3));",
+        source,
+    )
+
+
+def _expanded(source):
+    """Without the macros that stand for one word, so that a pattern finds the words."""
+    words = dict(_ABBREVIATION.findall(source))
+    return re.sub(r"\d[\w.]*|\w+", lambda word: words.get(word[0], word[0]), _ABBREVIATION.sub("", source))
 
 
 def translate(source):
-    start = source.index("[[kernel]] void")
-    signature = _SIGNATURE.search(source, source.rfind("\n", 0, max(start - 1, 0)) + 1)
-    body = source[signature.start() :]
-    instance = _INSTANTIATION.search(body)
-
-    # OpenCL allows a threadgroup variable only in its own kind of kernel, so the runtime provides it.
-    body = _THREADGROUP_VARIABLE.sub(
-        r"threadgroup \1 (&\2)\3 = *(threadgroup \1 (*)\3)"
-        r"emulator_threadgroup_memory(__COUNTER__, sizeof(\1\3));",
-        _INSTANTIATION.sub("", body),
+    source = _expanded(source)
+    signature, instance = _SIGNATURE.search(source), _INSTANTIATION.search(source)
+    return Translation(
+        without_threadgroup_variables(_INSTANTIATION.sub("", source)),
+        (instance or signature)[1],
+        tuple(Parameter(*_PARAMETER.match(each).groups()) for each in signature[2].split(",")),
     )
-    buffers, arguments = [], []
-    for parameter in map(_PARAMETER.match, signature[2].split(",")):
-        kind = parameter["type"]
-        if parameter["attribute"] == "buffer":
-            address = f"buffers[{len(buffers)}]"
-            arguments.append(f"*({kind[:-1]}*){address}" if "&" in kind else f"BufferAddress{{{address}}}")
-            buffers.append(parameter["name"])
-        else:
-            first = 3 * _ATTRIBUTES.index(parameter["attribute"])
-            words = (f"position[{first + axis}]" for axis in range(3 if kind == "uint3" else 1))
-            arguments.append(f"{kind}{{{', '.join(words)}}}")
-    entry = (
-        'extern "C" UNCHECKED void emulator_entry(thread ulong* buffers, thread uint* position) {\n'
-        f"  [[clang::noinline]] {instance[1] if instance else signature[1]}({', '.join(arguments)});\n}}\n"
-    )
-    return Translation(source[: signature.start()], body + entry, tuple(buffers))

@@ -1,4 +1,4 @@
-// The emulated GPU's state. machine.py mirrors Buffer, Record and Launch. The runtime includes no system
+// The emulated GPU's state. machine.py mirrors Buffer, Counts and Launch. The runtime includes no system
 // header, so that a bare clang can build it.
 #pragma once
 
@@ -21,6 +21,7 @@ constexpr u32 MAX_THREADS = 1024;
 constexpr u64 STACK_BYTES = 64 << 10;
 constexpr u64 THREADGROUP_BYTES = 32 << 10;
 constexpr u32 MAX_DECLARATIONS = 16;
+constexpr u32 FLUSH_SUBNORMALS = 0x8040;  // in MXCSR: operands and results
 
 enum Space : u32 { INPUT, OUTPUT, THREADGROUP };
 
@@ -60,6 +61,12 @@ struct Record {
   u8 bytes;
 };
 
+struct Counts {
+  u64 exponentials;  // by threads
+  u64 shuffles;      // by simdgroups, as is the next
+  u64 simd_reductions;
+};
+
 struct Launch {
   void (*entry)(const u64* arguments, const u32* position);
   const u64* arguments;
@@ -67,6 +74,8 @@ struct Launch {
   u32 buffer_count;
   u32 grid[3];
   u32 threadgroup[3];
+  u32 flushes;
+  Counts counts;
   Record* log;  // or null
   u64 log_capacity;
   u64 log_length;

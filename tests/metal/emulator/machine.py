@@ -19,6 +19,7 @@ _INPUT, _OUTPUT = range(2)
 _MAX_DECLARATIONS = 16
 _MAX_THREADS = 1024
 _MAX_BUFFERS = 31
+_MAX_NUMPY_RANK = 32
 _LOG_CAPACITY = 1 << 24
 
 # Optimising a kernel takes about as long as running it unoptimised over this many elements or threads.
@@ -41,6 +42,10 @@ class _Buffer(ctypes.Structure):
     )
 
 
+class _Counts(ctypes.Structure):
+    _fields_ = (("exponentials", c_uint64), ("shuffles", c_uint64), ("simd_reductions", c_uint64))
+
+
 class _Launch(ctypes.Structure):
     _fields_ = (
         ("entry", c_void_p),
@@ -49,6 +54,8 @@ class _Launch(ctypes.Structure):
         ("buffer_count", c_uint32),
         ("grid", c_uint32 * 3),
         ("threadgroup", c_uint32 * 3),
+        ("flushes", c_uint32),
+        ("counts", _Counts),
         ("log", c_void_p),
         ("log_capacity", c_uint64),
         ("log_length", c_uint64),
@@ -104,7 +111,7 @@ def _bits(array):
     return as_strided(first, view.shape, view.strides)
 
 
-def run(dispatch, inputs, outputs, record=False):
+def run(dispatch, inputs, outputs, record, ieee):
     """The output arrays, and the `Accesses` if they were recorded.
 
     `inputs` maps names to MLX arrays, and `outputs` names to a shape and a dtype.
@@ -117,17 +124,19 @@ def run(dispatch, inputs, outputs, record=False):
 
     views = {name: np.empty(math.prod(shape), f"u{dtype.size}") for name, (shape, dtype) in outputs.items()}
     for name, array in inputs.items():
-        view = views[name] = _bits(array)
-        views[f"{name}_shape"] = np.array(view.shape, np.int32)
-        views[f"{name}_strides"] = np.array(_element_strides(view), np.int64)
-        views[f"{name}_ndim"] = np.array(view.ndim, np.int32)
+        shown = [axis for axis, size in enumerate(array.shape) if size > 1 or array.ndim <= _MAX_NUMPY_RANK]
+        view = views[name] = _bits(array if len(shown) == array.ndim else array.squeeze())
+        views[f"{name}_shape"] = np.array(array.shape, np.int32)
+        views[f"{name}_strides"] = np.zeros(array.ndim, np.int64)
+        views[f"{name}_strides"][shown] = _element_strides(view)
+        views[f"{name}_ndim"] = np.array(array.ndim, np.int32)
     memories = {name: _Memory.of(views[name]) for name in kernel.buffers}
     buffers = [
         memory.buffer(name, _OUTPUT if name in outputs else _INPUT) for name, memory in memories.items()
     ]
 
     work = max(*(view.size for view in views.values()), 8 * math.prod(dispatch.grid))
-    entry = toolchain.compile_kernel(kernel.header, kernel.body, work >= _WORTH_OPTIMISING and not record)
+    entry = toolchain.compile_kernel(kernel.with_entry(), work >= _WORTH_OPTIMISING and not record, ieee)
     log = np.empty(_LOG_CAPACITY if record else 0, RECORD)
     launch = _Launch(
         ctypes.cast(entry, c_void_p),
@@ -136,6 +145,8 @@ def run(dispatch, inputs, outputs, record=False):
         len(buffers),
         dispatch.grid,
         tuple(map(min, dispatch.threadgroup, dispatch.grid)),
+        not ieee,
+        _Counts(),
         log.ctypes.data if record else None,
         len(log),
     )
@@ -145,4 +156,6 @@ def run(dispatch, inputs, outputs, record=False):
 
     results = [mx.array(views[name]).view(dtype).reshape(shape) for name, (shape, dtype) in outputs.items()]
     sizes = {name: (memory.view.itemsize, memory.length) for name, memory in memories.items()}
-    return results, Accesses(dispatch, sizes, log[: launch.log_length].copy()) if record else None
+    return results, Accesses(
+        dispatch, sizes, log[: launch.log_length].copy(), launch.counts
+    ) if record else None

@@ -1,6 +1,5 @@
 // Runs a grid, one threadgroup after another. Each thread has a stack of its own, and runs until it needs
 // the others: at a barrier, or to exchange words with its simdgroup.
-#include "half_floats.h"
 #include "memory_checks.h"
 
 static void thread_main() {
@@ -90,20 +89,59 @@ static void run_threadgroup(u32 count) {
   }
 }
 
-extern "C" {
-
-u32 emulator_lane() { return machine.running % SIMD_WIDTH; }
-
-// Offers a word to the simdgroup. Returns a bit for each lane that exists.
-u32 emulator_exchange(u32 word, int line) {
+// Offers a word to the simdgroup, and waits for those of its other lanes.
+static const Simdgroup& exchange(u32 word, int line) {
   pause_thread(AT_EXCHANGE, line, word);
-  return machine.simdgroups[machine.running / SIMD_WIDTH].active;
+  return machine.simdgroups[machine.running / SIMD_WIDTH];
 }
 
-u32 emulator_word_of(u32 lane) {
-  const Simdgroup& simdgroup = machine.simdgroups[machine.running / SIMD_WIDTH];
+enum SimdOperation { SUM, PRODUCT, MAX, MIN, SUM_BELOW };  // as in metal_stdlib
+
+// A tree over the lanes that exist. Like Metal's, max and min drop NaN.
+template <typename T>
+static T reduce_lanes(T value, int operation, int line) {
+  const u32 lane = machine.running % SIMD_WIDTH;
+  machine.launch->counts.simd_reductions += lane == 0;
+  const Simdgroup& simdgroup = exchange(__builtin_bit_cast(u32, value), line);
+  T of[SIMD_WIDTH] = {};
+  u32 count = operation == SUM_BELOW ? lane : __builtin_popcount(simdgroup.active);
+  for (u32 i = 0; i < count; ++i) of[i] = __builtin_bit_cast(T, simdgroup.words[i]);
+  for (u32 distance = SIMD_WIDTH / 2; distance > 0; count = count < distance ? count : distance, distance /= 2) {
+    for (u32 i = 0; i + distance < count; ++i) {
+      const T a = of[i], b = of[i + distance];
+      const bool beaten = a != a || (operation == MAX ? b > a : b < a);
+      of[i] = operation == MAX || operation == MIN ? (beaten ? b : a) : operation == PRODUCT ? a * b : a + b;
+    }
+  }
+  return of[0];
+}
+
+extern "C" {
+
+float emulator_reduce_float(float value, int operation, int line) { return reduce_lanes(value, operation, line); }
+int emulator_reduce_int(int value, int operation, int line) { return reduce_lanes(value, operation, line); }
+u32 emulator_reduce_uint(u32 value, int operation, int line) { return reduce_lanes(value, operation, line); }
+
+u32 emulator_shuffle(u32 word, u32 lane, int line) {
+  machine.launch->counts.shuffles += machine.running % SIMD_WIDTH == 0;
+  const Simdgroup& simdgroup = exchange(word, line);
   if (lane >= SIMD_WIDTH || !(simdgroup.active >> lane & 1)) fail("shuffle from an inactive lane");
   return simdgroup.words[lane];
+}
+
+// Metal allows it 3 + floor(2|x|) ulps, and leaves it undefined where x is not finite.
+float emulator_fast_exp2(float x) {
+  ++machine.launch->counts.exponentials;
+  if (!(__builtin_fabsf(x) < 1.0f)) fail("fast::exp2 of a number for which it is inexact or undefined");
+  return __builtin_exp2f(x);
+}
+
+// Clang calls this to round to a bfloat, ties to even. It returns the bits in a float's register, since
+// returning __bf16 would call this very function.
+float __truncsfbf2(float value) {
+  const u32 bits = __builtin_bit_cast(u32, value);
+  const u32 rounded = value != value ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+  return __builtin_bit_cast(float, rounded);
 }
 
 void emulator_barrier(int fences, bool whole_threadgroup, int line) {
@@ -138,11 +176,14 @@ void emulator_run(Launch* launch) {
   for (int axis = 0; axis < 3; ++axis) {
     groups[axis] = (launch->grid[axis] - 1) / launch->threadgroup[axis] + 1;
   }
+  const u32 float_mode = __builtin_ia32_stmxcsr();
+  __builtin_ia32_ldmxcsr(launch->flushes ? float_mode | FLUSH_SUBNORMALS : float_mode);
   for (u32 index = 0; index < groups[0] * groups[1] * groups[2] && !faulted(); ++index) {
     machine.group = index + 1;
     const u32 group[3] = {index % groups[0], index / groups[0] % groups[1], index / groups[0] / groups[1]};
     run_threadgroup(start_threads(group, groups));
   }
+  __builtin_ia32_ldmxcsr(float_mode);
   check_outputs_written();
   for (u32 i = 0; i < launch->buffer_count + machine.declared; ++i) {
     free(launch->buffers[i].history);

@@ -53,10 +53,11 @@ def _zig(*arguments, source=None):
     done = subprocess.run(command, input=source, capture_output=True, text=True)
     if done.returncode:
         raise CompileError(done.stderr)
+    return done.stdout
 
 
 def clang(*arguments, source=None):
-    _zig("clang", *_TARGET, f"-I{HERE / 'include'}", f"-I{mlx_include()}", *arguments, source=source)
+    return _zig("clang", f"-I{HERE / 'include'}", f"-I{mlx_include()}", *arguments, source=source)
 
 
 @functools.cache
@@ -83,7 +84,7 @@ def _cached(suffix, key, build):
 
 def _shared_library(path, *arguments, source=None):
     code = path.with_suffix(".o")
-    clang(*arguments, "-c", "-o", code, source=source)
+    clang(*_TARGET, *arguments, "-c", "-o", code, source=source)
     _zig("ld.lld", "-shared", "-Bsymbolic", "--threads=1", "-s", code, "-o", path)
     code.unlink()
 
@@ -91,7 +92,7 @@ def _shared_library(path, *arguments, source=None):
 @functools.cache
 def runtime():
     def build(path):
-        _shared_library(path, "-std=c++20", "-O2", "-nostdinc", "-fno-plt", HERE / "runtime.cpp")
+        _shared_library(path, "-std=c++20", "-O2", "-fwrapv", "-nostdinc", "-fno-plt", HERE / "runtime.cpp")
 
     ctypes.CDLL("libm.so.6", ctypes.RTLD_GLOBAL)
     return ctypes.CDLL(str(_cached(".so", "runtime", build)), ctypes.RTLD_GLOBAL)
@@ -100,28 +101,24 @@ def runtime():
 def _check_pointers_name_a_space(source):
     """Metal rejects a pointer with no address space, which OpenCL takes as a generic one."""
     code = re.sub(r"//.*", "", source)
+    own_types = re.findall(r"\b(?:struct|union|using|typename) (\w+)", code)
+    types = "|".join({*own_types, r"u?int\d*(?:_t)?", r"b?float\d*(?:_t)?", "half", "bool"})
     while (shorter := re.sub(r"<[^<>;()]*>", "", code)) != code:
         code = shorter
-    for declaration in re.findall(r"(?:[\w:]+ +)*[\w:]+[*&] +\w+", code):
-        if not {"device", "constant", "threadgroup", "thread", "auto"} & set(re.findall(r"\w+", declaration)):
+    for declaration in re.findall(rf"\b(?:\w+ +)*(?:\w+::)*(?:{types})[*&] *\w*", code):
+        if not {"device", "constant", "threadgroup", "thread"} & set(re.findall(r"\w+", declaration)):
             raise CompileError(f"'{declaration}' must name its address space")
 
 
 @functools.cache
-def compile_kernel(header, body, optimise):
-    """The entry point of a kernel. Kernels share their header, which is therefore compiled only once."""
-    flags = (*LANGUAGE, *_CHECKS, "-fno-plt", "-O1" if optimise else "-O0")
-
-    def build_header(path):
-        _check_pointers_name_a_space(header)
-        text = _cached(".h", header, lambda file: file.write_text(f'#include "prelude.h"\n{header}'))
-        options = ("-fpch-instantiate-templates", "-Xclang", "-fno-pch-timestamp", "-Xclang", "-emit-pch")
-        clang("-x", "clcpp", *flags, *options, "-S", text, "-o", path)
+def compile_kernel(source, optimise, ieee):
+    """The entry point of a kernel. Metal's safe mode fuses within an expression, as `-ffp-contract=on` does."""
+    arithmetic = ("-mfma", "-mf16c", f"-ffp-contract={'off' if ieee else 'on'}")
+    flags = (*LANGUAGE, *_CHECKS, *arithmetic, "-fno-plt", "-O1" if optimise else "-O0")
 
     def build(path):
-        _check_pointers_name_a_space(body)
-        precompiled = _cached(".pch", (header, flags), build_header)
-        _shared_library(path, "-x", "clcpp", *flags, "-include-pch", precompiled, "-", source=body)
+        _check_pointers_name_a_space(source)
+        _shared_library(path, "-x", "clcpp", *flags, "-include", "prelude.h", "-", source=source)
 
     runtime()
-    return ctypes.CDLL(str(_cached(".so", (header, body, flags), build))).emulator_entry
+    return ctypes.CDLL(str(_cached(".so", (source, flags), build))).emulator_entry

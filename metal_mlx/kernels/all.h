@@ -1,4 +1,0 @@
-// The header of every kernel.
-
-#include "gradients.h"
-#include "stats.h"
