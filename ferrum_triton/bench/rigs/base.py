@@ -82,7 +82,8 @@ class Rig:
         if why := self.unsupported(workload):
             return why
         # Two inputs with their results and gradients, and a slice in float64 with its temporaries.
-        held = workload.span * workload.element.size + result_bytes(workload)
+        # A broadcast x counts in full, as it does in its gradient and in a peer's temporaries.
+        held = max(workload.span, math.prod(workload.shape)) * workload.element.size + result_bytes(workload)
         needed, free = held * (4 if workload.backward else 2) + 32 * workload.reduced_count, self.free_bytes()
         if needed > free:
             return f"too large for the device: needs {needed / 2**30:.1f} GiB, of {free / 2**30:.1f} GiB free"
@@ -119,7 +120,7 @@ class Rig:
         elif workload.scale is not None:
             inputs = inputs._replace(scale=workload.scale)
         if workload.op in WITH_TARGETS:
-            targets = shaped(self.integers, workload.kept_shape, "int64", 0, workload.shape[-1])
+            targets = shaped(self.integers, workload.result_shape, "int64", 0, workload.shape[-1])
             inputs = inputs._replace(targets=targets)
         if backward:
             upstream = shaped(self.normal, workload.result_shape, workload.result_dtype.name)
@@ -137,7 +138,7 @@ class Rig:
             self.placeholder(workload.shape, workload.x_strides, workload.dtype),
             dense(workload.mask, "bool") if workload.mask else None,
             dense(workload.per_slice_shape, "float32") if scale == "rows" else scale,
-            dense(workload.kept_shape, "int64") if workload.op in WITH_TARGETS else None,
+            dense(workload.result_shape, "int64") if workload.op in WITH_TARGETS else None,
         )
 
     def placeholder(self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: str) -> Array:
