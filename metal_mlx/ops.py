@@ -13,6 +13,7 @@ _FINISHES = {
     "var": "FinishVar",
     "std": "FinishStd",
     "var_mean": "FinishVarMean",
+    "stats_moments": "FinishMoments",
     "log": "FinishLog",
     "softmax": "Softmax",
     "log_softmax": "LogSoftmax",

@@ -11,18 +11,18 @@ struct Logit {
   float gain;
 };
 
-// z = x * scale * unit. The unit is 1, but for a scale that float32 cannot hold alone.
+// z = x * scale.
 struct Scale {
   using Result = Logit;
 
   float factor;
   float gain;
 
-  static METAL_FUNC Scale of(float scale, float unit, float) {
+  static METAL_FUNC Scale of(float scale, float) {
     if (scale == 0.0f || !metal::isfinite(scale)) {
       return {scale, 1.0f};
     }
-    return {scale < 0.0f ? -unit : unit, metal::fabs(scale)};
+    return {scale < 0.0f ? -1.0f : 1.0f, metal::fabs(scale)};
   }
 
   template <typename T>
@@ -34,26 +34,25 @@ struct Scale {
   METAL_FUNC float slope(Logit) const thread { return factor * gain; }
 };
 
-// z = softcap * tanh(x * scale * unit / softcap).
+// z = softcap * tanh(x * scale / softcap).
 struct ScaleAndCap {
   using Result = Logit;
 
   float scale;
-  float unit;
   float gain;
   float inverse;
 
-  static METAL_FUNC ScaleAndCap of(float scale, float unit, float softcap) {
-    return {scale, unit, softcap, 1.0f / softcap};
+  static METAL_FUNC ScaleAndCap of(float scale, float softcap) {
+    return {scale, softcap, 1.0f / softcap};
   }
 
   template <typename T>
   METAL_FUNC Logit operator()(T x, bool) const thread {
-    return {metal::precise::tanh(static_cast<float>(x) * scale * unit * inverse), gain};
+    return {metal::precise::tanh(static_cast<float>(x) * scale * inverse), gain};
   }
 
   METAL_FUNC float slope(Logit logit) const thread {
-    return scale * unit * ((1.0f - logit.value) * (1.0f + logit.value));
+    return scale * ((1.0f - logit.value) * (1.0f + logit.value));
   }
 };
 

@@ -110,6 +110,16 @@ struct FinishVarMean {
   }
 };
 
+// What a variance saves for its backward, which is for floats alone: also what rounding took from the mean.
+struct FinishMoments {
+  template <typename State, typename R>
+  static METAL_FUNC void
+  store(State state, float divisor, Index at, device R* variance, device R* mean, device R* residue) {
+    FinishVarMean::store(state, divisor, at, variance, mean);
+    residue[at] = static_cast<R>(state.low);
+  }
+};
+
 struct FinishLog {
   template <typename R>
   static METAL_FUNC void store(LogSumExp::State state, float, Index at, device R* result) {

@@ -7,5 +7,5 @@ FERRUM_FOR(slice, Walk::slices) {
 #else
   const float scale = numbers[SCALE];
 #endif
-  scalings.of[slice] = Scaling::of(scale, numbers[SCALE_UNIT], numbers[SOFTCAP]);
+  scalings.of[slice] = Scaling::of(scale, numbers[SOFTCAP]);
 }

@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ferrum_triton as ft
+from ferrum_triton import dispatch
 from ferrum_triton.api.explanation import dry_run
 from ferrum_triton.backends import Device, kernel_backend
 from ferrum_triton.layout.swizzle import Swizzle
@@ -94,6 +95,21 @@ def test_a_grid_folded_into_two_dimensions(metal, monkeypatch):
     with ft.use_config(config):
         assert launches(ft.softmax, (11, 203), 1)[0].grid == (4 * 32, 3, 2)
     check(config, ft.softmax, host.random((11, 203)), 1)
+
+
+@each(ft.sum, ft.softmax)
+@pytest.mark.parametrize(("chip", "cores"), [("Apple M1", 10), ("Apple M2 Ultra", 80)])
+@pytest.mark.parametrize(
+    ("shape", "axis", "per_core"),
+    [((4096, 4096), 0, 12), ((65_536, 64), 0, 3), ((8, 151_936), 1, 12), ((1, 151_936), 1, 1)],
+    ids=str,
+)
+def test_columns_and_few_rows_fill_the_gpu(monkeypatch, fn, chip, cores, shape, axis, per_core):
+    monkeypatch.setattr(kernel_backend("metal"), "device", lambda call: Device(chip, cores))
+    dispatch.clear_cache()
+    first = launches(fn, shape, axis)[0]
+    dispatch.clear_cache()
+    assert first.blocks * first.parts >= per_core * cores
 
 
 def test_the_device_is_known_by_its_name(monkeypatch):

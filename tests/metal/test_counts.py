@@ -1,4 +1,4 @@
-"""What speed depends on, counted in the emulator: passes over x, coalescing, vectors and bank conflicts."""
+"""What speed depends on, counted in the emulator: passes over x, coalescing, vectors, arithmetic and banks."""
 
 import numpy as np
 import pytest
@@ -124,6 +124,72 @@ def test_vectors_survive_slicing_and_reversed_rows(emulator, axis):
     x = mx.zeros((64, 300), mx.float16)[::-2, 3:259]
     (dispatch,), _ = record(emulator, ft.sum, x, axis)
     assert set(dispatch.of("x")["bytes"]) == {8}
+
+
+@pytest.mark.parametrize("axis", [0, 1, None])
+@pytest.mark.parametrize("shape", [(256, 512), (4096, 8), (8, 4096)], ids=str)
+@pytest.mark.parametrize("fn", [ft.sum, ft.argmax, ft.softmax], ids=lambda fn: fn.__name__)
+def test_a_transposed_view_is_read_coalesced(emulator, fn, shape, axis):
+    dispatches, _ = record(emulator, fn, mx.zeros(shape).T, axis)
+    assert {efficiency(dispatch, "x") for dispatch in dispatches if "x" in dispatch.buffers} == {1}
+    assert max(dispatch.worst_bank_conflict() for dispatch in dispatches) <= 1
+    assert fn is ft.softmax or reads(dispatches) == {1}
+
+
+@pytest.mark.parametrize(
+    ("view", "axis", "mask"),
+    [
+        (lambda x: x[:, :-1], 2, None),
+        (lambda x: x[::-1, ::2, 3:], 2, None),
+        (lambda x: x.swapaxes(0, 1), 2, None),
+        (lambda x: x, 2, (4, 1, 64)),
+        (lambda x: x, 1, (4, 10, 1)),
+        (lambda x: x[..., 1:], 1, None),
+    ],
+    ids=["shifted", "sliced", "kept axes swapped", "key mask", "padding mask", "odd columns"],
+)
+def test_everyday_views_take_the_flat_path(emulator, view, axis, mask):
+    """Only that path keeps a slice in registers."""
+    x, mask = view(mx.zeros((4, 10, 64))), mask and mx.ones(mask, mx.bool_)
+    (dispatch,), _ = record(emulator, ft.softmax, x, axis, mask=mask)
+    assert dispatch.per_element("x").sum() == x.size
+
+
+def test_the_general_path_reads_once_for_each_stage(emulator):
+    (dispatch,), _ = record(
+        emulator, ft.softmax, mx.zeros((4, 256)), 1, ft.Config(variant="resident", vector=1)
+    )
+    assert reads([dispatch]) == {3}
+
+
+def test_axes_that_do_not_merge_are_still_read_as_vectors(emulator):
+    (dispatch,), _ = record(emulator, ft.sum, mx.zeros((6, 10, 8, 8)), (0, 2, 3))
+    assert set(dispatch.of("x")["bytes"]) == {16}
+
+
+@pytest.mark.parametrize("fn", [ft.softmax, ft.log_softmax], ids=lambda fn: fn.__name__)
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((40, 128), 1), ((2, 4096), 1), ((2, 8192), 1), ((128, 64), 0)], ids=str
+)
+def test_a_resident_slice_takes_one_exponential_an_element(emulator, fn, shape, axis):
+    (dispatch,), _ = record(emulator, fn, mx.zeros(shape), axis)
+    assert dispatch.counts.exponentials == np.prod(shape)
+
+
+@pytest.mark.parametrize(("fn", "passes"), [(ft.logsumexp, 1), (ft.entropy, 1), (ft.softmax, 2)])
+def test_an_online_pass_takes_one_exponential_an_element(emulator, fn, passes):
+    """The joins add a few for each thread. The logits rise, so that every step moves the maximum."""
+    x = mx.arange(12_288) / 100
+    (dispatch,), _ = record(emulator, fn, x, 0)
+    assert 0 <= dispatch.counts.exponentials - passes * x.size <= 4 * dispatch.dispatch.threadgroup[0]
+
+
+@pytest.mark.parametrize(
+    ("fn", "reductions"), [(ft.sum, 1), (ft.max, 2), (ft.argmax, 3), (ft.softmax, 2), (ft.logsumexp, 4)]
+)
+def test_a_long_row_is_joined_in_two_levels_of_native_reductions(emulator, fn, reductions):
+    (dispatch,), _ = record(emulator, fn, mx.zeros(4096), 0)
+    assert (dispatch.counts.shuffles, dispatch.counts.simd_reductions) == (0, 2 * reductions * 256 // 32)
 
 
 def test_a_config_can_turn_vectors_off(emulator):

@@ -60,6 +60,7 @@ FAULTS = {
     "write to an input": ("y[row]", "*(device float*)values", "write to the input x"),
     "unwritten output": ("if (index == 0)", "if (index == 0 && row != 1)", r"unwritten output y\[1\]"),
     "too much threadgroup memory": ("sums[2]", "sums[8193]", "too much threadgroup memory"),
+    "fast exponential of infinity": ("values[index]", "fast::exp2(-INFINITY)", "fast::exp2"),
     "division by zero": ("sums[index / 32]", "sums[index / (32 * row)]", "division by zero"),
 }
 
@@ -77,6 +78,7 @@ REJECTED = {
     "float64": ("const float part", "const double part", "double"),
     "64-bit simd_sum": ("simd_sum(values[index])", "float(simd_sum(long(index)))", "simd_sum"),
     "bfloat with no cast": (BARRIER, "bfloat narrow = part;", "implicit conversion"),
+    "a name that Apple reserves": (BARRIER, "int quad = 0;", "poisoned"),
     "C++17": (BARRIER, "if constexpr (true) {}", r"C\+\+17"),
 }
 
@@ -85,6 +87,15 @@ REJECTED = {
 def test_what_metal_rejects_does_not_compile(emulator, right, wrong, message):
     with emulator.emulated(), pytest.raises(emulator.CompileError, match=message):
         launch(planted(right, wrong), rows())
+
+
+@pytest.mark.parametrize(("ieee", "wanted"), [(False, [2.0**-24, 0, 0]), (True, [0, 2.0**-130, 2.0**-100])])
+def test_it_fuses_and_flushes_unless_told_not_to(emulator, ieee, wanted):
+    """A product that only a fused add keeps whole, a subnormal result, and a subnormal operand."""
+    x = mx.array([1 + 2.0**-12, -(1 + 2.0**-11), 2.0**-65, 2.0**-130, 2.0**30, 0, 0, 0])
+    source = "y[0] = x[0] * x[0] + x[1]; y[1] = x[2] * x[2]; y[2] = x[3] * x[4];"
+    with emulator.emulated(ieee=ieee):
+        assert launch(source, x, threads=1, groups=1).tolist() == wanted
 
 
 def test_too_many_buffers_are_caught(emulator):

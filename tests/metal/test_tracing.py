@@ -14,6 +14,7 @@ from ..contract.functions import MASKED, REDUCTIONS, SOFTMAXES, each
 mx = pytest.importorskip("mlx.core")
 
 import metal_mlx  # noqa: E402
+from metal_mlx import launch, operands  # noqa: E402
 
 from .emulator.kernel_source import dispatches, trace  # noqa: E402
 
@@ -107,6 +108,21 @@ def test_shapes_and_numbers_are_not_part_of_the_source():
     kernels = dispatches(trace(call, mx.zeros((64, 1100))))
     assert len(kernels) == 67
     assert len({kernel.source for kernel in kernels}) == len({kernel.name for kernel in kernels}) == 2
+
+
+def test_a_repeated_call_makes_no_array_and_no_kernel():
+    def call(x):
+        first = ft.softmax(x, scale=0.5)
+        with (
+            mock.patch.object(mx.fast, "metal_kernel") as kernel,
+            mock.patch.object(operands, "mx") as arrays,
+            mock.patch.object(launch, "mx", arrays),
+        ):
+            second = ft.softmax(first, scale=0.5)
+        assert not kernel.mock_calls + arrays.mock_calls
+        return second
+
+    assert len(dispatches(trace(call, mx.zeros((2, 10**6))))) == 4
 
 
 def test_a_loss_is_three_kernels():

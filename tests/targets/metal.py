@@ -37,5 +37,12 @@ def _targets():
         yield target(f"metal-split-{threads}", config=replace(config, variant="split", split=3))
         yield target(f"metal-resident-{threads}", config=resident, softmax_only=True)
 
+    # With no vectors, every layout takes the general path.
+    config = ft.Config(block_kept=8, block_reduced=256, warps=2, vector=1)
+    resident = functools.partial(_resident_where_it_fits, replace(config, variant="resident"))
+    yield target("metal-general-stream", config=config)
+    yield target("metal-general-split", config=replace(config, variant="split", split=3))
+    yield target("metal-general-resident", config=resident, softmax_only=True)
+
 
 TARGETS = [] if gpu.unavailable() else list(_targets())
