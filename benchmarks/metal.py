@@ -8,10 +8,8 @@ adding a call to MLX's graph, and nothing is evaluated.
 import argparse
 import os
 import time
-from contextlib import ExitStack
 from functools import partial
 from itertools import product
-from unittest import mock
 
 import mlx.core as mx
 import mlx.nn
@@ -152,20 +150,16 @@ def host_times():
         for name, (target, *functions) in cases.items():
             ours, theirs = map(microseconds, functions)
             print(f"| `{name}` | {target} | {ours:.1f} | {theirs:.1f} |")
-        print(
-            f"| an empty `mx.fast.metal_kernel` | | | {microseconds(lambda: kernel(inputs=[x], **sizes)):.1f} |"
-        )
+        floor = microseconds(lambda: kernel(inputs=[x], **sizes))
+        print(f"| an empty `mx.fast.metal_kernel` | | | {floor:.1f} |")
         return unused
 
     if gpu.is_real():
         return report()
     # Without Metal, MLX takes a kernel only while it exports. The library is told that it is on a Mac.
-    with ExitStack() as patches:
-        patches.enter_context(mock.patch.object(mx.metal, "is_available", lambda: True))
-        patches.enter_context(
-            mock.patch.object(mx, "device_info", lambda device: {"device_name": "Apple M1"})
-        )
-        return mx.export_function(lambda event: None, report, mx.ones(1))
+    mx.metal.is_available = lambda: True
+    mx.device_info = lambda device: {"device_name": "Apple M1"}
+    return mx.export_function(lambda event: None, report, mx.ones(1))
 
 
 def main():

@@ -3,10 +3,10 @@
 import re
 from collections import Counter
 from functools import cache
-from itertools import product
-from string import ascii_letters, digits
+from itertools import chain, count
+from string import ascii_letters
 
-# The words that mean something to Metal, beside those that `metal::` leads. Every other one is ours to rename.
+# The words that mean something to Metal, with all that `metal::` leads. Any other is ours to rename.
 _RESERVED = re.compile(
     r"metal::.*|u?(char|short|int|long)(\d+_t|\d)?|b?(float|half)(\d+_t|\d)?|\w+_cast|[xyzw]|as_type|_Pragma"
     r"|INFINITY|NAN|METAL_FUNC|device|constant|thread|threadgroup|namespace|using|template|typename|struct|union"
@@ -14,7 +14,6 @@ _RESERVED = re.compile(
     r"|this|sizeof|decltype|static_assert"
 )
 _TOKEN = re.compile(r'"[^"]*"|#\w+|\d[\w.]*|(metal(?:::\w+)+|\w+)')
-_SHORT_NAMES = [*ascii_letters, *map("".join, product(ascii_letters, digits))]
 
 
 def compact(source: str) -> str:
@@ -34,11 +33,12 @@ def compact(source: str) -> str:
 def shorten(header: str, body: str, parameters: frozenset[str]) -> tuple[str, str]:
     """The same code with short names: our own are replaced, and frequent words of Metal's become macros."""
     counts = Counter(filter(None, _TOKEN.findall(header + body)))
-    free = (name for name in _SHORT_NAMES if name not in parameters and not _RESERVED.fullmatch(name))
+    short = chain(ascii_letters, (f"{letter}{number}" for number in count() for letter in ascii_letters))
+    free = (name for name in short if name not in parameters and not _RESERVED.fullmatch(name))
     names, macros = {}, ""
-    for word, count in counts.most_common():
+    for word, uses in counts.most_common():
         reserved = _RESERVED.fullmatch(word)
-        if word in parameters or (reserved and count * (len(word) - 2) < len(f"#define a0 {word}\n")):
+        if word in parameters or (reserved and uses * (len(word) - 2) < len(f"#define a0 {word}\n")):
             continue
         names[word] = next(free)
         macros += f"#define {names[word]} {word}\n" if reserved else ""

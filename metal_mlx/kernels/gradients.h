@@ -1,4 +1,4 @@
-// The fused backward passes. `ferrum_triton/primitives.py` has their formulas, and the zeros that they select.
+// The fused backward passes. `ferrum_triton/primitives.py` has their formulas and their exact zeros.
 
 #include "inputs.h"
 #include "logsumexp.h"
@@ -66,7 +66,9 @@ struct Unscale {
 
   Scaling scaling;
 
-  METAL_FUNC float operator()(float dz, bool keep) const thread { return keep ? dz * scaling.slope({}) : 0.0f; }
+  METAL_FUNC float operator()(float dz, bool keep) const thread {
+    return keep ? dz * scaling.slope({}) : 0.0f;
+  }
 
   template <typename T>
   METAL_FUNC float operator()(Both<float, T> element, bool keep) const thread {
@@ -85,7 +87,8 @@ struct OneHot {
 
   METAL_FUNC Four<float> at(thread const Place& place, Step step) thread {
     Four<float> found = {};
-    const Index index = place.first + step.skip, last = index + 3 * place.pitch, end = place.first + place.left;
+    const Index index = place.first + step.skip, last = index + 3 * place.pitch;
+    const Index end = place.first + place.left;
     if (count == 0 || next > last) {
       return found;
     }

@@ -1,7 +1,8 @@
 // Opens `input`: x, masked and mapped. Every operand with strides has x's shape.
 
 #if HAS_MASK
-const Masked<Reader<Walk, T>> elements = {reader<Walk>(x, x_strides, place), reader<Walk>(mask, mask_strides, place)};
+const Masked<Reader<Walk, T>> elements = {
+    reader<Walk>(x, x_strides, place), reader<Walk>(mask, mask_strides, place)};
 #else
 const auto elements = reader<Walk>(x, x_strides, place);
 #endif

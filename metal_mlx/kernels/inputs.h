@@ -29,7 +29,8 @@ struct Reader {
 };
 
 template <typename Walk, typename T>
-METAL_FUNC Reader<Walk, T> reader(const device T* data, const constant int64_t* strides, thread const Place& place) {
+METAL_FUNC Reader<Walk, T>
+reader(const device T* data, const constant int64_t* strides, thread const Place& place) {
   return {open_cursor(data, strides, place)};
 }
 
@@ -157,7 +158,8 @@ METAL_FUNC Held<Input, slots> hold(Walk, Input input, thread const Place& place)
 
 // Replaces each float that is held by its map.
 template <typename Input, uint slots, typename Walk, typename Map>
-METAL_FUNC Held<Input, slots> remap(Held<Input, slots> held, PerSlice<Walk, Map> maps, thread const Place& place) {
+METAL_FUNC Held<Input, slots>
+remap(Held<Input, slots> held, PerSlice<Walk, Map> maps, thread const Place& place) {
   FERRUM_FOR(i, slots) {
     if (fills_slot<slots>(place, i)) {
       const auto batches = held.read(place, step_in_slot<slots>(place, i));

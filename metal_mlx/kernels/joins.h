@@ -31,13 +31,15 @@ METAL_FUNC State join_along(State state, thread const Place& place, threadgroup 
   if (place.lanes == 32) {
     return state;
   }
-  if (lane == 0) {
-    put_state(scratch + index / 32, 32, state);
+  // Lane i of a row's simdgroup i writes the cell that lane i of each reads.
+  const uint cell = index - place.lane + lane;
+  if (lane == place.lane / 32) {
+    put_state(scratch + cell, Scratch::cells, state);
   }
   metal::threadgroup_barrier(metal::mem_flags::mem_threadgroup);
   state = Monoid::identity();
   if (lane < place.lanes / 32) {
-    state = get_state<State>(scratch + (index - place.lane) / 32 + lane, 32);
+    state = get_state<State>(scratch + cell, Scratch::cells);
   }
   metal::threadgroup_barrier(metal::mem_flags::mem_threadgroup);
   return simd_join(Monoid{}, state, lane);

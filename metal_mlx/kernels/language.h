@@ -66,7 +66,7 @@ METAL_FUNC Wide block_reduce_max(T value, threadgroup uint* scratch, uint index,
   return block_reduce<Max<T>>(static_cast<Wide>(value), scratch, index, threads);
 }
 
-// The online softmax state of one element, which also carries the positive gain. That of -INFINITY is neutral.
+// The softmax state of one element, which also carries the positive gain. That of -INFINITY is neutral.
 template <typename T>
 METAL_FUNC LogSumExp::State softmax_state(T value, float gain = 1.0f) {
   return {static_cast<float>(value), 0.0f, gain};

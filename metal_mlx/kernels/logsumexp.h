@@ -18,11 +18,12 @@ struct Scale {
   float factor;
   float gain;
 
+  // A scale that is 0, subnormal or not finite is no gain. It goes by the bits, which no GPU flushes.
   static METAL_FUNC Scale of(float scale, float) {
-    if (scale == 0.0f || !metal::isfinite(scale)) {
-      return {scale, 1.0f};
-    }
-    return {scale < 0.0f ? -1.0f : 1.0f, metal::fabs(scale)};
+    const uint size = as_type<uint>(scale) & 0x7fffffff;
+    const bool normal = size >= 0x00800000 && size < 0x7f800000;
+    const float sign = scale < 0.0f ? -1.0f : 1.0f;
+    return {normal ? sign : scale, as_type<float>(normal ? size : as_type<uint>(1.0f))};
   }
 
   template <typename T>

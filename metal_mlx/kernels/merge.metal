@@ -3,4 +3,5 @@
 #include "launch.metal"
 
 const Place place = find_place(launch, false, 1, launch.group);
-store_results<Finish>(fold_partials<Rows, Monoid>(partials, place, scratch), place, numbers[DIVISOR], RESULTS);
+store_results<Finish>(
+    fold_partials<Rows, Monoid>(partials, place, scratch), place, numbers[DIVISOR], RESULTS);

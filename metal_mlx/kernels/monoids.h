@@ -5,7 +5,8 @@
 //   static State lift(Value, Index index); the state of one element; index is its place in the slice
 //   static State combine(State, State);    associative and commutative
 //
-// It may overload `fold_batch` and `simd_join`, with itself as the first parameter, where it has a cheaper way.
+// Where it has a cheaper way it overloads `fold_batch` or `simd_join`, with itself as the first parameter.
+// With its own `fold_batch` it needs no `lift`.
 
 #include "numerics.h"
 
@@ -34,7 +35,8 @@ METAL_FUNC State fold_batch(Monoid, State state, Batch<Value> batch, Four<Index>
   FERRUM_FOR(j, 4) {
     of[j] = batch.keep.at[j] ? Monoid::lift(batch.value.at[j], positions.at[j]) : Monoid::identity();
   }
-  return Monoid::combine(state, Monoid::combine(Monoid::combine(of[0], of[1]), Monoid::combine(of[2], of[3])));
+  return Monoid::combine(
+      state, Monoid::combine(Monoid::combine(of[0], of[1]), Monoid::combine(of[2], of[3])));
 }
 
 // Joins each team of neighbouring lanes, a power of two, in a full simdgroup. Both lanes of a pair combine
@@ -91,7 +93,9 @@ struct Extremum {
   using State = Value;
   static METAL_FUNC State identity() { return largest ? Element<T>::lowest() : Element<T>::highest(); }
   static METAL_FUNC State lift(Value value, Index) { return value; }
-  static METAL_FUNC bool beats(Value a, Value b) { return (largest ? a > b : a < b) || (is_nan(a) && !is_nan(b)); }
+  static METAL_FUNC bool beats(Value a, Value b) {
+    return (largest ? a > b : a < b) || (is_nan(a) && !is_nan(b));
+  }
   static METAL_FUNC State combine(State a, State b) { return beats(b, a) ? b : a; }
 };
 

@@ -68,8 +68,9 @@ METAL_FUNC float log_one_plus(float x) {
   return sum == 1.0f || x == INFINITY ? x : metal::precise::log(sum) * (x / (sum - 1.0f));
 }
 
-// exp(x) for x <= 88, within 5 ulps, and 0 for NaN and below float32's normal numbers. Metal's fast exponential
-// may be 2|x| ulps off, and is undefined at infinities and NaN. So it gets only the fraction of the power of two.
+// exp(x) for x <= 88, within 5 ulps, and 0 for NaN and below float32's normal numbers. Metal's fast
+// exponential may be 2|x| ulps off, and is undefined at infinities and NaN. So it gets only the fraction of
+// the power of two.
 METAL_FUNC float exponential_or_zero(float x) {
   const float rounder = 12582912.0f + 127.0f;  // a sum with this has the biased exponent in its low bits
   const float bounded = metal::precise::fmax(x, -88.0f), sum = metal::fma(bounded, 1.44269502f, rounder);
@@ -77,8 +78,9 @@ METAL_FUNC float exponential_or_zero(float x) {
   return metal::fast::exp2(fraction) * as_type<float>(as_type<uint>(sum) << 23);
 }
 
+// The same, but that NaN stays. No logit lies above its maximum, so only what is masked can pass 88.
 METAL_FUNC float exponential(float x) {
-  const float value = exponential_or_zero(x);
+  const float value = exponential_or_zero(metal::precise::fmin(x, 88.0f));
   return metal::isnan(x) ? NAN : value;
 }
 

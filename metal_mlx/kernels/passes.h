@@ -18,7 +18,7 @@ struct States {
     }
   }
 
-  // Drops the first state and appends this one. With it a rolled loop visits each, and they stay in registers.
+  // Drops the first state and appends this one, so that a rolled loop can visit each in registers.
   METAL_FUNC void rotate(State last) thread {
     FERRUM_FOR(slice, Walk::slices - 1) {
       of[slice] = of[slice + 1];
@@ -48,7 +48,9 @@ struct States {
 
   METAL_FUNC void join(thread const Place& place, threadgroup uint* scratch) thread {
     FERRUM_ROLLED for (uint slice = 0; slice < Walk::slices; ++slice) {
-      rotate(place.across ? join_across<Monoid>(of[0], place, scratch) : join_along<Monoid>(of[0], place, scratch));
+      rotate(
+          place.across ? join_across<Monoid>(of[0], place, scratch)
+                       : join_along<Monoid>(of[0], place, scratch));
     }
   }
 };
@@ -92,7 +94,8 @@ METAL_FUNC Index partial_offset(thread const Place& place, uint slice, uint part
 }
 
 template <typename Walk, typename Monoid>
-METAL_FUNC void store_partials(States<Walk, Monoid> states, thread const Place& place, device uint* partials) {
+METAL_FUNC void
+store_partials(States<Walk, Monoid> states, thread const Place& place, device uint* partials) {
   FERRUM_FOR(slice, Walk::slices) {
     if (place.lane == 0 && place.has_slices) {
       const Index offset = partial_offset<typename Monoid::State>(place, slice, place.launch.part);

@@ -11,7 +11,7 @@ if (flat) {
   const Place place = find_place(launch, Walk::across, Walk::slices, launch.group);
 #include BODY
 } else {
-  // The grid was sized for the flat walk. So a threadgroup may have no block of slices, or with columns several.
+  // The grid suits the flat walk, so a threadgroup may have no block of slices, or with columns several.
   using Walk = Strided;
   const uint64_t width = find_place(turned, across, 1, 0).width;
   FERRUM_ROLLED for (Index block = launch.group; block * width < launch.kept_count; block += launch.groups) {

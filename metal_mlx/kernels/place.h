@@ -83,8 +83,8 @@ struct Place {
   METAL_FUNC Step step_at(Index skip) const thread { return {skip, {left - skip, pitch}}; }
 };
 
-// Registers hold a thread's steps in unrolled slots. Only its last step can be cut short, so that always takes
-// the last slot, and the others need no tests.
+// Registers hold a thread's steps in unrolled slots. Only its last step can be cut short, so that always
+// takes the last slot, and the others need no tests.
 template <uint slots>
 METAL_FUNC bool fills_slot(thread const Place& place, uint slot) {
   return (slot + 1 < slots ? (slot + 1) * place.stride() : 0) < place.left;

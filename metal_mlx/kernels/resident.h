@@ -60,7 +60,9 @@ struct ResidentSoftmax {
     using Result = float;
     float top;
     float gain;
-    METAL_FUNC float operator()(float value, bool) const thread { return exponential_or_zero((value - top) * gain); }
+    METAL_FUNC float operator()(float value, bool) const thread {
+      return exponential_or_zero((value - top) * gain);
+    }
   };
 
   float inverse_sum;
@@ -68,7 +70,9 @@ struct ResidentSoftmax {
   static METAL_FUNC ResidentSoftmax of(float total, float top) {
     return {metal::isfinite(top) ? 1.0f / total : NAN};
   }
-  METAL_FUNC float operator()(float weight, bool keep) const thread { return keep ? weight * inverse_sum : 0.0f; }
+  METAL_FUNC float operator()(float weight, bool keep) const thread {
+    return keep ? weight * inverse_sum : 0.0f;
+  }
 };
 
 // A sum of exponentials that counts the maxima apart, so that a sum close to 1 keeps its digits.
@@ -103,7 +107,9 @@ struct ResidentLogSoftmax {
   static METAL_FUNC ResidentLogSoftmax of(TiesAndRest::State total, float top) {
     return {metal::isfinite(top) ? log_one_plus(total.rest + (total.ties - 1.0f)) : NAN};
   }
-  METAL_FUNC float operator()(float drop, bool keep) const thread { return keep ? drop - log_sum : -INFINITY; }
+  METAL_FUNC float operator()(float drop, bool keep) const thread {
+    return keep ? drop - log_sum : -INFINITY;
+  }
 };
 
 template <typename Total, typename Finish, typename Input, typename Walk, typename Scaling, typename R>

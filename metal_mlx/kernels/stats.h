@@ -34,7 +34,8 @@ METAL_FUNC Entropy::State fold_batch(Entropy, Entropy::State state, Batch<Logit>
   const Terms terms = add_terms(state.sum, batch);
   float added = 0.0f;
   FERRUM_FOR(j, 4) {
-    const float moment = terms.is_old[j] ? state.moment : 0.0f, rest = terms.is_old[j] ? state.sum.rest : 0.0f;
+    const float moment = terms.is_old[j] ? state.moment : 0.0f;
+    const float rest = terms.is_old[j] ? state.sum.rest : 0.0f;
     added += Entropy::lowered(moment, rest, terms.drop[j], terms.weight[j]);
   }
   return {terms.state, terms.rose ? added : state.moment + added};
@@ -63,7 +64,8 @@ struct MeanLogit {
   static METAL_FUNC State combine(State a, State b) {
     const LogSumExp::State sum = LogSumExp::combine(a.sum, b.sum);
     const float count = a.count + b.count, each = metal::fast::divide(1.0f, count);
-    return {sum, share_of_mean(a, sum.top, a.count * each) + share_of_mean(b, sum.top, b.count * each), count};
+    return {
+        sum, share_of_mean(a, sum.top, a.count * each) + share_of_mean(b, sum.top, b.count * each), count};
   }
 };
 
@@ -86,30 +88,33 @@ METAL_FUNC MeanLogit::State simd_join(MeanLogit, MeanLogit::State state, uint la
 
 // Each of these stores the saved state, and then its own value if it has one.
 struct FinishStats {
-  static METAL_FUNC void store(LogSumExp::State state, float, Index at, device float* top, device float* log_sum) {
+  static METAL_FUNC void
+  store(LogSumExp::State state, float, Index at, device float* top, device float* log_sum) {
     const LogSoftmax saved = LogSoftmax::of(state);
     top[at] = saved.top;
     log_sum[at] = saved.log_sum;
   }
 
-  static METAL_FUNC void
-  store(LogSumExp::State state, float, Index at, device float* top, device float* log_sum, device float* total) {
+  static METAL_FUNC void store(
+      LogSumExp::State state, float, Index at, device float* top, device float* log_sum,
+      device float* total) {
     store(state, 0.0f, at, top, log_sum);
     total[at] = log_sum_exp(state);
   }
 };
 
 struct FinishEntropy {
-  static METAL_FUNC void
-  store(Entropy::State state, float, Index at, device float* top, device float* log_sum, device float* entropy) {
+  static METAL_FUNC void store(
+      Entropy::State state, float, Index at, device float* top, device float* log_sum,
+      device float* entropy) {
     FinishStats::store(state.sum, 0.0f, at, top, log_sum);
     entropy[at] = LogSoftmax::of(state.sum).log_sum - state.moment / (1.0f + state.sum.rest);
   }
 };
 
 struct FinishMeanLog {
-  static METAL_FUNC void
-  store(MeanLogit::State state, float, Index at, device float* top, device float* log_sum, device float* mean) {
+  static METAL_FUNC void store(
+      MeanLogit::State state, float, Index at, device float* top, device float* log_sum, device float* mean) {
     FinishStats::store(state.sum, 0.0f, at, top, log_sum);
     mean[at] = state.mean * state.sum.gain - LogSoftmax::of(state.sum).log_sum;
   }
@@ -119,7 +124,8 @@ struct FinishMeanLog {
 struct FinishPick {
   static METAL_FUNC void store(float log_p, bool, int64_t at, device float* result) { result[at] = log_p; }
 
-  static METAL_FUNC void store(float log_p, bool ignored, int64_t at, device float* loss, device bool* counted) {
+  static METAL_FUNC void
+  store(float log_p, bool ignored, int64_t at, device float* loss, device bool* counted) {
     loss[at] = ignored ? 0.0f : -log_p;
     counted[at] = !ignored;
   }

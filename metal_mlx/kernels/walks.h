@@ -37,7 +37,7 @@ struct Rows {
   }
 };
 
-// The loops for a vector that is cut short shift the items, since indexing them would move them out of registers.
+// Rolled loops shift the items, since indexing them would move them out of registers.
 template <typename T, typename At>
 METAL_FUNC PerSlice<Rows, Four<T>> load_step(Rows, At cursor, thread const Place& place, Step step) {
   const device T* first = cursor.start + place.first + step.skip;
@@ -52,7 +52,8 @@ METAL_FUNC PerSlice<Rows, Four<T>> load_step(Rows, At cursor, thread const Place
 }
 
 template <typename At, typename T>
-METAL_FUNC void store_step(Rows, At cursor, thread const Place& place, Step step, PerSlice<Rows, Four<T>> row) {
+METAL_FUNC void
+store_step(Rows, At cursor, thread const Place& place, Step step, PerSlice<Rows, Four<T>> row) {
   device T* first = cursor.start + place.first + step.skip;
   Four<T> items = row.of[0];
   if (step.span.has(3)) {
@@ -85,7 +86,8 @@ struct Columns {
 };
 
 template <typename T, uint count, typename At>
-METAL_FUNC PerSlice<Columns<count>, Four<T>> load_step(Columns<count> walk, At cursor, thread const Place& place, Step step) {
+METAL_FUNC PerSlice<Columns<count>, Four<T>>
+load_step(Columns<count> walk, At cursor, thread const Place& place, Step step) {
   PerSlice<Columns<count>, Four<T>> items = {};
   FERRUM_FOR(j, 4) {
     if (step.span.has(j)) {
@@ -99,8 +101,9 @@ METAL_FUNC PerSlice<Columns<count>, Four<T>> load_step(Columns<count> walk, At c
 }
 
 template <uint count, typename At, typename T>
-METAL_FUNC void
-store_step(Columns<count> walk, At cursor, thread const Place& place, Step step, PerSlice<Columns<count>, Four<T>> items) {
+METAL_FUNC void store_step(
+    Columns<count> walk, At cursor, thread const Place& place, Step step,
+    PerSlice<Columns<count>, Four<T>> items) {
   FERRUM_FOR(j, 4) {
     Vector<T, count> line;
     FERRUM_FOR(slice, count) {
@@ -124,8 +127,10 @@ struct Strided {
   }
 
   template <typename Pointer, typename Strides>
-  static METAL_FUNC Pointer locate(Cursor<Pointer, Strides> cursor, thread const Place& place, Step step, uint j) {
-    return cursor.start + place.launch.reduced.offset(cursor.strides, place.first + step.skip + j * place.pitch);
+  static METAL_FUNC Pointer
+  locate(Cursor<Pointer, Strides> cursor, thread const Place& place, Step step, uint j) {
+    return cursor.start +
+           place.launch.reduced.offset(cursor.strides, place.first + step.skip + j * place.pitch);
   }
 };
 

@@ -1,4 +1,4 @@
-"""What speed depends on, counted in the emulator: passes over x, coalescing, vectors, arithmetic and banks."""
+"""What speed depends on, counted in the emulator: passes, coalescing, vectors, arithmetic and banks."""
 
 import numpy as np
 import pytest

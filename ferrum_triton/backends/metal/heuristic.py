@@ -8,9 +8,16 @@ from metal_mlx.launch import MAX_THREADS, RESIDENT_ELEMENTS, SIMD_WIDTH, VECTOR
 from ...config import Config
 from ...layout.strides import cdiv, next_power_of_2
 from .. import Problem
-from .tiling import LINE_LANES, lanes_to_cover, make_tiling, slices_per_thread, tile_swizzle, walks_rows
+from .tiling import (
+    GROUPS_PER_CORE,
+    LINE_LANES,
+    lanes_to_cover,
+    make_tiling,
+    slices_per_thread,
+    tile_swizzle,
+    walks_rows,
+)
 
-_GROUPS_PER_CORE = 16  # several times what a core runs at once, so that none waits for the last
 _STEPS_PER_LANE = 4  # enough work to pay for a lane's share of the joining
 _WORTH_SPLITTING = 16  # steps of each lane; below that a second dispatch costs more than it saves
 _LONGEST_PART = 1 << 16  # steps of each lane; above that its three levels of sums would lose accuracy
@@ -41,7 +48,7 @@ def heuristic(problem: Problem) -> Config:
 
 
 def _groups_to_fill(problem: Problem) -> int:
-    return _GROUPS_PER_CORE * problem.device.cores
+    return GROUPS_PER_CORE * problem.device.cores
 
 
 def _rows(problem: Problem) -> Config:

@@ -13,12 +13,13 @@ from metal_mlx.launch import LONGEST_CHAIN, MAX_THREADS, SIMD_WIDTH, VECTOR, Til
 
 from ...config import Config
 from ...errors import ConfigError
-from ...layout.alignment import align_up
+from ...layout.alignment import SECTOR_BYTES, align_up
 from ...layout.banks import transposing_swizzle
 from ...layout.strides import cdiv, next_power_of_2, previous_power_of_2
 from ...layout.swizzle import IDENTITY, Swizzle
 from .. import Problem
 
+GROUPS_PER_CORE = 16  # more than a core runs at once, so that none waits for the last
 LINE_LANES = 8  # whose vectors fill a 128-byte line with float32
 
 
@@ -28,24 +29,22 @@ def make_tiling(problem: Problem, config: Config) -> Tiling:
     plan, threads = problem.plan, SIMD_WIDTH * config.warps
     family = problem.call.op.family
     if family == "pick":
-        lanes = _row_lanes(min(next_power_of_2(problem.call.result_shape[-1]), SIMD_WIDTH), threads)
+        lanes = _in_a_line(min(next_power_of_2(problem.call.result_shape[-1]), SIMD_WIDTH), threads)
         return Tiling("rows", threads // lanes, lanes, plan.reduced_count)
-    length, slices = plan.reduced_count, next_power_of_2(plan.kept_count)
-    each = slices_per_thread(problem)
+    length, each = plan.reduced_count, slices_per_thread(problem)
     if walks_rows(problem):
-        lanes = _row_lanes(min(config.block_reduced, lanes_to_cover(length)), threads)
+        lanes = _in_a_line(min(config.block_reduced, lanes_to_cover(length)), threads)
         walk: Walk = "rows"
-        # Turned, a threadgroup must take no fewer slices than it does otherwise.
-        wanted = min(max(SIMD_WIDTH, next_power_of_2(threads // lanes)), slices)
-        width = turned = wanted if threads % wanted == 0 else threads
+        width = turned = _turned_width(problem, config, threads // lanes)
         swizzle = tile_swizzle(width, threads // width)
     else:
+        slices = next_power_of_2(plan.kept_count)
         width = min(config.block_kept, slices // each)
         width = threads if width >= threads else min(width, threads & -threads)
         walk, lanes = "columns", threads // width
         # Few lanes along a transposed slice leave its neighbours near enough to share the result's lines.
         wanted = max(LINE_LANES, next_power_of_2(threads // slices))
-        turned = _row_lanes(min(wanted, lanes_to_cover(length)), threads)
+        turned = _in_a_line(min(wanted, lanes_to_cover(length)), threads)
         swizzle = _checked(config.swizzle or tile_swizzle(width, lanes))
     tiling = Tiling(
         walk,
@@ -77,9 +76,7 @@ def lanes_to_cover(elements: int) -> int:
 def slices_per_thread(problem: Problem) -> int:
     """Four columns make a vector, but take four times the code and registers. So only light ops have them."""
     call = problem.call
-    heavy = (
-        call.mask is not None or call.capped or call.op.definition is not None or call.accumulator.size > 4
-    )
+    heavy = call.mask is not None or call.capped or call.op.monoid == "custom" or call.accumulator.size > 4
     return 1 if walks_rows(problem) or heavy or problem.plan.inner.size % VECTOR else VECTOR
 
 
@@ -101,9 +98,20 @@ def _check_supported(problem: Problem, config: Config) -> None:
         raise ConfigError(f"warps must be at most {MAX_THREADS // SIMD_WIDTH} on Metal; got {config.warps}")
 
 
-def _row_lanes(wanted: int, threads: int) -> int:
-    """Rows share a threadgroup evenly. Where they cannot, as 64 lanes in 96 threads, one row takes it all."""
+def _in_a_line(wanted: int, threads: int) -> int:
+    """Lines share a threadgroup evenly. Where they cannot, as 64 lanes in 96 threads, one takes it all."""
     return wanted if threads % wanted == 0 else threads
+
+
+def _turned_width(problem: Problem, config: Config, rows_per_group: int) -> int:
+    """The rows side by side of a transposed x: a simdgroup, or down to a sector where that fills the GPU.
+
+    The grid is the same, so they are never fewer than a threadgroup takes otherwise.
+    """
+    rows, parts = problem.plan.kept_count, config.split if config.variant == "split" else 1
+    filling = cdiv(rows * parts, GROUPS_PER_CORE * problem.device.cores)
+    wanted = min(max(filling, SECTOR_BYTES // problem.call.x.dtype.size), SIMD_WIDTH)
+    return _in_a_line(next_power_of_2(min(max(wanted, rows_per_group), rows)), SIMD_WIDTH * config.warps)
 
 
 def _part_length(length: int, lanes: int, config: Config) -> int:

@@ -45,7 +45,7 @@ def _have_values(arrays):
 
 @contextmanager
 def full_names():
-    """Within this our kernels keep the names that their source has, for reading it or the compiler's errors."""
+    """Within this our kernels keep their names, so that their source and its errors can be read."""
     with (
         mock.patch.object(metal_kernels, "shorten", lambda header, body, parameters: (header, body)),
         mock.patch.object(metal_kernels, "compiled", _uncached),

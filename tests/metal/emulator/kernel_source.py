@@ -22,7 +22,7 @@ _ATTRIBUTES = (
 _SIGNATURE = re.compile(r"\[\[kernel\]\] void (\w+)\((.*?\]\])\) \{", re.S)
 _PARAMETER = re.compile(r"\s*(?P<type>.*) (?P<name>\w+) \[\[(?P<attribute>\w+).*")
 _INSTANTIATION = re.compile(r"^template \[\[host_name.*decltype\((.*?)\).*", re.M)
-_ABBREVIATION = re.compile(r"^#define (\w\w?) ([\w:]+)$", re.M)
+_ABBREVIATION = re.compile(r"^#define ([a-zA-Z]\d*) ([\w:]+)$", re.M)
 _THREADGROUP_VARIABLE = re.compile(r"^\s*threadgroup ([\w:<>]+) (\w+)((?:\[[^\]]*\])*);", re.M)
 
 

@@ -63,7 +63,7 @@ def flat_path(source):
 
 
 def divisions_in_loops(source):
-    """The integer divisions, and the float ones that are rounded correctly, in any loop after optimisation."""
+    """The divisions of integers, and the exact ones of floats, that optimisation leaves in any loop."""
     code = re.search(r"@proxy\(.*?\n}", _compile(source, "-emit-llvm"), re.S)[0]
     _, *labelled = re.split(r"^([\w.]+):", code, flags=re.M)
     blocks = dict(zip(labelled[::2], labelled[1::2], strict=True))
