@@ -10,6 +10,7 @@ import os
 import time
 from functools import partial
 from itertools import product
+from unittest import mock
 
 import mlx.core as mx
 import mlx.nn
@@ -45,7 +46,8 @@ def with_options(fn, x, axis, mask=False, softcap=None):
 
 
 def loss(x, axis):
-    return ft.cross_entropy(x, mx.zeros(x.shape[:-1], mx.int32), label_smoothing=0.1, softcap=30.0)
+    with mock.patch.object(mx, "contiguous", mx.array):  # which MLX cannot export
+        return ft.cross_entropy(x, mx.zeros(x.shape[:-1], mx.int32), label_smoothing=0.1, softcap=30.0)
 
 
 def forward_calls(every):

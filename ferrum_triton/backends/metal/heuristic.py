@@ -68,7 +68,7 @@ def _columns(problem: Problem) -> Config:
     height = min(next_power_of_2(cdiv(plan.reduced_count * each, per_thread)), MAX_THREADS)
     width = max(MAX_THREADS // height, line)
     holds = rowwise and plan.reduced_count <= MAX_THREADS // line * RESIDENT_ELEMENTS // each
-    if holds and problem.call.capped:  # with a full set of registers, its code would be too long
+    if holds and (problem.call.capped or problem.call.mask):  # the larger kernel's code would be too long
         width = MAX_THREADS // height
     if not holds:
         filling = next_power_of_2(cdiv(plan.kept_count, each * _groups_to_fill(problem)))
