@@ -62,12 +62,9 @@ class Traced:
     def __pow__(self, exponent: Any) -> "Traced":
         if isinstance(exponent, numbers.Real):
             if float(exponent).is_integer():
-                stays_whole = isinstance(exponent, numbers.Integral) and int(exponent) >= -1
-                base = (
-                    self if stays_whole else self * 1.0
-                )  # an integer's power would wrap before the division
-                power = _whole_power(base, abs(int(float(exponent))))
-                return 1 / power if exponent < 0 else power
+                base = self if isinstance(exponent, numbers.Integral) else self * 1.0
+                # Dividing first, since the power might wrap, or be flushed where its inverse is finite.
+                return _whole_power(1 / self if exponent < 0 else base, abs(int(float(exponent))))
             if float(exponent) == 0.5:
                 return apply("sqrt", self)
         return apply("where", traced(exponent) == 0, 1.0, apply("exp", exponent * apply("log", self)))
