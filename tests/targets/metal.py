@@ -9,6 +9,7 @@ from ..metal import gpu
 from . import MLXArrays, Target
 
 THREAD_COUNTS = (32, 64, 96, 256)
+GENERAL_PATH_THREADS = 64  # these targets have no vectors, which sends every layout down the general path
 
 
 def _resident_where_it_fits(config, unforced):
@@ -31,18 +32,12 @@ def _targets():
     )
     yield target("metal")
     for threads in THREAD_COUNTS:
-        config = ft.Config(block_kept=8, block_reduced=256, warps=threads // 32)
+        vector = 1 if threads == GENERAL_PATH_THREADS else 4
+        config = ft.Config(block_kept=8, block_reduced=256, warps=threads // 32, vector=vector)
         resident = functools.partial(_resident_where_it_fits, replace(config, variant="resident"))
         yield target(f"metal-stream-{threads}", config=config)
         yield target(f"metal-split-{threads}", config=replace(config, variant="split", split=3))
         yield target(f"metal-resident-{threads}", config=resident, softmax_only=True)
-
-    # With no vectors, every layout takes the general path.
-    config = ft.Config(block_kept=8, block_reduced=256, warps=2, vector=1)
-    resident = functools.partial(_resident_where_it_fits, replace(config, variant="resident"))
-    yield target("metal-general-stream", config=config)
-    yield target("metal-general-split", config=replace(config, variant="split", split=3))
-    yield target("metal-general-resident", config=resident, softmax_only=True)
 
 
 TARGETS = [] if gpu.unavailable() else list(_targets())

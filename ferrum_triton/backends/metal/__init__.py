@@ -36,7 +36,7 @@ class MetalProgram:
 
     def __call__(self, operands: Operands) -> Array | tuple[Array, ...]:
         x, mask, scale, softcap, correction, out, extras, ignore_index = operands
-        arrays = [x, mask] if self.masked else [x]  # in the order of `_operands`
+        arrays: list[Array] = [x, mask] if self.masked else [x]  # in the order of `_operands`
         if self.scale_is_array:
             arrays.append(scale)
             scale = 1.0

@@ -1,5 +1,6 @@
 """The source that MLX generates for a launch, and the few changes that let clang compile it."""
 
+import functools
 import re
 from typing import NamedTuple
 
@@ -109,6 +110,7 @@ def _expanded(source):
     return re.sub(r"\d[\w.]*|\w+", lambda word: words.get(word[0], word[0]), _ABBREVIATION.sub("", source))
 
 
+@functools.cache
 def translate(source):
     source = _expanded(source)
     signature, instance = _SIGNATURE.search(source), _INSTANTIATION.search(source)

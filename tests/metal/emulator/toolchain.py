@@ -112,7 +112,7 @@ def _check_pointers_name_a_space(source):
 
 @functools.cache
 def compile_kernel(source, optimise, ieee):
-    """The entry point of a kernel. Unless `ieee`, it fuses within an expression, as Metal's safe mode does."""
+    """A kernel's entry point. Unless `ieee`, it fuses within an expression, as Metal's safe mode does."""
     arithmetic = ("-mfma", "-mf16c", f"-ffp-contract={'off' if ieee else 'on'}")
     flags = (*LANGUAGE, *_CHECKS, *arithmetic, "-fno-plt", "-O1" if optimise else "-O0")
 
