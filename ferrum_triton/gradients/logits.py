@@ -3,8 +3,8 @@
 import math
 
 from .. import normalize, ops, primitives
-from ..call import Array, Extras
-from ..dtypes import FLOAT64
+from ..core.call import Array, Extras
+from ..core.dtypes import FLOAT64
 from .function import Arrays, Function, Inputs, Namespace, Tape, wide
 from .rule import (
     Rule,

@@ -1,14 +1,15 @@
 """Configs on Metal: the heuristic always fits, a misfit is named, and every tiling gives the right answer."""
 
 import pytest
+from ferrum_triton.backends.interface import Device
+from ferrum_triton.backends.selection import kernel_backend
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ferrum_triton as ft
-from ferrum_triton import dispatch
 from ferrum_triton.api.explanation import dry_run
-from ferrum_triton.backends import Device, kernel_backend
 from ferrum_triton.layout.swizzle import Swizzle
+from ferrum_triton.runtime import pipeline
 
 from .. import host
 from ..contract.functions import each
@@ -106,9 +107,9 @@ def test_a_grid_folded_into_two_dimensions(metal, monkeypatch):
 )
 def test_columns_and_few_rows_fill_the_gpu(monkeypatch, fn, chip, cores, shape, axis, per_core):
     monkeypatch.setattr(kernel_backend("metal"), "device", lambda call: Device(chip, cores))
-    dispatch.clear_cache()
+    pipeline.clear_cache()
     first = launches(fn, shape, axis)[0]
-    dispatch.clear_cache()
+    pipeline.clear_cache()
     assert first.blocks * first.parts >= per_core * cores
 
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from metal_mlx.launch import MAX_THREADS, RESIDENT_ELEMENTS, SIMD_WIDTH, VECTOR
 
-from ...config import Config
+from ...core.config import Config
 from ...layout.strides import cdiv, next_power_of_2
-from .. import Problem
+from ..interface import Problem
 from .tiling import (
     GROUPS_PER_CORE,
     LINE_LANES,
