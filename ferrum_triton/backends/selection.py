@@ -15,9 +15,9 @@ def kernel_backend(name: str) -> KernelBackend:
             from .triton.backend import TRITON
 
             return TRITON
-        from .metal import BACKEND
+        from .metal.backend import METAL
 
-        return BACKEND
+        return METAL
     except ModuleNotFoundError as error:
         extra = {"triton": "cuda", "metal": "mlx"}[name]
         raise BackendError(

@@ -14,6 +14,7 @@ from ..contract.functions import REDUCTIONS, SOFTMAXES, each
 mx = pytest.importorskip("mlx.core")
 
 import metal_mlx  # noqa: E402
+from metal_mlx import launch, operands  # noqa: E402
 
 from .emulator.kernel_source import dispatches, trace  # noqa: E402
 
@@ -109,6 +110,21 @@ def test_shapes_and_numbers_are_not_part_of_the_source():
     assert len({kernel.source for kernel in kernels}) == len({kernel.name for kernel in kernels}) == 2
 
 
+def test_a_repeated_call_makes_no_array_and_no_kernel():
+    def call(x):
+        first = ft.softmax(x, scale=0.5)
+        with (
+            mock.patch.object(mx.fast, "metal_kernel") as kernel,
+            mock.patch.object(operands, "mx") as arrays,
+            mock.patch.object(launch, "mx", arrays),
+        ):
+            second = ft.softmax(first, scale=0.5)
+        assert not kernel.mock_calls + arrays.mock_calls
+        return second
+
+    assert len(dispatches(trace(call, mx.zeros((2, 10**6))))) == 4
+
+
 def test_a_loss_is_three_kernels():
     x, ids = mx.zeros((4, 9, 1000), mx.bfloat16), mx.array([list(range(9))] * 4)
     (graph,) = graphs_of(lambda x: ft.cross_entropy(x[:, :-1], ids[:, 1:]), x)
@@ -157,5 +173,6 @@ def test_our_names_do_not_clash_with_those_that_mlx_puts_before_a_kernel():
     folder = Path(mx.__file__).parent / "include/mlx/backend/metal/kernels"
     theirs = "".join((folder / name).read_text() for name in ("utils.h", "complex.h", "defines.h", "bf16.h"))
     assert {"Limits", "log1p"} <= declared(theirs)
-    assert {"Softmax", "locate"} <= declared(metal_mlx.header())
-    assert not declared(theirs) & declared(metal_mlx.header())
+    ours = declared("".join(path.read_text() for path in Path(metal_mlx.__file__).parent.glob("kernels/*.h")))
+    assert {"Softmax", "quotient"} <= ours
+    assert not declared(theirs) & ours

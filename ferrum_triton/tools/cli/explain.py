@@ -52,7 +52,7 @@ def find_device(name: str) -> tuple[BackendName, Device]:
             return backend, device
     if chip := re.fullmatch(r"(m\d)(pro|max|ultra)?", _key(name)):
         kernel_backend("metal")
-        from ...backends.metal import apple_gpu
+        from ...backends.metal.backend import apple_gpu
 
         return "metal", apple_gpu(" ".join(filter(None, ["apple", *chip.groups()])).title())
     raise InputError(
