@@ -14,9 +14,9 @@ from ferrum_triton.tools.bench import plot, report
 def update_page(path: Path, section: str, text: str) -> None:
     """Replaces what lies between the section's markers, or appends it, and keeps the rest of the page."""
     start, end = f"<!-- {section} -->", f"<!-- /{section} -->"
-    page, block = path.read_text() if path.exists() else "", f"{start}\n{text}{end}"
+    page, block = path.read_text(encoding="utf-8") if path.exists() else "", f"{start}\n{text}{end}"
     page, found = re.subn(f"{re.escape(start)}.*?{re.escape(end)}", lambda _: block, page, flags=re.DOTALL)
-    path.write_text(page if found else f"{page}\n{block}\n".lstrip())
+    path.write_text(page if found else f"{page}\n{block}\n".lstrip(), encoding="utf-8")
 
 
 def main() -> None:
@@ -33,7 +33,9 @@ def main() -> None:
 
     text = report.markdown(results)
     if options.markdown:
-        update_page(options.markdown, options.section, text)
+        tables, _, failures = text.partition("\n### Failed and skipped\n")  # the tables mark each of those
+        update_page(options.markdown, options.section, tables)
+        print(failures, end="")
     else:
         print(text)
     if options.plot:
