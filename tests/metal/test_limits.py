@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import ferrum_triton as ft
-from ferrum_triton import dispatch
+from ferrum_triton.runtime import pipeline
 
 from .. import host
 from . import gpu
@@ -55,12 +55,12 @@ def test_the_variance_of_integers_at_their_limits(metal, dtype, axis):
 def test_the_kernels_with_64_bit_indices(metal, monkeypatch, vector):
     """The arrays that need them are too large for the emulator."""
     monkeypatch.setattr("metal_mlx.launch._NARROW_COUNT", 0)
-    dispatch.clear_cache()
+    pipeline.clear_cache()
     config, x = ft.Config(variant="split", split=3, vector=vector), host.random((5, 30, 12))
     check(config, ft.argmax, x, 2)
     check(config, ft.argmax, x.T, None)
     check(config, ft.log_softmax, x, 1)
-    dispatch.clear_cache()
+    pipeline.clear_cache()
 
 
 @pytest.mark.parametrize(("length", "index"), [(2**31 - 2**25, "uint"), (2**31, "uint64_t")])
