@@ -55,7 +55,8 @@ def memory_goes_back():
 
 
 @pytest.mark.parametrize(("name", "batch", "rounds"), STEPS, ids=[f"{n} {b[0]}x{b[1]}" for n, b, _ in STEPS])
-def test_a_step(publish, device, rehearsing, name, batch, rounds):
+def test_a_step(publish, device, rehearsing, monkeypatch, name, batch, rounds):
+    monkeypatch.delenv("FERRUM_BACKEND", raising=False)
     model = model_named(name, device, rehearsing)
     tokens = torch.randint(model.config.vocab_size, (1, 4) if rehearsing else batch, device=device)
     finish, losses = functools.partial(synchronize, device), {}

@@ -11,7 +11,7 @@ from ferrum_triton.runtime import pipeline
 torch = pytest.importorskip("torch")
 pytest.importorskip("triton")
 
-from ferrum_triton.dropin import policy, routes  # noqa: E402
+from ferrum_triton.dropin import overrides, policy, routes  # noqa: E402
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 INF, NAN = math.inf, math.nan
@@ -20,6 +20,7 @@ INF, NAN = math.inf, math.nan
 @pytest.fixture(autouse=True)
 def any_size(monkeypatch):
     monkeypatch.setattr(routes, "reason_to_decline", lambda *_: None)
+    monkeypatch.setattr(overrides, "surely_too_small", lambda op: 0)
     yield
     ft.disable()
 
@@ -231,3 +232,9 @@ def test_torchs_backward_takes_the_mode_of_its_forward(name, mode):
         pipeline.clear_cache()
         result.backward(torch.ones_like(result))
     assert {prepared.call.invariant for prepared in pipeline.decisions()} == {mode}
+
+
+@pytest.mark.parametrize("op", sorted({route.op for route in routes.ROUTES.values()} - {"logsumexp"}))
+def test_the_quick_refusal_is_of_calls_that_the_policy_refuses(op):
+    x = torch.empty(policy.surely_too_small(op) // 2 - 1, dtype=torch.bfloat16, device="meta")
+    assert policy.reason_to_decline(op, x, (0,)) == policy.TOO_SMALL

@@ -26,12 +26,16 @@ class Arrays(Protocol):
         """The framework's object for a dtype."""
 
 
+if installed("ml_dtypes"):
+    importlib.import_module("ml_dtypes")  # only then does NumPy know the name bfloat16
+
+
 class NumPyArrays:
     framework = "numpy"
     dtypes = tuple(name for name in host.DTYPES if name != "bfloat16" or installed("ml_dtypes"))
 
     def dtype(self, name):
-        return np.dtype(importlib.import_module("ml_dtypes").bfloat16 if name == "bfloat16" else name)
+        return np.dtype(name)
 
     def from_host(self, values):
         buffer, offset, strides = host.storage(values)

@@ -36,3 +36,4 @@ def fake(fake_library, monkeypatch):
     monkeypatch.delenv("FERRUM_BACKEND", raising=False)
     with fake_cuda.installed(fake_library):
         yield fake_library
+        monkeypatch.undo()  # first, or it would put back the fakes that a test patched over

@@ -78,11 +78,11 @@ def test_launches_torch_ops_and_autograd_nodes(fake, fn):
 @pytest.mark.parametrize(
     ("fn", "shapes", "compilations"),
     [
-        (ft.softmax, [(32, 1, n) for n in range(1, 1501)], 2),
+        (ft.softmax, [(32, 1, n) for n in range(1, 1501)], 3),
         (
             lambda x: ft.cross_entropy(x, torch.zeros(len(x), dtype=torch.int64)),
             [(n, 151936) for n in range(1, 601, 2)],
-            5,
+            6,
         ),
         (lambda x: ft.sum(x, 0), [(n, 768) for n in range(100, 8000, 23)], 5),
     ],

@@ -26,14 +26,19 @@ def capacity(config: Config) -> int:
     return config.block_reduced * config.unroll if config.vector == 1 and config in _ALL else 0
 
 
-def general_config(problem: Problem) -> Config | None:
+def general_config(problem: Problem, light: bool) -> Config | None:
+    """None where it could cost half a microsecond more. Spare lanes cost most unless the fold is `light`."""
     plan, op, cores = problem.plan, problem.call.op, problem.device.cores
     if plan.fast_axis == "kept":
         strips = cdiv(plan.inner.size, _COLUMNS.block_kept) * plan.outer_count
         fits = not op.elementwise and 32 < plan.reduced_count <= capacity(_COLUMNS)
-        return _COLUMNS if fits and plan.inner.size >= _COLUMNS.block_kept and strips <= cores else None
+        return _COLUMNS if fits and (32 if light else 512) <= plan.inner.size and strips <= cores else None
     menu = _RESIDENT_ROWS if op.elementwise else _ROWS
-    for config in menu[-1:] if plan.kept_count <= cores else menu:
+    if plan.kept_count <= cores:
+        menu = menu[1::2]
+    elif not (light or op.elementwise):
+        menu = menu[:2]
+    for config in menu:
         if plan.reduced_count <= capacity(config):
             return config if plan.kept_count * capacity(config) <= _PADDED_PER_CORE * cores else None
     return None

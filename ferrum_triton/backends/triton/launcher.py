@@ -87,6 +87,7 @@ class _Loaded:
         self._zeroed, self._given, self._results = blueprint.zeroed, blueprint.given, blueprint.results
         self._numbers = [slot for slot, _ in blueprint.numbers]
         pointers = len(blueprint.allocated) + len(blueprint.pooled) + len(blueprint.given)
+        self._one_in_one_out = (len(self._given), pointers, self._zeroed, self._numbers) == (1, 2, (), [])
         varying, fixed = (
             _cells(pointers, (dtype for _, dtype in blueprint.numbers)),
             _cells(0, blueprint.fixed),
@@ -113,18 +114,21 @@ class _Loaded:
 
         shapes, strides, offsets, taken_from, fixed, programs, _ = sizes
         allocate = self._allocate_visibly if in_function_mode() else self._allocate
-        allocated = (
-            *map(allocate, shapes, strides, self._dtypes),
-        )  # holds the workspaces until they are launched
-        for place in self._zeroed:
-            allocated[place].zero_()
-        varying: list[Any] = [*map(_address, allocated)]
-        if offsets:
-            varying += map(varying[-1].__add__, offsets)
-        for slot in self._given:
-            varying.append(values[slot].data_ptr())
-        if taken_from:
-            varying += map(left_of, taken_from, map(values.__getitem__, self._numbers))
+        if self._one_in_one_out:  # most calls, for which the loops below would cost a tenth more
+            result = allocate(shapes[0], strides[0], self._dtypes[0])
+            allocated: Arrays = (result,)
+            varying: Any = result.data_ptr(), values[self._given[0]].data_ptr()
+        else:
+            allocated = (*map(allocate, shapes, strides, self._dtypes),)  # held until they are launched
+            for place in self._zeroed:
+                allocated[place].zero_()
+            varying = [*map(_address, allocated)]
+            if offsets:
+                varying += map(varying[-1].__add__, offsets)
+            for slot in self._given:
+                varying.append(values[slot].data_ptr())
+            if taken_from:
+                varying += map(left_of, taken_from, map(values.__getitem__, self._numbers))
 
         # The driver has copied the cells by the time it returns. Until then, no other thread may have them.
         try:

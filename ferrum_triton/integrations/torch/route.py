@@ -35,7 +35,7 @@ def apply(op: Op, values: Sequence[Any], axis: Any, keepdims: Any, dtype: Any) -
             return apply_watched(op, values, axis, keepdims, dtype)
     if is_watched():
         return apply_watched(op, values, axis, keepdims, dtype)
-    if any_autocast() or _HAS_MPS:
+    if _HAS_MPS or any_autocast():
         dtype = under_autocast(op, values, dtype)
     if not (tracked and torch.is_grad_enabled()):
         return prepare(op, values, axis, keepdims, dtype).evaluate(values)

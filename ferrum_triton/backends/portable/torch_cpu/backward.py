@@ -31,7 +31,7 @@ class LogSoftmaxBackward(SoftmaxBackward):
             exp(log_p, into)
         else:  # a class near p = 1 enters as 1 plus its shortfall
             leads = torch.gt(log_p, -CONFIDENT, out=scratch.like(log_p, "leads"))  # floats beat `where`
-            shortfall = log_p.amax(self.axes, True).expm1_()
+            shortfall = torch.expm1(log_p, out=scratch.like(log_p, "shortfall"))
             exp(log_p, into).lerp_(shortfall, leads)
             grad = torch.addcmul(grad, leads, total, value=-1, out=leads)
         torch.addcmul(grad, into, total, value=-1, out=into)

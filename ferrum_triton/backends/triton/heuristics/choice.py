@@ -19,7 +19,7 @@ def heuristic(problem: Problem) -> Config:
     columns = problem.plan.fast_axis == "kept"
     if problem.call.op.family == "pointwise":
         return _pointwise(problem)
-    if general := general_config(problem):
+    if general := general_config(problem, is_light(problem.call)):
         return general
     if problem.call.op.elementwise:
         return softmax_columns(problem) if columns else _packed(problem) or softmax_rows(problem)
