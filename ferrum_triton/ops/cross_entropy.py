@@ -1,5 +1,6 @@
 """cross_entropy."""
 
+import functools
 import math
 import numbers
 import operator
@@ -8,7 +9,7 @@ from typing import Any, Literal
 
 from ..arrays.interface import type_name
 from ..arrays.plain import Slices
-from ..core.call import Array, Arrays, Shape, is_empty
+from ..core.call import Array, Arrays, Axes, Shape, is_empty
 from ..core.dtypes import BOOL, INT64, wide
 from ..core.operands import Operand, X
 from ..core.primitive import Primitive
@@ -171,9 +172,14 @@ class CrossEntropy(TokenLosses):
 
     has_parts = True
 
-    def __init__(self, reduction: Reducing) -> None:
+    def __init__(self, reduction: Reducing, batch: int = 0) -> None:
+        """The first `batch` axes are those of a `vmap`, and the reduction keeps them."""
         super().__init__(f"cross_entropy_{reduction}")
-        self.reduction = reduction
+        self.reduction, self._batch = reduction, batch
+
+    @functools.cached_property
+    def of_batch(self) -> "CrossEntropy":
+        return CrossEntropy(self.reduction, self._batch + 1)
         self.chosen_by = {"reduction": reduction}
 
     def in_parts(self, values: Sequence[Any], group: object) -> Arrays:
@@ -187,33 +193,47 @@ class CrossEntropy(TokenLosses):
         )
 
     def result_shapes(self, args: Arguments) -> tuple[Shape, ...]:
-        return (args.shape[:-1] if self.reduction == "none" else (),)
+        return (args.shape[: -1 if self.reduction == "none" else self._batch],)
+
+    def _rows(self, args: Arguments) -> Axes:
+        return tuple(range(self._batch, len(args.shape) - 1))
+
+    def _as_rows(self, args: Arguments, result: Array) -> Array:
+        """In a shape that broadcasts to x."""
+        return result.reshape(args.shape[: self._batch] + (1,) * (len(args.shape) - self._batch))
 
     def forward(self, xp: Steps, args: Arguments) -> tuple[Arrays, Arrays]:
         (losses, counted), state = super().forward(xp, args)
-        rows = tuple(range(losses.ndim))
-        if self.reduction == "mean":
-            return xp.launch(MASKED_MEAN.primitive, rows, False, x=losses, mask=counted), state
-        return xp.launch(SUM.primitive, rows, False, x=losses) if self.reduction == "sum" else (
-            losses,
-        ), state
+        if self.reduction == "none":
+            return (losses,), state
+        op, mask = (MASKED_MEAN, counted) if self.reduction == "mean" else (SUM, None)
+        return xp.launch(op.primitive, self._rows(args), False, x=losses, mask=mask), state
 
     def weights(self, xp: Steps, tape: Tape, grads: Arrays) -> dict[str, Array]:
         if self.reduction == "none":
             return super().weights(xp, tape, grads)
         count = None
         if self.reduction == "mean":
-            (count,) = xp.launch(SUM.primitive, tuple(range(len(tape.shape))), False, x=tape.state[2])
-        return self._weights(xp, tape, xp.broadcast(grads[0], tape.slices), count)
+            (count,) = xp.launch(SUM.primitive, self._rows(tape), x=tape.state[2])
+        return self._weights(xp, tape, xp.broadcast(self._as_rows(tape, grads[0]), tape.slices), count)
 
     def vjp(self, xp: Namespace, tape: Tape, grads: Arrays, wanted: Collection[str]) -> Gradients:
-        grad = grads[0]
-        if self.reduction == "mean":
-            grad = grad / xp.lib.clip(_counted(xp, tape).sum(), 1, None)
         if self.reduction != "none":
-            rows = tape.shape[:-1]
-            grad = xp.broadcast(xp.spread(grad, rows, tuple(range(len(rows)))), rows)
-        return super().vjp(xp, tape, (grad,), wanted)
+            grad = self._per_row(xp, tape, self._as_rows(tape, grads[0]))
+            grads = (xp.broadcast(xp.spread(grad, tape.slices, self._rows(tape)), tape.slices),)
+        return super().vjp(xp, tape, grads, wanted)
+
+    def jvp(self, xp: Namespace, tape: Tape, tangents: Gradients) -> Arrays:
+        (losses,) = super().jvp(xp, tape, tangents)
+        if self.reduction == "none":
+            return (losses,)
+        return (self._per_row(xp, tape, xp.sum(losses.reshape(tape.slices), self._rows(tape))),)
+
+    def _per_row(self, xp: Namespace, tape: Tape, total: Array) -> Array:
+        """For a mean, that divided among the rows that count."""
+        if self.reduction == "sum":
+            return total
+        return total / xp.lib.clip(xp.sum(xp.cast(_counted(xp, tape), INT64), self._rows(tape)), 1, None)
 
 
 def _stats_for(args: Arguments) -> Primitive:

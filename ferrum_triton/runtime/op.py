@@ -103,7 +103,7 @@ class Op:
     saves_state = False  # even where no gradient may follow, since the state costs nothing more
     widened_by_autocast: Collection[str] = ()  # "cpu" or "gpu": where torch's counterpart gives float32
 
-    has_parts = False  # it is made of other ops, and is only run whole where nothing else is watching
+    has_parts = False  # it is made of other ops, which serve it in torch's graphs and across ranks
 
     def __init__(
         self, primitive: Primitive, name: str = "", key: str = "", operands: tuple[Operand, ...] = ()
@@ -165,6 +165,11 @@ class Op:
     def jvp(self, xp: Namespace, tape: Tape, tangents: Gradients) -> Arrays:
         """The tangent of each float result, in the accumulator's type. Reduced axes may be left in."""
         raise NotImplementedError
+
+    @property
+    def of_batch(self) -> "Op":
+        """The op for an x that has a batch in front. It differs if this one reduces more than `axes`."""
+        return self
 
     def batched(
         self, xp: Namespace, axes: Axes, keepdims: bool, dtype: str | None, **operands: Any

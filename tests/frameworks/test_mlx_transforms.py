@@ -296,3 +296,21 @@ def test_out_carries_the_gradient():
 def test_checkpointing():
     f, x = CASES["cross_entropy"][0], mx.array(host.random(SHAPE))
     assert mx.grad(mx.checkpoint(f))(x, x).tolist() == mx.grad(f)(x, x).tolist()
+
+
+@pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
+@pytest.mark.parametrize("rows", [(), (4,)], ids=str)
+def test_nested_vmaps_of_a_loss_reduce_each_item_apart(reduction, rows):
+    x = mx.array(np.random.default_rng(0).normal(size=(2, 3, *rows, 9)), mx.float32)
+    given = mx.array(np.stack([TARGETS, TARGETS[:, ::-1] % 9])[..., slice(None) if rows else 0])
+
+    def derivatives(x, targets):
+        def loss(x):
+            return ft.cross_entropy(x, targets, reduction=reduction)
+
+        return *mx.value_and_grad(lambda x: loss(x).sum())(x), mx.jvp(loss, [x], [x * x])[1][0]
+
+    looped = [[derivatives(x[i, j], given[i, j]) for j in range(3)] for i in range(2)]
+    for place, actual in enumerate(mx.vmap(mx.vmap(derivatives))(x, given)):
+        wanted = [[np.array(item[place]) for item in row] for row in looped]
+        np.testing.assert_allclose(np.array(actual), wanted, rtol=1e-5, atol=1e-6)

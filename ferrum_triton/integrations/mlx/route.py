@@ -30,8 +30,6 @@ BatchAxes = list[int | None]
 
 
 def apply(op: Op, values: Sequence[Any], axis: Any, keepdims: Any, dtype: Any) -> Arrays:
-    if op.has_parts:
-        return op.in_parts(values, None)
     call = prepare(op, values, axis, keepdims, dtype)
     if op.takes_out and (out := values[-1]) is not None:
         # `x[...]` is a handle that the write leaves alone.
@@ -123,7 +121,7 @@ class _Step(ABC):
         x = transforms.batch_first(XP, arrays[0], axes[0], size)
         given = self.call.arguments(self.values([x, *arrays[1:]]))
         values = transforms.stacked(XP, op, given, self.axes_by_operand([0, *axes[1:]]))
-        call = prepare(op, values, tuple(axis + 1 for axis in args.axes), args.keepdims, args.dtype)
+        call = prepare(op.of_batch, values, tuple(axis + 1 for axis in args.axes), args.keepdims, args.dtype)
         return _forward_of(call, values), [values[place] for place in call.arrays]
 
     def tape(self, arrays: Flat, results: Flat) -> Tape:
