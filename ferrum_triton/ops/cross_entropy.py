@@ -176,11 +176,11 @@ class CrossEntropy(TokenLosses):
         """The first `batch` axes are those of a `vmap`, and the reduction keeps them."""
         super().__init__(f"cross_entropy_{reduction}")
         self.reduction, self._batch = reduction, batch
+        self.chosen_by = {"reduction": reduction}
 
     @functools.cached_property
     def of_batch(self) -> "CrossEntropy":
         return CrossEntropy(self.reduction, self._batch + 1)
-        self.chosen_by = {"reduction": reduction}
 
     def in_parts(self, values: Sequence[Any], group: object) -> Arrays:
         losses, counted = apply(TOKEN_LOSSES, values, -1, False, None, group)

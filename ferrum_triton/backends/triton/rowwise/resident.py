@@ -7,6 +7,7 @@ from ....core.errors import ConfigError
 from ....kernels.cluster import mailbox_bytes
 from ....kernels.resident import rowwise_resident
 from ....kernels.row_op import RowOp, Visit
+from ....kernels.versions import INSTALLED
 from ....layout.strides import cdiv
 from ..program import TritonProgram
 from ..tiling import FIRST_WITH_CLUSTERS, MAX_PEERS, Tiling
@@ -39,11 +40,14 @@ def _prefetch_distance(tiling: Tiling) -> tuple[int, ...]:
 
 
 def _registers(tiling: Tiling) -> int | None:
-    """The longest columns of halves take up to 200 unasked. With 168, three programs fit."""
-    tile, call = tiling.tile, tiling.problem.call
-    plain = call.x.dtype.size == 2 and tiling.x_lines_up and not (call.has("mask") or call.op.streams > 1)
-    held = tiling.held * tiling.steps
-    return 168 if tile.columns and tile.peers > 4 and tile.inner <= 8 and plain and 96 < held <= 128 else None
+    tile, call, held = tiling.tile, tiling.problem.call, tiling.held * tiling.steps
+    if not (tile.columns and tiling.x_lines_up) or call.has("mask") or call.op.streams > 1:
+        return None
+    if call.x.dtype.size == 2 and tile.peers > 4 and tile.inner <= 8 and 96 < held <= 128:
+        return 168  # so that three programs fit: the longest columns of halves take up to 200 unasked
+    if INSTALLED >= (3, 9) and call.x.dtype.size == 4 and tile.reduced == 1 and 64 < held <= 80:
+        return 128  # unasked, its ptxas takes as many and spills
+    return None
 
 
 def _check_cluster(tiling: Tiling, config: Config) -> None:
