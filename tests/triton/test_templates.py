@@ -137,3 +137,18 @@ def test_a_cache_that_cannot_be_written_costs_only_time(stored, fake):
     stored.write_text("a file, where the folder should be")
     ft.sum(torch.ones(8, 1000), 1)
     assert len(fake_cuda.take_launches(fake)) == 1
+
+
+def test_what_changes_a_kernel_changes_where_it_is_kept(monkeypatch, tmp_path):
+    def place(name="sum", gpu="H100", **variables):
+        with (
+            mock.patch.dict("os.environ", TRITON_INTERPRET="0", TRITON_CACHE_DIR=str(tmp_path), **variables),
+            mock.patch.object(store, "_gpu", return_value=gpu),
+        ):
+            return store.store_for(name, "cuda:0")._path("")
+
+    assert place() == place()
+    assert place().parent == tmp_path / "ferrum"
+    assert len({place(), place("max"), place(gpu="A100"), place(TRITON_PTXAS_PATH="mine")}) == 4
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    assert store.store_for("sum", "cuda:0") is None

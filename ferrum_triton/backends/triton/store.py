@@ -17,6 +17,7 @@ from typing import Any, BinaryIO
 
 import torch
 
+from ...core.environment import interpreting
 from .driver import Binary
 
 _PACKAGE = Path(__file__).parents[2]
@@ -26,7 +27,7 @@ _NEVER_REUSED = ("TRITON_ALWAYS_COMPILE", "TRITON_KERNEL_OVERRIDE", "TRITON_KERN
 
 def store_for(family: str, device: str) -> "DiskStore | None":
     """`family` is all that decides a template, but for the sizes, the GPU and the code."""
-    if any(map(os.environ.get, _NEVER_REUSED)):
+    if interpreting() or any(map(os.environ.get, _NEVER_REUSED)):
         return None
     home = os.environ.get("TRITON_HOME") or os.path.expanduser("~")
     root = Path(os.environ.get("TRITON_CACHE_DIR") or Path(home, ".triton", "cache"), "ferrum")
