@@ -45,8 +45,9 @@ def _registers(tiling: Tiling) -> int | None:
         return None
     if call.x.dtype.size == 2 and tile.peers > 4 and tile.inner <= 8 and 96 < held <= 128:
         return 168  # so that three programs fit: the longest columns of halves take up to 200 unasked
-    if INSTALLED >= (3, 9) and call.x.dtype.size == 4 and tile.reduced == 1 and 64 < held <= 80:
-        return 128  # unasked, its ptxas takes as many and spills
+    short_float_columns = call.x.dtype.size == 4 and tile.reduced == 1 and 64 < held <= 80
+    if short_float_columns and INSTALLED >= (3, 9) and tiling.problem.device.capability == 90:
+        return 128  # unasked, that ptxas takes as many and spills
     return None
 
 
