@@ -51,9 +51,9 @@ def explanation_of(first: Launch, *later: Launch, name: str = "") -> Explanation
         "kernels": ", ".join(kernels) or "none",
         "config": f"{config} (from {first.config_source})" if config else "none",
     }
-    name = name or call.op.name
+    name = name or call.primitive.name
     title = f"{name} of {x.dtype}{list(x.shape)} on {x.device} over axes {list(call.axes)}"
-    title += f" -> {call.result_dtypes[0]}{list(call.result_shape) if name == call.op.name else ''}"
+    title += f" -> {call.result_dtypes[0]}{list(call.result_shape) if name == call.primitive.name else ''}"
     text = "\n".join([title, *(f"  {row:8} {value}" for row, value in rows.items())])
     return Explanation(first.backend, kernels, config, first.config_source, text)
 

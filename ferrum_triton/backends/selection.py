@@ -40,7 +40,9 @@ def select_backend(call: Call) -> BackendName:
     has_float64 = FLOAT64 in (call.result_dtype, *(array.dtype for array in call.arrays.values()))
     fits_metal = x.framework == "mlx" and not has_float64
 
-    if x.framework == "mlx" and call.op.family == "formula":  # MLX's graph is lazy, and mx.compile fuses it
+    if (
+        x.framework == "mlx" and call.primitive.family == "formula"
+    ):  # MLX's graph is lazy, and mx.compile fuses it
         return "cpu"
     if not name:
         return "triton" if on_triton else "metal" if fits_metal and _metal_is_default(x.device) else "cpu"

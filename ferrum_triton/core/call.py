@@ -35,7 +35,7 @@ class ArrayInfo:
 class Call:
     """It has passed every check."""
 
-    op: Primitive
+    primitive: Primitive
     arrays: Mapping[str, ArrayInfo]  # the operands that are arrays, by name
     axes: Axes  # sorted and not negative
     result_dtype: DType
@@ -57,13 +57,13 @@ class Call:
 
     @property
     def accumulator(self) -> DType:
-        return self.op.accumulator(self.x.dtype, self.result_dtype)
+        return self.primitive.accumulator(self.x.dtype, self.result_dtype)
 
     @property
     def result_dtypes(self) -> tuple[DType, ...]:
-        if self.op.definition is not None:
-            return self.op.definition.result_dtypes(self.x.dtype, self.result_dtype)
-        return tuple(dtype or self.result_dtype for dtype in self.op.results)
+        if self.primitive.definition is not None:
+            return self.primitive.definition.result_dtypes(self.x.dtype, self.result_dtype)
+        return tuple(dtype or self.result_dtype for dtype in self.primitive.results)
 
     @property
     def reduced_count(self) -> int:
@@ -71,9 +71,9 @@ class Call:
 
     @property
     def result_shape(self) -> Shape:
-        if self.op.elementwise:
+        if self.primitive.elementwise:
             return self.x.shape
-        if self.op.family == "pick":
+        if self.primitive.family == "pick":
             return self.arrays["tokens"].shape
         return reduced_shape(self.x.shape, self.axes, self.keepdims)
 

@@ -109,7 +109,7 @@ def make_plan(call: Call) -> Plan:
     x, broadcast, strides = call.x, _is_broadcast(call.x), result_strides(call)
     by_operand = {
         **_operand_strides(call),
-        "out": strides if call.op.elementwise else _reduction_out_strides(call),
+        "out": strides if call.primitive.elementwise else _reduction_out_strides(call),
     }
     dims = [
         Dim(size, {name: each[axis] for name, each in by_operand.items()})
@@ -118,7 +118,7 @@ def make_plan(call: Call) -> Plan:
 
     def pace(dim: Dim) -> float:
         # Lanes follow the operand that moves the most memory. A broadcast dim moves none, so it goes first.
-        return abs(dim.out if broadcast and call.op.elementwise else dim.x) or math.inf
+        return abs(dim.out if broadcast and call.primitive.elementwise else dim.x) or math.inf
 
     def group(is_reduced: bool) -> list[Dim]:
         members = [dim for axis, dim in enumerate(dims) if (axis in call.axes) == is_reduced and dim.size > 1]
@@ -129,7 +129,7 @@ def make_plan(call: Call) -> Plan:
     inner = UNIT
     if outer and (pace(outer[-1]) < pace(reduced[-1]) or _scatters_results(call, outer[-1])):
         inner = outer.pop()
-        if not call.op.elementwise and inner.out != 1 and call.reduced_count < SHORT_SLICE:
+        if not call.primitive.elementwise and inner.out != 1 and call.reduced_count < SHORT_SLICE:
             outer.sort(key=lambda dim: -dim.out)
         outer.sort(key=lambda dim: dim.out == 1 and dim.size >= _SHORTEST_TRANSPOSED_AXIS)
 
@@ -146,7 +146,11 @@ def make_plan(call: Call) -> Plan:
 
 def _scatters_results(call: Call, kept: Dim) -> bool:
     """Whether rows are so short that writing their results out of order would cost more than reading them."""
-    return not call.op.elementwise and kept.out > 1 and 0 < abs(kept.x) * call.x.dtype.size <= SECTOR_BYTES
+    return (
+        not call.primitive.elementwise
+        and kept.out > 1
+        and 0 < abs(kept.x) * call.x.dtype.size <= SECTOR_BYTES
+    )
 
 
 def merge_dims(dims: Iterable[Dim]) -> list[Dim]:
@@ -163,7 +167,7 @@ def merge_dims(dims: Iterable[Dim]) -> list[Dim]:
 def _operand_strides(call: Call) -> dict[str, tuple[int, ...]]:
     """Along each axis of x. Only an operand with a value per element moves along a reduced one."""
     found = {}
-    for operand in call.op.operands:
+    for operand in call.primitive.operands:
         if array := call.arrays.get(operand.name):
             strides = broadcast_strides(array.shape, array.strides, len(call.x.shape))
             still = () if operand.role == "element" else call.axes
@@ -179,7 +183,7 @@ def result_strides(call: Call) -> tuple[int, ...]:
     """Row-major, but softmax keeps x's order in memory, as `empty_like` does, to spare a transpose."""
     if "out" in call.arrays:
         return call.arrays["out"].strides
-    if not call.op.elementwise or _is_broadcast(call.x):
+    if not call.primitive.elementwise or _is_broadcast(call.x):
         return dense_strides(call.result_shape)
     shape, strides = call.x.shape, call.x.strides
     by_stride = iter(sorted((a for a in range(len(shape)) if shape[a] > 1), key=lambda a: -abs(strides[a])))
@@ -190,7 +194,7 @@ def _reduction_out_strides(call: Call) -> tuple[int, ...]:
     shape, reduced = call.x.shape, call.axes
     result = dense_strides([1 if axis in reduced else size for axis, size in enumerate(shape)])
     index = dense_strides([size if axis in reduced else 1 for axis, size in enumerate(shape)])
-    indexed = call.op.indexed
+    indexed = call.primitive.indexed
     return tuple((index[a] if indexed else 0) if a in reduced else result[a] for a in range(len(shape)))
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..arrays.adapters import framework_of, is_instance
 from ..core.call import Array, Arrays
-from ..core.collector import paused_collector
+from ..core.gc_pause import paused_gc
 from ..runtime.namespace import Route
 from ..runtime.op import Op
 from ..runtime.pipeline import prepare
@@ -51,7 +51,7 @@ def is_dtensor(x: Array) -> bool:
 
 def _find_route(x: Array) -> Route:
     name = framework_of(x).name
-    with paused_collector():
+    with paused_gc():
         _routes[type(x)] = (
             _torch_route(x) if name == "torch" else _mlx_route() if name == "mlx" else _evaluate
         )

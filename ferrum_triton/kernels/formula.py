@@ -5,14 +5,14 @@ from dataclasses import dataclass
 import triton
 import triton.language as tl
 
+from .compiled_in import CompiledIn
 from .indexing import strided_offset, unravel
 from .launch_order import take_turn
 from .numerics import narrow
-from .values import Value
 
 
 @dataclass(frozen=True, repr=False)
-class Formula(Value):
+class Formula(CompiledIn):
     compute: triton.JITFunction  # `(loaded, numbers) -> results`
     module: str  # its name holds a digest of the whole source, which so enters the cache key
 

@@ -35,15 +35,15 @@ def _aligned(offset: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
 
 @triton.jit
 def _aligned_pointers(operand: Operand, offset: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
-    base = tl.multiple_of(operand.pointer - operand.lead[0], 16)
-    return base + _aligned(offset + operand.lead[0], TILE)
+    base = tl.multiple_of(operand.pointer - operand.alignment[0], 16)
+    return base + _aligned(offset + operand.alignment[0], TILE)
 
 
 @triton.jit
 def _starts(operand: Operand, site: Site, TILE: tl.constexpr) -> tl.tensor:
     """Pointers to the first element of each vector."""
     offset, stride = _lane_offsets(site, operand.strides), operand.strides.reduced[-1]
-    if TILE.vector > 1 and len(operand.lead) == LINED_UP:
+    if TILE.vector > 1 and len(operand.alignment) == LINED_UP:
         further = site.further * _aligned(stride, TILE) if TILE.columns else site.further
         return _aligned_pointers(operand, offset, TILE) + further
     else:
@@ -53,7 +53,7 @@ def _starts(operand: Operand, site: Site, TILE: tl.constexpr) -> tl.tensor:
 @triton.jit
 def _pointers(operand: Operand, site: Site, TILE: tl.constexpr) -> tl.tensor:
     elements = axis_range(TILE.vector, VECTOR_AXIS)
-    if len(operand.lead) != LINED_UP and len(operand.lead) != SHIFTED:
+    if len(operand.alignment) != LINED_UP and len(operand.alignment) != SHIFTED:
         elements = elements * (operand.strides.inner if TILE.columns else operand.strides.reduced[-1])
     return _starts(operand, site, TILE) + elements
 
@@ -65,7 +65,7 @@ def load(operand: Operand, site: Site, TILE: tl.constexpr, EVICT: tl.constexpr =
     A row's first and last vector may reach outside it, but never before the array's first element or past its
     last.
     """
-    if TILE.vector > 1 and len(operand.lead) == LINED_UP:
+    if TILE.vector > 1 and len(operand.alignment) == LINED_UP:
         pointers = _pointers(operand, site, TILE)
         if len(operand.span) > 0 and TILE.cuts_vectors and site.outermost:
             place = coordinates(site)[-1] + axis_range(TILE.vector, VECTOR_AXIS)
@@ -73,9 +73,9 @@ def load(operand: Operand, site: Site, TILE: tl.constexpr, EVICT: tl.constexpr =
         else:
             values = load_tile(pointers, EVICT=EVICT)
         return values
-    elif TILE.vector > 1 and len(operand.lead) == SHIFTED:
+    elif TILE.vector > 1 and len(operand.alignment) == SHIFTED:
         return load_shifted(operand, _lane_offsets(site, operand.strides), site, TILE, EVICT)
-    elif TILE.vector > 1 and len(operand.lead) == REPEATED:
+    elif TILE.vector > 1 and len(operand.alignment) == REPEATED:
         values = load_tile(_starts(operand, site, TILE))
         DOUBLINGS: tl.constexpr = TILE.vector_shift
         for _ in tl.static_range(DOUBLINGS):  # a broadcast would spread the copies over threads
@@ -113,7 +113,7 @@ def _per_slice_offsets(slices: Slices, strides: Strides, TILE: tl.constexpr) -> 
 @triton.jit
 def slice_pointers(operand: Operand, slices: Slices, TILE: tl.constexpr) -> tl.tensor:
     """Pointers into an operand that has one value per slice."""
-    if len(operand.lead) == LINED_UP:
+    if len(operand.alignment) == LINED_UP:
         starts = _aligned_pointers(operand, slice_offsets(slices, operand.strides), TILE)
         return starts + axis_range(TILE.vector, VECTOR_AXIS)
     else:

@@ -6,6 +6,7 @@ import triton
 import triton.language as tl
 
 from . import logsumexp
+from .compiled_in import CompiledIn
 from .folding import dot_within_lanes, within_lanes
 from .numerics import (
     INF,
@@ -21,11 +22,10 @@ from .numerics import (
     reciprocal,
 )
 from .tiles import UNROLL_AXIS, VECTOR_AXIS, Site, axis_range, coordinates, strided_offset
-from .values import Value
 
 
 @dataclass(frozen=True, repr=False)
-class Monoid(Value):
+class Monoid(CompiledIn):
     """A state is a tuple of tensors of one shape.
 
     Attributes:
@@ -62,7 +62,7 @@ def index_in_two(source: tl.tuple, site: Site, DTYPE: tl.constexpr, TILE: tl.con
 
 
 @dataclass(frozen=True, repr=False)
-class Reduction(Value):
+class Reduction(CompiledIn):
     """`finish` takes the state and `(count, count - correction)`, and returns a tuple of results.
 
     `context` gives the monoid's fold its second argument.

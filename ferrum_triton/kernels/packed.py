@@ -10,6 +10,7 @@ import triton
 import triton.language as tl
 
 from .coalescing import NORMALLY
+from .compiled_in import CompiledIn
 from .launch_order import take_turn
 from .memory import load, store, store_per_slice
 from .numerics import join_floats, split_word, widen
@@ -26,11 +27,10 @@ from .tiles import (
     Tile,
     axis_range,
 )
-from .values import Value
 
 
 @dataclass(frozen=True, repr=False)
-class Packing(Value):
+class Packing(CompiledIn):
     width: int
     rows: Tile  # a row on the unroll axis, for each place on the outer
     flat: Tile  # as many elements, in the order of memory

@@ -6,15 +6,15 @@ import triton
 import triton.language as tl
 
 from .coalescing import NORMALLY
+from .compiled_in import CompiledIn
 from .launch_order import take_turn
 from .memory import store
 from .row_op import Rows, Visit, write_ends
 from .tiles import Operand, Shape, locate, locate_slices, tile_and_part
-from .values import Value
 
 
 @dataclass(frozen=True, repr=False)
-class PointOp(Value):
+class PointOp(CompiledIn):
     """A `RowOp` with no state: `emit` is given `()` for it."""
 
     accumulator: tl.dtype

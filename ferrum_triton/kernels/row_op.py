@@ -7,6 +7,7 @@ import triton
 import triton.language as tl
 
 from .coalescing import FIRST, LAST, NORMALLY
+from .compiled_in import CompiledIn
 from .memory import store
 from .tiles import (
     Operand,
@@ -21,11 +22,10 @@ from .tiles import (
     locate_slices,
     unmasked,
 )
-from .values import Value
 
 
 @dataclass(frozen=True, repr=False)
-class RowOp(Value):
+class RowOp(CompiledIn):
     """An op that folds each slice and then writes all of it. Its `inputs` are a named tuple of its own.
 
     The first two of them are operands with a value per element, and the second is optional.

@@ -40,7 +40,7 @@ def _edge_word(operand: Operand, word: tl.tensor, SHIFT: tl.constexpr) -> tl.ten
     elements = operand.pointer.to(tl.pointer_type(tl.uint16 if SHIFT == 1 else tl.uint8))
     bits = tl.full((), 0, tl.uint32)
     for k in tl.static_range(1 << SHIFT):
-        place = tl.minimum(tl.maximum((word << SHIFT) + k - operand.lead[0], 0), operand.span[0] - 1)
+        place = tl.minimum(tl.maximum((word << SHIFT) + k - operand.alignment[0], 0), operand.span[0] - 1)
         bits |= tl.load(elements + place).to(tl.uint32) << (k * (32 >> SHIFT))
     return bits
 
@@ -48,7 +48,7 @@ def _edge_word(operand: Operand, word: tl.tensor, SHIFT: tl.constexpr) -> tl.ten
 @triton.jit
 def _edges(operand: Operand, SHIFT: tl.constexpr) -> tl.tuple:
     """The numbers of the array's first and last whole word, and the words just outside those."""
-    low, high = -(-operand.lead[0] >> SHIFT), ((operand.lead[0] + operand.span[0]) >> SHIFT) - 1
+    low, high = -(-operand.alignment[0] >> SHIFT), ((operand.alignment[0] + operand.span[0]) >> SHIFT) - 1
     return low, high, _edge_word(operand, low - 1, SHIFT), _edge_word(operand, high + 1, SHIFT)
 
 
@@ -81,7 +81,10 @@ def load_shifted(
     WORDS: tl.constexpr = TILE.vector >> SHIFT
     base, position = operand.pointer, offset
     if SHIFT > 0:
-        base, position = (base - operand.lead[0]).to(tl.pointer_type(tl.uint32)), offset + operand.lead[0]
+        base, position = (
+            (base - operand.alignment[0]).to(tl.pointer_type(tl.uint32)),
+            offset + operand.alignment[0],
+        )
     if TILE.columns:  # each row has a shift of its own
         position = position + site.further * operand.strides.reduced[-1]
     starts, start = base + (position >> SHIFT), position >> SHIFT

@@ -19,10 +19,10 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
+from .compiled_in import CompiledIn
 from .indexing import strided_offset as strided_offset
 from .indexing import unravel as unravel
 from .numerics import INTERPRETED
-from .values import Value
 
 UNROLL_AXIS = tl.constexpr(0)
 OUTER_AXIS = tl.constexpr(1)
@@ -32,7 +32,7 @@ VECTOR_AXIS = tl.constexpr(4)
 
 
 @dataclass(frozen=True, repr=False)
-class Tile(Value):
+class Tile(CompiledIn):
     """Everything about a layout that is compiled in. Sizes and strides are not, so new shapes reuse it."""
 
     unroll: int
@@ -48,7 +48,7 @@ class Tile(Value):
     ordered: bool = False  # folds take one order, however threads are laid out
     group: int = 1  # with no vectors, a lane still holds what vectors of this length would give it
     peers: int = 1  # programs of a cluster, whose lanes lie side by side along the slices
-    sure: int = 0  # so many of every lane's first vectors are whole, and need no mask or clamp
+    in_bounds: int = 0  # so many of every lane's first vectors are whole, and need no mask or clamp
     peels: bool = False  # steps away from the ends get code of their own, with no masks
     interior: bool = False  # this is that code
 
@@ -128,7 +128,7 @@ REPEATED = tl.constexpr(5)  # broadcast
 
 
 class Operand(NamedTuple):
-    """`lead` holds the elements since a 16-byte boundary, and its length is how the operand lies, or 0.
+    """`alignment` holds the elements since a 16-byte boundary, and its length is how the operand lies, or 0.
 
     That has to be a length. Triton names a function's instances by their flattened argument types, so with a
     field for each case, two operands of one type would both be loaded by the first one's code. The lengths
@@ -139,7 +139,7 @@ class Operand(NamedTuple):
 
     pointer: tl.tensor
     strides: Strides
-    lead: tl.tuple
+    alignment: tl.tuple
     span: tl.tuple = ()
 
 
@@ -235,7 +235,7 @@ def slice_offsets(slices: Slices, strides: Strides) -> tl.tensor:
 @triton.jit
 def _head(slices: Slices, anchor: Operand, TILE: tl.constexpr) -> tl.tensor:
     """The elements of each row that come before its first aligned vector."""
-    return -(slice_offsets(slices, anchor.strides) + anchor.lead[0]) & (TILE.vector - 1)
+    return -(slice_offsets(slices, anchor.strides) + anchor.alignment[0]) & (TILE.vector - 1)
 
 
 @triton.jit
@@ -264,13 +264,13 @@ def locate_slab(
     index = start + axis_range(TILE.reduced, REDUCED_AXIS).to(TILE.index) * TILE.group
     held = SLAB * TILE.unroll + axis_range(TILE.unroll, UNROLL_AXIS).to(TILE.index)
     further = held // TILE.group * (TILE.lanes * TILE.group) + held % TILE.group
-    sure = tl.full(held.shape, 1, tl.int1) if TILE.interior else held < TILE.sure
-    valid = sure
+    in_bounds = tl.full(held.shape, 1, tl.int1) if TILE.interior else held < TILE.in_bounds
+    valid = in_bounds
     if not TILE.interior:
-        valid = sure | (further < vectors - index)
-        if TILE.sure == 0:
+        valid = in_bounds | (further < vectors - index)
+        if TILE.in_bounds == 0:
             index = tl.minimum(index, vectors - 1)
-        further = tl.where(sure, further, tl.minimum(further, vectors - 1 - index))
+        further = tl.where(in_bounds, further, tl.minimum(further, vectors - 1 - index))
     whole = slices.valid & valid
     if len(shape.reduced) > 1 or (TILE.ragged and not TILE.interior):
         index, further = index + further, 0
@@ -282,7 +282,7 @@ def locate_slab(
         offset = slice_offsets(slices, anchor.strides) + strided_offset(
             reduced[:-1] + (first,), anchor.strides.reduced
         )
-        first -= (offset + anchor.lead[0]) & (TILE.vector - 1)
+        first -= (offset + anchor.alignment[0]) & (TILE.vector - 1)
     if TILE.cuts_vectors and TILE.ragged:
         touched = whole & (first < length)
         whole = whole & (first >= 0) & (first <= length - TILE.vector)
@@ -295,7 +295,7 @@ def locate_slab(
     elif TILE.cuts_vectors:
         valid = axis_range(TILE.vector, VECTOR_AXIS) < tl.where(valid, length - first - further, 0)
         if len(shape.reduced) == 1:
-            valid = sure | valid
+            valid = in_bounds | valid
     outermost = _is_outermost(start + SLAB * TILE.step, slices, shape, TILE) if TILE.cuts_vectors else False
     return Site(slices, reduced[:-1] + (first,), further, length, whole, valid, outermost)
 

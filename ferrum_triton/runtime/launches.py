@@ -6,8 +6,8 @@ from ..arrays.adapters import framework_of
 from ..backends.interface import BackendName, Problem, Program
 from ..backends.selection import kernel_backend, select_backend
 from ..core.call import Arrays, Call, Operands
-from ..core.collector import paused_collector
 from ..core.config import OVERRIDE, Config
+from ..core.gc_pause import paused_gc
 from ..core.plan import Plan, make_plan
 from ..trace.evaluate import results_of_nothing
 from .lookup import choose
@@ -36,7 +36,7 @@ def decide(call: Call, refused: bool = False) -> Launch:
         from ..backends.portable.backend import prepare
 
         return Launch(call, name, prepare(call), plan)
-    with paused_collector():  # a first call imports the backend here, and then its primitive's kernels
+    with paused_gc():  # a first call imports the backend here, and then its primitive's kernels
         backend = kernel_backend(name)
         problem = Problem(call, plan, backend.device(call))
         if refused:
@@ -59,9 +59,9 @@ class _EmptyInput:
         if "out" in operands:
             return (operands["out"],)
         call, x = self.call, operands["x"]
-        values: tuple[float, ...] = (call.op.empty or 0,) * len(call.op.results)
-        if call.op.definition is not None:
-            values = results_of_nothing(call.op.definition.typed(call.x.dtype))
+        values: tuple[float, ...] = (call.primitive.empty or 0,) * len(call.primitive.results)
+        if call.primitive.definition is not None:
+            values = results_of_nothing(call.primitive.definition.typed(call.x.dtype))
         return tuple(
             framework_of(x).full(x, call.result_shape, value, dtype)
             for value, dtype in zip(values, call.result_dtypes, strict=True)

@@ -64,7 +64,7 @@ def function_behind(op: Op, call: Call) -> dict[str, Any] | None:
     and stands for the first that has it as its pass.
     """
     for each in (op,) if op in OPS.values() else OPS.values():
-        keywords = {each.primitive: {}, **each.other_passes}.get(call.op, {} if each is op else None)
+        keywords = {each.primitive: {}, **each.other_passes}.get(call.primitive, {} if each is op else None)
         if keywords is not None and {*call.arrays, *call.numbers} <= set(each.names):
             return {"op": each.name, **each.chosen_by, **keywords}
     return None

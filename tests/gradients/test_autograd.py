@@ -68,7 +68,7 @@ def test_the_backward_is_one_fused_op(fast_device, name):
     pipeline.clear_cache()
     sum(result.sum() for result in results).backward()
     calls = [launch.call for launch in pipeline.decisions()]
-    assert [call.op.name for call in calls if call.x.shape == SHAPE] == [FUSED[name]]
+    assert [call.primitive.name for call in calls if call.x.shape == SHAPE] == [FUSED[name]]
 
 
 @each_case("softmax-options", "logsumexp", "token_logprobs-options", "var_mean")

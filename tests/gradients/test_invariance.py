@@ -14,7 +14,7 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
 import ferrum_triton as ft
-from ferrum_triton.integrations.torch import sealed_ops
+from ferrum_triton.integrations.torch import opaque_ops
 from ferrum_triton.runtime import pipeline
 
 from .cases import each_case, ids, inputs, randn, value_and_grads
@@ -111,7 +111,7 @@ def test_the_block_may_be_inside_a_compiled_function(x, mode):
 
     with ft.batch_invariant(not mode):
         modes_of(lambda: torch.compile(partly, backend="aot_eager", fullgraph=True)(x))
-    modes = {prepared.call.op.name: prepared.call.invariant for prepared in pipeline.decisions()}
+    modes = {prepared.call.primitive.name: prepared.call.invariant for prepared in pipeline.decisions()}
     assert modes == {"sum": mode, "prod": not mode}
 
 
@@ -147,15 +147,15 @@ def test_a_compiler_gets_no_arithmetic_to_fuse(fast_device, case):
     assert {name for name in forward | backward if name.startswith("aten.")} <= {"aten.detach.default"}
 
 
-def test_opcheck_of_the_sealed_ops(x, monkeypatch):
+def test_opcheck_of_the_opaque_ops(x, monkeypatch):
     calls = []
     for name in ("_FORWARD", "_BACKWARD"):
 
-        def record(*arguments, op=getattr(sealed_ops, name)):  # noqa: B008
+        def record(*arguments, op=getattr(opaque_ops, name)):  # noqa: B008
             calls.append((op, tree_map_only(torch.Tensor, torch.detach, arguments)))
             return op(*arguments)
 
-        monkeypatch.setattr(sealed_ops, name, record)
+        monkeypatch.setattr(opaque_ops, name, record)
     with ft.batch_invariant(), FlopCounterMode(display=False):
         ft.sum(ft.entropy(x.T)).backward()
     assert len(calls) == 4

@@ -88,7 +88,7 @@ def test_the_variants_launch_every_kernel_on_each_layout(layout, monkeypatch):
     launched = set()
 
     def record(prepared, stage, launches, routine):
-        for program in (launch.program for launch in launches if launch.call.op.family != "formula"):
+        for program in (launch.program for launch in launches if launch.call.primitive.family != "formula"):
             launched.update(program.kernels)
             launched.update("cluster" for kernel in program.launches if kernel.cluster > 1)
         return routine

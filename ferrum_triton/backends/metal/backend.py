@@ -43,7 +43,7 @@ class MetalProgram:
 
 
 def _spelled(call: Call) -> MetalOp:
-    op = call.op
+    op = call.primitive
     if op.definition is not None:
         return custom_op(op.definition, call)
     element, results = mlx_dtype(call.x.dtype), tuple(map(mlx_dtype, call.result_dtypes))

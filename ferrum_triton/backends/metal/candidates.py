@@ -19,11 +19,11 @@ _SPLITS = (2, 4, 8, 16, 32, 64, 128, 256)
 def candidates(problem: Problem, prepare: Callable[[Problem, Config], object]) -> Iterator[Config]:
     """Each distinct tiling once, those nearest the heuristic's first."""
     default = heuristic(problem)
-    if problem.call.op.family == "pick":  # too little work to tune
+    if problem.call.primitive.family == "pick":  # too little work to tune
         yield default
         return
 
-    resident = [("resident", 1)] if problem.call.op.family == "rowwise" else []
+    resident = [("resident", 1)] if problem.call.primitive.family == "rowwise" else []
     variants = [("stream", 1), *resident, *(("split", split) for split in _SPLITS)]
     powers = [2**power for power in range(MAX_THREADS.bit_length())]
     space = [

@@ -27,11 +27,11 @@ _INVARIANT_STEPS = 8  # in a part. They are not fewer, because a large batch is 
 
 def heuristic(problem: Problem) -> Config:
     plan = problem.plan
-    if problem.call.op.family == "pick":
+    if problem.call.primitive.family == "pick":
         return _config(_threads(math.prod(problem.call.result_shape)), 1)
     config = _rows(problem) if walks_rows(problem) else _columns(problem)
     tiling = make_tiling(problem, config)
-    if problem.call.op.family == "rowwise" and plan.reduced_count <= tiling.resident_length:
+    if problem.call.primitive.family == "rowwise" and plan.reduced_count <= tiling.resident_length:
         return replace(config, variant="resident")
 
     steps = cdiv(plan.reduced_count, VECTOR * tiling.reduced_lanes)
@@ -63,7 +63,7 @@ def _columns(problem: Problem) -> Config:
     """A simdgroup side by side: more for short columns, and fewer to fit in registers or to fill the GPU."""
     plan, each = problem.plan, slices_per_thread(problem)
     line = LINE_LANES * VECTOR // each
-    rowwise = problem.call.op.family == "rowwise"
+    rowwise = problem.call.primitive.family == "rowwise"
     per_thread = RESIDENT_ELEMENTS // 2 if rowwise else RESIDENT_ELEMENTS
     height = min(next_power_of_2(cdiv(plan.reduced_count * each, per_thread)), MAX_THREADS)
     width = max(MAX_THREADS // height, line)

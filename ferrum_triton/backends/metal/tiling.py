@@ -27,7 +27,7 @@ def make_tiling(problem: Problem, config: Config) -> Tiling:
     """Raises ConfigError when the config does not fit."""
     _check_supported(problem, config)
     plan, threads = problem.plan, SIMD_WIDTH * config.warps
-    family = problem.call.op.family
+    family = problem.call.primitive.family
     if family == "pick":
         lanes = _in_a_line(min(next_power_of_2(problem.call.result_shape[-1]), SIMD_WIDTH), threads)
         return Tiling("rows", threads // lanes, lanes, plan.reduced_count)
@@ -76,7 +76,12 @@ def lanes_to_cover(elements: int) -> int:
 def slices_per_thread(problem: Problem) -> int:
     """Four columns make a vector, but take four times the code and registers. So only light ops have them."""
     call = problem.call
-    heavy = call.has("mask") or call.has("softcap") or call.op.monoid == "custom" or call.accumulator.size > 4
+    heavy = (
+        call.has("mask")
+        or call.has("softcap")
+        or call.primitive.monoid == "custom"
+        or call.accumulator.size > 4
+    )
     return 1 if walks_rows(problem) or heavy or problem.plan.inner.size % VECTOR else VECTOR
 
 
@@ -88,7 +93,7 @@ def tile_swizzle(width: int, height: int) -> Swizzle:
 
 
 def _check_supported(problem: Problem, config: Config) -> None:
-    op = problem.call.op
+    op = problem.call.primitive
     variants = ("stream", "split") if op.family in ("reduce", "stats") else ("stream", "split", "resident")
     if config.variant not in variants:
         raise ConfigError(

@@ -31,7 +31,7 @@ _PROGRAMS: dict[str, Callable[[Call, Library], Program]] = {
 def prepare(call: Call) -> Program:
     program = _general(call)
     on_cpu = (call.x.framework, call.x.device) == ("torch", "cpu")
-    if on_cpu and call.op.definition is None and not call.invariant:
+    if on_cpu and call.primitive.definition is None and not call.invariant:
         from . import torch_cpu
 
         return torch_cpu.quickest(call, program)
@@ -44,9 +44,9 @@ def _general(call: Call) -> Program:
         library = cast(Library, FixedOrder(library))
     elif call.invariant:
         call = replace(call, invariant=False)  # the usual tiles are quicker, and give the same result
-    if call.op.definition is not None:
+    if call.primitive.definition is not None:
         return CustomReduction(call, library)
-    return implementation("the portable path", _PROGRAMS, call.op.kernel_kind)(call, library)
+    return implementation("the portable path", _PROGRAMS, call.primitive.kernel_kind)(call, library)
 
 
 def _library_for(call: Call) -> Library:

@@ -17,7 +17,7 @@ class SoftmaxBackward(Elementwise):
     def write(
         self, reader: Reader, operands: Operands, band: Index, tiles: list[Index], target: Array
     ) -> None:
-        library, is_log = self.library, self.call.op.finish == "log_softmax_backward"
+        library, is_log = self.library, self.call.primitive.finish == "log_softmax_backward"
         logits = logits_of(self, reader, operands, band)
 
         def kept(values: Array, index: Index) -> Array:

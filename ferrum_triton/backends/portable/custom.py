@@ -49,9 +49,9 @@ class _ByHalves:
 
 class CustomReduction(PortableProgram):
     def __init__(self, call: Call, library: Library) -> None:
-        assert call.op.definition is not None
+        assert call.primitive.definition is not None
         super().__init__(call, library)
-        self.functions = call.op.definition.typed(call.x.dtype)
+        self.functions = call.primitive.definition.typed(call.x.dtype)
         self.dtypes = {"bool": BOOL, "int": INT64, "float": call.accumulator}
         self.shrink = cdiv(max(1, *(graph.width for graph in self.functions)), _FULL_TILES)
 

@@ -16,7 +16,7 @@ class FormulaProgram:
         self.scope = nullcontext if library.is_immutable else library.scope
 
     def __call__(self, operands: Operands) -> Arrays:
-        primitive = self.call.op
+        primitive = self.call.primitive
         assert primitive.formula is not None
         values = [operands.get(operand.name) for operand in primitive.operands]
         with self.scope():

@@ -14,7 +14,7 @@ from .tiling import Frame, Index, Reader, part
 class PortableProgram:
     def __init__(self, call: Call, library: Library) -> None:
         self.call, self.library, self.frame = call, library, Frame.of(call)
-        self.kernels = (f"{call.x.framework}_{call.op.name}",)
+        self.kernels = (f"{call.x.framework}_{call.primitive.name}",)
 
     def new_results(self, shape: tuple[int, ...]) -> list[Array]:
         return [self.library.empty(shape, dense_strides(shape), dtype) for dtype in self.call.result_dtypes]

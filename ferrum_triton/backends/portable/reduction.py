@@ -29,12 +29,12 @@ class Reduction(PortableProgram):
         super().__init__(call, library)
         self.is_one_sum = library.widens_half_sums and _is_plain_half_sum(call)
         self.working_dtype = call.x.dtype if self.is_one_sum else _working_dtype(call)
-        self.map, self.monoid = implementation("the portable path", _MAPS, call.op.map), self._monoid()
+        self.map, self.monoid = implementation("the portable path", _MAPS, call.primitive.map), self._monoid()
         self.only_reads = (
             self.working_dtype is call.x.dtype
             and not call.has("mask")
-            and call.op.map in ("identity", "nonzero")
-            and call.op.monoid not in ("moments", "logsumexp")
+            and call.primitive.map in ("identity", "nonzero")
+            and call.primitive.monoid not in ("moments", "logsumexp")
         )
 
     def __call__(self, operands: Operands) -> Arrays:
@@ -53,7 +53,7 @@ class Reduction(PortableProgram):
             return self.returned(results)
 
     def _monoid(self) -> Monoid:
-        library, op = self.library, self.call.op
+        library, op = self.library, self.call.primitive
         match op.monoid:
             case "add":
                 return Simple(library.sum)
@@ -79,7 +79,7 @@ class Reduction(PortableProgram):
         raise unknown("the portable path", op.monoid)
 
     def _load(self, reader: Reader, mask: Array | None, index: Index) -> Tile:
-        op = self.call.op
+        op = self.call.primitive
         values = reader.read(index, self.working_dtype)
         values = self.map(values)
         if mask is not None:
@@ -94,7 +94,7 @@ class Reduction(PortableProgram):
         return Tile(values, self.frame.axes, index, mask)
 
     def _finish(self, state: State, correction: float) -> tuple[Array, ...]:
-        library, op, first = self.library, self.call.op, state[0]
+        library, op, first = self.library, self.call.primitive, state[0]
         match op.finish:
             case "mean" if op.monoid == "counted_add":
                 return (first / library.convert(state[1], self.working_dtype),)
@@ -113,7 +113,7 @@ class Reduction(PortableProgram):
         raise unknown("the portable path", op.finish)
 
     def finish_moments(self, state: State, correction: float) -> Arrays:
-        library, op, (mean, squares, residue, count) = self.library, self.call.op, state
+        library, op, (mean, squares, residue, count) = self.library, self.call.primitive, state
         if self.call.has("mask"):
             freedom = self.select((count > correction) & (count > 0), count - correction, math.nan)
             mean = self.select(count > 0, mean, math.nan)
@@ -125,7 +125,11 @@ class Reduction(PortableProgram):
 
 
 def _is_plain_half_sum(call: Call) -> bool:
-    is_sum = (call.op.map, call.op.monoid, call.op.finish) == ("identity", "add", "value")
+    is_sum = (call.primitive.map, call.primitive.monoid, call.primitive.finish) == (
+        "identity",
+        "add",
+        "value",
+    )
     is_half = call.x.dtype in (FLOAT16, BFLOAT16) and call.result_dtype is call.x.dtype
     several_slices = math.prod(call.result_shape) > 1
     return is_sum and is_half and not call.has("mask") and len(call.axes) == 1 and several_slices
@@ -133,7 +137,7 @@ def _is_plain_half_sum(call: Call) -> bool:
 
 def _working_dtype(call: Call) -> DType:
     element = call.x.dtype
-    if call.op.result_rule in ("same", "index", "truth"):
+    if call.primitive.result_rule in ("same", "index", "truth"):
         # Comparing is exact in any type, but NumPy's bfloat16 is a plug-in with its own rules for NaN.
         return call.accumulator if element is BFLOAT16 and call.x.framework == "numpy" else element
     # Modulo 2**64, signed and unsigned arithmetic give the same bits, and torch has only the signed.

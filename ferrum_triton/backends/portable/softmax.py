@@ -14,7 +14,7 @@ class Softmax(Elementwise):
         self, reader: Reader, operands: Operands, band: Index, tiles: list[Index], target: Array
     ) -> None:
         logits = logits_of(self, reader, operands, band)
-        library, is_log = self.library, self.call.op.finish == "log_softmax"
+        library, is_log = self.library, self.call.primitive.finish == "log_softmax"
         monoid = LogSumExp(library, logits.sharpness)
         if len(tiles) == 1:
             tile = logits.load(tiles[0])
@@ -40,6 +40,6 @@ class Softmax(Elementwise):
     def _store(self, reader: Reader, target: Array, tile: Tile, values: Array) -> None:
         if tile.mask is not None:
             # A slice that is all masked, or holds a NaN, has NaN in its masked slots too.
-            ignored = -math.inf if self.call.op.finish == "log_softmax" else 0
+            ignored = -math.inf if self.call.primitive.finish == "log_softmax" else 0
             values = self.select(tile.mask, values, ignored)
         self.store(reader, target, tile.index, values)

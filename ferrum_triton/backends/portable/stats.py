@@ -59,7 +59,7 @@ class Stats(FloatProgram):
             results = self.new_results(frame.per_slice_shape)
             for band, tiles in frame.bands(library.tile_elements()):
                 logits = logits_of(self, reader, operands, band)
-                monoid = implementation("the portable path", MONOIDS, call.op.monoid)(
+                monoid = implementation("the portable path", MONOIDS, call.primitive.monoid)(
                     library, logits.sharpness
                 )
                 state = fold_tiles(reader, monoid, logits.load, tiles)
@@ -70,7 +70,7 @@ class Stats(FloatProgram):
         library, (top, excess, *more) = self.library, state
         finite = library.xp.isfinite(top)
         log_sum = self.select(finite, library.xp.log1p(excess), math.nan)
-        match self.call.op.finish:
+        match self.call.primitive.finish:
             case "stats_logsumexp":
                 more = [library.where(finite, logits.gained(top) + log_sum, top)]
             case "stats_entropy":
@@ -96,7 +96,7 @@ class Pick(FloatProgram):
                 in_range, logits.gained(below) - self.piece(operands["log_sum"], whole), math.nan
             )
             values = [log_p]
-            if call.op.finish == "pick_loss":
+            if call.primitive.finish == "pick_loss":
                 counted = tokens != library.constant(operands["ignore_index"], tokens)
                 values = [self.select(counted, -log_p), counted]
             results = self.new_results(call.result_shape)

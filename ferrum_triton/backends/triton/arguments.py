@@ -19,7 +19,7 @@ def operand(tiling: Tiling, name: str) -> Any:
     call = tiling.problem.call
     if name not in call.arrays:
         return ()
-    per_slice = any(each.name == name and each.role == "slice" for each in call.op.operands)
+    per_slice = any(each.name == name and each.role == "slice" for each in call.primitive.operands)
     return laid_out(call, name, tiling.layout(name, call.arrays[name], per_slice))
 
 

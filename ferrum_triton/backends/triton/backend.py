@@ -32,7 +32,7 @@ class TritonBackend:
         return interpreter.DEVICE if INTERPRETED else _cuda_device(call.x.device)
 
     def heuristic(self, problem: Problem) -> Config:
-        if problem.call.op.family in _UNTUNABLE:
+        if problem.call.primitive.family in _UNTUNABLE:
             return PICK_CONFIG
         if is_ordered(problem.call):
             from .heuristics.ordered import ordered_config  # which imports the softmax kernels
@@ -42,13 +42,13 @@ class TritonBackend:
         return interpreter.coarsened(problem, config) if problem.device == interpreter.DEVICE else config
 
     def candidates(self, problem: Problem) -> Iterator[Config]:
-        if problem.call.op.family in _UNTUNABLE:
+        if problem.call.primitive.family in _UNTUNABLE:
             return iter([PICK_CONFIG])
         return candidates(problem, self.heuristic(problem), self.prepare)
 
     def prepare(self, problem: Problem, config: Config) -> TritonProgram:
         """Each is imported on first use, since Triton reads the source of every function as it is defined."""
-        match problem.call.op.kernel_kind:
+        match problem.call.primitive.kernel_kind:
             case "reduce" | "stats":
                 from .reduce import ReduceProgram
 
@@ -75,7 +75,7 @@ class TritonBackend:
                 return FormulaProgram(problem, config)
             case "pick":
                 return PickProgram(problem, config)
-        raise unknown("the Triton backend", problem.call.op.kernel_kind)
+        raise unknown("the Triton backend", problem.call.primitive.kernel_kind)
 
 
 @functools.cache

@@ -49,7 +49,7 @@ def _around(problem: Problem, default: Config) -> Iterator[Config]:
                 yield Config(variant="packed", block_kept=rows * warps * WARP, warps=warps)
     columns = problem.plan.fast_axis == "kept"
     variants = ["stream"]
-    if problem.call.op.family == "rowwise":
+    if problem.call.primitive.family == "rowwise":
         variants = ["resident", "stream", "relay", "cluster"]
     vectors = {default.vector, 16, *((2, 4) if columns else (problem.plan.vector,))}
     fast_lanes = default.block_kept if columns else default.block_reduced
@@ -82,7 +82,11 @@ def _with_splits(problem: Problem, config: Config, only_short: bool = False) -> 
     if not _is_sensible(tiling, config) or (only_short and tiling.steps * tiling.tile.unroll > 3):
         return
     config = replace(config, vector=tiling.tile.vector)
-    if not (problem.call.op.elementwise and config.variant == "stream" and tiling.steps > _MOST_REREAD_STEPS):
+    if not (
+        problem.call.primitive.elementwise
+        and config.variant == "stream"
+        and tiling.steps > _MOST_REREAD_STEPS
+    ):
         yield config
     if config.variant == "stream":
         for programs in _PROGRAMS_PER_CORE:

@@ -8,8 +8,8 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import CompiledKernel
 
-from ...core.collector import paused_collector
 from ...core.errors import BackendError
+from ...core.gc_pause import paused_gc
 from ...kernels.triton_private import WatchedSource
 from .driver import Binary
 from .tiling import WARP
@@ -34,7 +34,7 @@ def compile_function(
     options: dict[str, object],
 ) -> CompiledKernel:
     """Threads take turns in the front end, and run the later stages at once."""
-    with paused_collector(), ExitStack() as turn:
+    with paused_gc(), ExitStack() as turn:
         turn.enter_context(_front_end)
         source = WatchedSource(function, signature, constants)
         source.after_front_end = turn.close

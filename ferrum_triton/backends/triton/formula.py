@@ -45,7 +45,7 @@ class FormulaProgram(TritonProgram):
         dtypes = {name: array.dtype for name, array in call.arrays.items()}
         numbers = {
             each.name: call.accumulator if each.accepts == "real" else INT64
-            for each in call.op.operands
+            for each in call.primitive.operands
             if each.name in call.numbers
         }
         arguments = (
@@ -56,7 +56,7 @@ class FormulaProgram(TritonProgram):
             shape.outer,
             shape.outer_count,
         )
-        formula = _traced(call.op, tuple((dtypes | numbers).items()), len(dtypes), call.accumulator)
+        formula = _traced(call.primitive, tuple((dtypes | numbers).items()), len(dtypes), call.accumulator)
         self.add_launch(compute_formula, arguments, (formula, tile), cdiv(plan.kept_count, lanes))
 
 

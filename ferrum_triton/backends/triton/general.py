@@ -28,7 +28,7 @@ def capacity(config: Config) -> int:
 
 def general_config(problem: Problem, light: bool) -> Config | None:
     """None where it could cost half a microsecond more. Spare lanes cost most unless the fold is `light`."""
-    plan, op, cores = problem.plan, problem.call.op, problem.device.cores
+    plan, op, cores = problem.plan, problem.call.primitive, problem.device.cores
     if plan.fast_axis == "kept":
         strips = cdiv(plan.inner.size, _COLUMNS.block_kept) * plan.outer_count
         fits = not op.elementwise and 32 < plan.reduced_count <= capacity(_COLUMNS)

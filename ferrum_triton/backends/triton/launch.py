@@ -14,8 +14,8 @@ import triton
 import triton.language as tl
 from triton.compiler import CompiledKernel
 
-from ...core.collector import paused_collector
 from ...core.dtypes import INT32, INT64, DType
+from ...core.gc_pause import paused_gc
 from ...core.sizes import pinned
 from ...kernels.triton_private import boolean_comparisons, interpreting_quickly
 from . import driver
@@ -119,7 +119,7 @@ def compile_together(kernels: Sequence[Kernel]) -> None:
         with suppress(Exception):  # `handle` tries again on the caller's thread, and raises
             kernel.binary()
 
-    with _lock, paused_collector():
+    with _lock, paused_gc():
         missing = [kernel for kernel in kernels if not kernel.is_compiled]
         threads = []
         with suppress(RuntimeError):  # no thread can start, as when Python is exiting

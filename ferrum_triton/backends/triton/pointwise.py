@@ -21,7 +21,7 @@ class PointwiseProgram(TritonProgram, ABC):
     def __init__(self, problem: Problem, config: Config) -> None:
         super().__init__(fit(problem, replace(config, variant="split")))
         call, tiling = self.call, self.tiling
-        op = point_op(call.op.finish, triton_dtype(call.accumulator))
+        op = point_op(call.primitive.finish, triton_dtype(call.accumulator))
         out = Operand(self.results[0], *tiling.layout("out", None))
         arguments = self.inputs(), out, tiling.shape, tiling.steps
         self.add_launch(

@@ -31,13 +31,13 @@ _known = partial(implementation, "the Triton backend")
 
 def accumulator(call: Call) -> DType:
     """Integer extrema stay narrow, so that a fully masked slice gives their own type's limit."""
-    if call.op.result_rule == "same" and not call.x.dtype.is_float:
+    if call.primitive.result_rule == "same" and not call.x.dtype.is_float:
         return UINT8 if call.x.dtype.kind == "bool" else call.x.dtype
     return call.accumulator
 
 
 def reduction_of(call: Call) -> Reduction:
-    op, dtype = call.op, triton_dtype(accumulator(call))
+    op, dtype = call.primitive, triton_dtype(accumulator(call))
     if op.definition is not None:
         return custom_reduction(op.definition, call.x.dtype, call.accumulator)
     if op.family == "stats":
@@ -57,10 +57,10 @@ def reduction_of(call: Call) -> Reduction:
 
 def field_size(problem: Problem) -> int:
     """Bytes that hold any one field of the state: an accumulator, an int32 from a map, or an index."""
-    definition = problem.call.op.definition
+    definition = problem.call.primitive.definition
     if definition is not None and "int" in definition.typed(problem.call.x.dtype).fields:
         return 8
-    indexed = problem.call.op.result_rule == "index"
+    indexed = problem.call.primitive.result_rule == "index"
     return max(problem.call.accumulator.size, problem.plan.index_bits // 8 if indexed else 4)
 
 
@@ -79,7 +79,7 @@ def counts(call: Call) -> tuple[Fixed | Number, ...]:
 
 class ReduceProgram(TritonProgram):
     def __init__(self, problem: Problem, config: Config) -> None:
-        call, plan, op = problem.call, problem.plan, problem.call.op
+        call, plan, op = problem.call, problem.plan, problem.call.primitive
         if config.variant not in ("stream", "split", "packed"):
             raise ConfigError(
                 f"variant for {op.name} must be 'stream', 'split' or 'packed'; got {config.variant!r}"
@@ -126,7 +126,7 @@ class ReduceProgram(TritonProgram):
         )
 
     def source(self) -> tuple[Any, ...]:
-        if self.call.op.family == "stats":
+        if self.call.primitive.family == "stats":
             return logits(self.tiling)
         index_strides = tuple(dim.out for dim in self.plan.reduced)
         return Source(operand(self.tiling, "x"), operand(self.tiling, "mask"), index_strides)

@@ -15,7 +15,7 @@ from ...kernels.tiles import LINED_UP, REPEATED, SHIFTED, Shape, Strides, Tile
 from ...layout.strides import cdiv, common_power_of_2, next_power_of_2, offset_range
 from ..interface import Problem
 from .general import capacity
-from .vectors import Pass, fit_vectors, lead_of, widest_vector
+from .vectors import Pass, fit_vectors, past_aligned, widest_vector
 
 WARP = 32
 MAX_WARPS = 32
@@ -74,9 +74,9 @@ class Tiling:
         call = self.problem.call
         if not self.tile.columns:
             return None
-        held = self.held * call.op.streams
+        held = self.held * call.primitive.streams
         plain = call.accumulator.size == 4 and not (
-            call.has("mask") or call.has("softcap") or call.op.definition
+            call.has("mask") or call.has("softcap") or call.primitive.definition
         )
         return 128 if plain and held <= 64 else ALL_REGISTERS
 
@@ -97,7 +97,9 @@ class Tiling:
         plan, vector = self.problem.plan, self.tile.vector
         if self.packing and not per_slice:
             flat = self.packing.flat
-            return _contiguous(Strides((0,), 0, (1,)), name, array, lead_of(array) % flat.vector == 0, flat)
+            return _contiguous(
+                Strides((0,), 0, (1,)), name, array, past_aligned(array) % flat.vector == 0, flat
+            )
         strides = Strides(
             tuple(dim.stride(name) for dim in plan.outer),
             plan.inner.stride(name),
@@ -108,9 +110,9 @@ class Tiling:
             return strides, (0,) * REPEATED.value
         if width == 1 or plan.fast.stride(name) != 1:
             return strides, ()
-        starts = [lead_of(array), *(dim.stride(name) for dim in dims)]
+        starts = [past_aligned(array), *(dim.stride(name) for dim in dims)]
         if self.tile.ragged or self.tile.trimmed:
-            anchor, lead = self.anchor, lead_of(self.problem.call.arrays.get(self.anchor))
+            anchor, lead = self.anchor, past_aligned(self.problem.call.arrays.get(self.anchor))
             starts = list(map(operator.sub, starts, [lead, *(dim.stride(anchor) for dim in dims)]))
         lines_up = common_power_of_2(width, *starts, plan.inner.size if self.tile.columns else 0) == width
         # Where rows overlap, any of them may hold an end of the array. Only shifted loads allow for that.
@@ -131,7 +133,7 @@ def _contiguous(
         lies, unit = LINED_UP, tile.vector if tile.cuts_vectors else 1
     else:
         lies, unit = SHIFTED, cdiv(_WORD_BYTES, array.dtype.size) if array else 1
-    return strides, (lead_of(array),) * lies.value, _span_if_uneven(name, array, unit)
+    return strides, (past_aligned(array),) * lies.value, _span_if_uneven(name, array, unit)
 
 
 def _span_if_uneven(name: str, array: ArrayInfo | None, unit: int) -> tuple[int, ...]:
@@ -139,7 +141,7 @@ def _span_if_uneven(name: str, array: ArrayInfo | None, unit: int) -> tuple[int,
     if array is None or name == "out":
         return ()
     span = offset_range(array.shape, array.strides)[1] + 1
-    return (span,) if lead_of(array) % unit or span % unit else ()
+    return (span,) if past_aligned(array) % unit or span % unit else ()
 
 
 def fit(problem: Problem, config: Config, walk: Pass | None = None) -> Tiling:
@@ -156,13 +158,13 @@ def fit(problem: Problem, config: Config, walk: Pass | None = None) -> Tiling:
     if is_general:
         vectors = capacity(config)
     reduced = min(config.block_reduced, next_power_of_2(vectors))
-    per_lane, peers, sure = cdiv(vectors, reduced), 1, 0
+    per_lane, peers, in_bounds = cdiv(vectors, reduced), 1, 0
     if config.variant == "cluster":
         peers = cdiv(per_lane, cdiv(per_lane, config.split))
         peers = pinned(peers)
         per_lane = cdiv(per_lane, peers)
     if config.variant in ("resident", "cluster"):
-        sure, per_lane = resident_vectors(per_lane)
+        in_bounds, per_lane = resident_vectors(per_lane)
         unroll = per_lane & -per_lane  # the odd factor left is the number of slabs
     else:
         per_lane = unroll = min(config.unroll, next_power_of_2(per_lane))
@@ -186,7 +188,7 @@ def fit(problem: Problem, config: Config, walk: Pass | None = None) -> Tiling:
         ordered=walk.ordered,
         group=group,
         peers=peers,
-        sure=0 if is_general else sure * group,
+        in_bounds=0 if is_general else in_bounds * group,
     )
     tile = replace(tile, peels=_is_worth_peeling(problem, tile, config.variant))
     shape = Shape(
@@ -203,7 +205,7 @@ def fit(problem: Problem, config: Config, walk: Pass | None = None) -> Tiling:
 def is_transposed(problem: Problem) -> bool:
     """Whether tiles are shaped for the results too. A reduction of long slices has too few to matter."""
     return problem.plan.transposes and (
-        problem.call.op.elementwise or problem.plan.reduced_count < SHORT_SLICE
+        problem.call.primitive.elementwise or problem.plan.reduced_count < SHORT_SLICE
     )
 
 
@@ -216,14 +218,14 @@ def _inner_lanes(problem: Problem, kept: int, vector: int) -> int:
     if is_transposed(problem):  # a tile must be long on both sides, or its reads or its writes scatter
         inner = min(inner, max(kept // min(_TRANSPOSED_OUTER, next_power_of_2(plan.outer_count)), 1))
         fewest = 8
-    while plan.outer_count >= kept and inner > fewest and snug(across, inner) < inner:
+    while plan.outer_count >= kept and inner > fewest and less_padded(across, inner) < inner:
         inner //= 2  # lanes that would be padding take other rows instead
     return inner
 
 
 def is_light(call: Call) -> bool:
     """Whether the monoid costs one instruction per element. The others also pay to merge two states."""
-    return call.op.monoid in ("add", "counted_add", "multiply", "max", "min", "light_custom")
+    return call.primitive.monoid in ("add", "counted_add", "multiply", "max", "min", "light_custom")
 
 
 def _is_worth_peeling(problem: Problem, tile: Tile, variant: str) -> bool:
@@ -231,7 +233,7 @@ def _is_worth_peeling(problem: Problem, tile: Tile, variant: str) -> bool:
     call = problem.call
     if tile.cuts_vectors and len(problem.plan.reduced) > 1:  # every step may hold the end of a run
         return False
-    if call.op.elementwise:
+    if call.primitive.elementwise:
         return variant == "relay" and tile.cuts_vectors and call.x.dtype.size == 2
     return tile.cuts_vectors or not is_light(call)
 
@@ -262,16 +264,20 @@ def without_clusters(problem: Problem) -> Problem:
 def can_pack(problem: Problem) -> bool:
     """Whether the rows are short, and lie back to back in every array that has an element for each of x's."""
     call, plan = problem.call, problem.plan
-    names = [each.name for each in call.op.operands if each.role == "element" and each.name in call.arrays]
-    names += ["out"] * call.op.elementwise
+    names = [
+        each.name for each in call.primitive.operands if each.role == "element" and each.name in call.arrays
+    ]
+    names += ["out"] * call.primitive.elementwise
     return (
         plan.fast_axis == "reduced"
         and len(plan.outer) == len(plan.reduced) == 1
         and plan.fast.size <= _WIDEST_PACKED
         and all(plan.fast.stride(name) == 1 for name in names)
         and (plan.outer_count == 1 or all(plan.outer[0].stride(name) == plan.fast.size for name in names))
-        and not (call.op.elementwise and ("scale" in call.arrays or lead_of(call.arrays.get("out"))))
-        and call.op.family != "pointwise"
+        and not (
+            call.primitive.elementwise and ("scale" in call.arrays or past_aligned(call.arrays.get("out")))
+        )
+        and call.primitive.family != "pointwise"
     )
 
 
@@ -299,7 +305,7 @@ def _check_held(held: int, config: Config) -> None:
         )
 
 
-def snug(count: int, block: int) -> int:
+def less_padded(count: int, block: int) -> int:
     """Halves the block when that spares much padding, which costs as many instructions as data does."""
     half = block // 2
     return half if half and cdiv(count, block) * block > 1.15 * cdiv(count, half) * half else block

@@ -11,19 +11,19 @@ from ..interface import Problem
 _FEWEST_RAGGED = 4  # vectors in a row; in a shorter one, the ends would cost more than shifts do
 
 
-def lead_of(array: ArrayInfo | None) -> int:
+def past_aligned(array: ArrayInfo | None) -> int:
     """The elements since a 16-byte boundary. A new array has no info, and starts on one."""
     return 0 if array is None else array.misalignment // array.dtype.size
 
 
 def widest_vector(call: Call) -> int:
     """Softmax's loads and stores share one layout, so the wider of their types sets the limit."""
-    return VECTOR_BYTES // max(call.x.dtype.size, call.result_dtype.size if call.op.elementwise else 1)
+    return VECTOR_BYTES // max(call.x.dtype.size, call.result_dtype.size if call.primitive.elementwise else 1)
 
 
 def is_ordered(call: Call) -> bool:
     """Whether the call is batch-invariant, and the order of its folds could change a bit."""
-    op = call.op
+    op = call.primitive
     exact = not call.accumulator.is_float or op.monoid in ("max", "min", "argmax", "argmin")
     return call.invariant and op.family != "pointwise" and (op.definition is not None or not exact)
 
@@ -37,7 +37,7 @@ class Pass(NamedTuple):
     @classmethod
     def of(cls, call: Call) -> "Pass":
         """An op that writes every element follows its result, since only loads can be shifted."""
-        return cls("out" if call.op.elementwise else "x", is_ordered(call))
+        return cls("out" if call.primitive.elementwise else "x", is_ordered(call))
 
 
 class Vectors(NamedTuple):
@@ -56,7 +56,7 @@ def fit_vectors(problem: Problem, limit: int, walk: Pass | None = None) -> Vecto
     anchor, ordered = walk or Pass.of(call)
     limit, size, rows = min(limit, widest_vector(call)), plan.fast.size, plan.fast_axis == "reduced"
     width = limit if plan.fast.stride(anchor) == 1 else 1
-    starts = lead_of(call.arrays.get(anchor)), *(dim.stride(anchor) for dim in plan.slow)
+    starts = past_aligned(call.arrays.get(anchor)), *(dim.stride(anchor) for dim in plan.slow)
     aligned = common_power_of_2(width, size, *starts)
     runs = math.prod(dim.size for dim in plan.reduced[:-1])
 
@@ -70,9 +70,9 @@ def fit_vectors(problem: Problem, limit: int, walk: Pass | None = None) -> Vecto
         # A lane that would overhang moves back, and writes some columns a second time.
         width = aligned if call.in_place and size % width else min(width, previous_power_of_2(size))
         return singly()._replace(width=width, aligned=aligned)
-    elif width > aligned and size >= _FEWEST_RAGGED * width and call.op.elementwise and runs == 1:
+    elif width > aligned and size >= _FEWEST_RAGGED * width and call.primitive.elementwise and runs == 1:
         return Vectors(width, size // width, size // width, aligned, trimmed=True)
-    elif width > aligned and size >= _FEWEST_RAGGED * width and not call.op.elementwise:
+    elif width > aligned and size >= _FEWEST_RAGGED * width and not call.primitive.elementwise:
         per_run = cdiv(size + width - aligned, width)
         return Vectors(width, per_run, per_run * runs, aligned, ragged=True)
     else:

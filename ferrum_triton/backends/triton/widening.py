@@ -24,7 +24,7 @@ _NARROW_BYTES = 1024
 
 
 def _can_widen(problem: Problem) -> bool:
-    call, plan, op = problem.call, problem.plan, problem.call.op
+    call, plan, op = problem.call, problem.plan, problem.call.primitive
     anchor, ordered = Pass.of(call)
     if ordered or plan.inner.x != 1 or plan.reduced_count < _FEWEST_ROWS:
         return False
@@ -48,7 +48,7 @@ def widened(problem: Problem) -> Problem:
         return problem
     call, plan, rows = problem.call, problem.plan, problem.plan.reduced[-1]
     row_bytes = plan.inner.size * call.x.dtype.size
-    wanted = LINE_BYTES if call.op.elementwise or row_bytes <= _NARROW_BYTES else VECTOR_BYTES
+    wanted = LINE_BYTES if call.primitive.elementwise or row_bytes <= _NARROW_BYTES else VECTOR_BYTES
     room = math.floor(allowed_workspace(problem)) // (4 * call.accumulator.size * plan.kept_count)
     copies = common_power_of_2(wanted // common_power_of_2(wanted, row_bytes), rows.size)
     copies = min(copies, previous_power_of_2(max(room, 1))) if copies > 1 else 1

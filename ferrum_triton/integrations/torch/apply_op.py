@@ -1,7 +1,7 @@
 """`ferrum_triton::apply`: a whole call, which is what torch.compile and torch.export capture.
 
 It is differentiable. The compiler opens it into `ferrum_triton::launch` ops and the small arithmetic between
-them, which it fuses; or, under batch invariance, into the ops of `sealed_ops.py`.
+them, which it fuses; or, under batch invariance, into the ops of `opaque_ops.py`.
 """
 
 from collections.abc import Sequence

@@ -14,7 +14,7 @@ from ...runtime import invariance, transforms
 from ...runtime.checked import Checked
 from ...runtime.op import Gradients, Op
 from ...runtime.pipeline import Prepared
-from . import sealed_ops
+from . import opaque_ops
 from .launch_op import TorchNamespace, is_traced
 from .traced import UNTRACKED, Traced, prepared_or_traced, traced
 
@@ -39,12 +39,12 @@ def wants_gradient(values: Sequence[Any]) -> bool:
     return torch.is_grad_enabled() and any(getattr(value, "requires_grad", False) for value in values)
 
 
-def _is_sealed(call: Checked) -> bool:
+def _is_opaque(call: Checked) -> bool:
     return call.invariant and type(call) is Traced
 
 
 def _evaluate(call: Prepared | Traced, values: Sequence[Any]) -> Arrays:
-    return sealed_ops.forward(call, values, with_state=False) if _is_sealed(call) else call.evaluate(values)
+    return opaque_ops.forward(call, values, with_state=False) if _is_opaque(call) else call.evaluate(values)
 
 
 class Node(torch.autograd.Function):
@@ -52,8 +52,8 @@ class Node(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, call: Prepared | Traced, *values: Any) -> Arrays:
-        if call.invariant and _is_sealed(call):
-            outputs = sealed_ops.forward(call, values, with_state=True)
+        if call.invariant and _is_opaque(call):
+            outputs = opaque_ops.forward(call, values, with_state=True)
         else:
             outputs = call.forward(values)
         results = outputs[: call.result_count]
@@ -159,7 +159,7 @@ def _gradients(ctx: Any, grads: Arrays) -> Gradients:
         return _composite_backward(ctx, grads)
     step_by_step = type(call) is Traced or is_traced(grads)
     if step_by_step and call.invariant:
-        return sealed_ops.backward(call, call.tape(ctx.saved_tensors, ctx.numbers), grads, wanted)
+        return opaque_ops.backward(call, call.tape(ctx.saved_tensors, ctx.numbers), grads, wanted)
     if not wanted.issubset(call.fused):
         return _composite_backward(ctx, grads)
     if step_by_step:

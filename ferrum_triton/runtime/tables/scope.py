@@ -20,10 +20,10 @@ def kind_of(problem: Problem) -> Kind:
     """
     call, plan = problem.call, problem.plan
     facts: Kind = {
-        "family": "reduce" if call.op.family == "reduce" else call.op.finish,
-        "monoid": call.op.monoid,
-        "definition": call.op.definition is not None and call.op.definition.digest,
-        "integers": call.op.definition is not None and not call.x.dtype.is_float,
+        "family": "reduce" if call.primitive.family == "reduce" else call.primitive.finish,
+        "monoid": call.primitive.monoid,
+        "definition": call.primitive.definition is not None and call.primitive.definition.digest,
+        "integers": call.primitive.definition is not None and not call.x.dtype.is_float,
         "element_bytes": call.x.dtype.size,
         "result_bytes": call.result_dtype.size,
         "accumulator": call.accumulator.name,

@@ -22,7 +22,7 @@ _attempted: list[Scope] = []
 
 def workload_of(op: Op, call: Call) -> Workload | None:
     """None for a call that is no function's pass over x. Gradients are left to `ferrum-triton tune`."""
-    x, definition = call.x, op.written if isinstance(op, Custom) else call.op.definition
+    x, definition = call.x, op.written if isinstance(op, Custom) else call.primitive.definition
     function = {"op": op.name, "custom": Reduction(definition)} if definition else function_behind(op, call)
     if function is None or not call.axes:
         return None
@@ -33,7 +33,9 @@ def workload_of(op: Op, call: Call) -> Workload | None:
         offset=x.misalignment // x.dtype.size,
         axis=call.axes,
         dtype=x.dtype.name,
-        out_dtype=None if call.result_dtype is call.op.default_result(x.dtype) else call.result_dtype.name,
+        out_dtype=None
+        if call.result_dtype is call.primitive.default_result(x.dtype)
+        else call.result_dtype.name,
         mask=(call.arrays["mask"].shape or (1,)) if call.has("mask") else None,
         scale="rows" if "scale" in call.arrays else 0.5 if call.has("scale") else None,
         softcap=30.0 if call.has("softcap") else None,

@@ -44,7 +44,10 @@ def _prepare_backward(rig: Rig, workload: Workload) -> Launch:
     pipeline.clear_cache()
     rig.finish(_subject(rig, workload, backward=True)(rig.inputs(workload, backward=True)))
     for prepared in pipeline.decisions():
-        if prepared.call.op.elementwise and prepared.call.op is not workload.operation.primitive:
+        if (
+            prepared.call.primitive.elementwise
+            and prepared.call.primitive is not workload.operation.primitive
+        ):
             return prepared
     raise InputError("its backward has no kernel of its own")
 

@@ -30,7 +30,7 @@ _SHORTCUTS: dict[str, tuple[type[Shortcut], ...]] = {
 def quickest(call: Call, general: Program) -> Program:
     """A shortcut that takes this call, or else `general`."""
     if call.reduced_count > 1:
-        for shortcut in _SHORTCUTS.get(call.op.kernel_kind, ()):
+        for shortcut in _SHORTCUTS.get(call.primitive.kernel_kind, ()):
             if shortcut.takes(call):
                 return shortcut(call, general)
     return general

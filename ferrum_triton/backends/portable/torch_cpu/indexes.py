@@ -31,7 +31,7 @@ class FirstExtreme(Folding):
         x, is_long = call.x, call.reduced_count >= _SHORTEST_SLICE
         is_slow_in_torch = x.dtype.size < 4 or (len(call.axes) == 1 and x.strides[call.axes[0]] > 1)
         pays = is_slow_in_torch and is_long and math.prod(x.shape) > _FEW_ELEMENTS
-        return pays and super().takes(call) and call.op.finish == "index"
+        return pays and super().takes(call) and call.primitive.finish == "index"
 
     def fold(self, scratch: Scratch, tile: Tile) -> State:
         values = scratch.widened(tile.values)

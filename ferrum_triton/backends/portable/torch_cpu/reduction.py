@@ -32,7 +32,7 @@ class OneOp(Shortcut):
     @classmethod
     def takes(cls, call: Call) -> bool:
         x = call.x
-        keeps_type = call.result_dtype is x.dtype or call.op.finish == "index"
+        keeps_type = call.result_dtype is x.dtype or call.primitive.finish == "index"
         is_plain = x.dtype.is_float and keeps_type and not (call.has("mask") or x.negated)
         return is_plain and _torch_op(call) is not None
 
@@ -50,7 +50,7 @@ def _loop_step(call: Call) -> int | None:
 
 
 def _torch_op(call: Call) -> Callable[[Tensor], Tensor] | None:
-    op, x, axes, keepdims, count = call.op, call.x, call.axes, call.keepdims, call.reduced_count
+    op, x, axes, keepdims, count = call.primitive, call.x, call.axes, call.keepdims, call.reduced_count
     is_half, is_whole, step = x.dtype.size < 4, len(axes) == len(x.shape), _loop_step(call)
     # Threads that share a lone slice each round their part of a half sum.
     is_lone_half = is_half and math.prod(call.result_shape) == 1
@@ -92,7 +92,7 @@ class LongNorm(Shortcut):
 
     @classmethod
     def takes(cls, call: Call) -> bool:
-        is_norm = call.op.map == "square" and call.x.dtype is call.result_dtype is FLOAT32
+        is_norm = call.primitive.map == "square" and call.x.dtype is call.result_dtype is FLOAT32
         is_long = call.reduced_count > _LONGEST_NORM and _loop_step(call) == 1
         return is_norm and is_long and not call.has("mask") and not call.x.negated
 
@@ -114,14 +114,14 @@ class Folded(Folding):
 
     @classmethod
     def takes(cls, call: Call) -> bool:
-        counts_truths = call.x.dtype is BOOL and call.op.map == "identity" and not call.has("mask")
+        counts_truths = call.x.dtype is BOOL and call.primitive.map == "identity" and not call.has("mask")
         if counts_truths:
-            return call.op.monoid == "add"
-        needs_scratch = call.x.dtype is not FLOAT32 or call.op.map != "identity"
-        return super().takes(call) and call.op.monoid in ("add", "multiply") and needs_scratch
+            return call.primitive.monoid == "add"
+        needs_scratch = call.x.dtype is not FLOAT32 or call.primitive.map != "identity"
+        return super().takes(call) and call.primitive.monoid in ("add", "multiply") and needs_scratch
 
     def fold(self, scratch: Scratch, tile: Tile) -> State:
-        op, x = self.call.op, tile.values
+        op, x = self.call.primitive, tile.values
         if x.dtype is torch.bool:  # torch converts bytes several times as fast
             return (self.total(x.view(torch.uint8).to(self.accumulator)),)
         values = scratch.widened(x)
@@ -134,9 +134,9 @@ class Folded(Folding):
         return (self.total(values),)
 
     def finish(self, state: State, operands: Operands) -> Arrays:
-        if self.call.op.finish == "mean":
+        if self.call.primitive.finish == "mean":
             return (state[0].div_(self.count),)
-        return (state[0].sqrt_(),) if self.call.op.finish == "sqrt" else state
+        return (state[0].sqrt_(),) if self.call.primitive.finish == "sqrt" else state
 
 
 class MaskedMean(Shortcut):
@@ -145,7 +145,7 @@ class MaskedMean(Shortcut):
     @classmethod
     def takes(cls, call: Call) -> bool:
         x = call.x
-        is_mean = call.op.monoid == "counted_add" and x.dtype is call.result_dtype is FLOAT32
+        is_mean = call.primitive.monoid == "counted_add" and x.dtype is call.result_dtype is FLOAT32
         return is_mean and call.result_shape == () and call.arrays["mask"].shape == x.shape
 
     def run(self, x: Tensor, operands: Operands) -> Arrays | None:
@@ -163,7 +163,7 @@ class Moments(Folding):
 
     @classmethod
     def takes(cls, call: Call) -> bool:
-        return super().takes(call) and call.op.monoid == "moments"
+        return super().takes(call) and call.primitive.monoid == "moments"
 
     def fold(self, scratch: Scratch, tile: Tile) -> State:
         values, count = scratch.widened(tile.values), tile.count

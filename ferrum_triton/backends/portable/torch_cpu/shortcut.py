@@ -102,7 +102,7 @@ class Writing(Shortcut):
         return self.write_bands(operands.get("out"), x)
 
     def bands(self, limit: int) -> list[Index]:
-        if self.call.op.family == "pointwise":  # nothing is folded, so any tile will do
+        if self.call.primitive.family == "pointwise":  # nothing is folded, so any tile will do
             return [tile for _, tiles in self.frame.bands(limit) for tile in tiles]
         return self.frame.whole_slices(limit)
 

@@ -22,25 +22,25 @@ class Stats(Folding):
 
     def __init__(self, call: Call, general: Program) -> None:
         super().__init__(call, general)
-        self.monoid = MONOIDS[call.op.monoid](self.library)
+        self.monoid = MONOIDS[call.primitive.monoid](self.library)
 
     def fold(self, scratch: Scratch, tile: Tile) -> State:
         values = scratch.widened(tile.values)
         top = values.amax(self.axes, True)
         below = torch.sub(values, top.clamp_min(_LOWEST), out=scratch.like(values))
-        if self.call.op.monoid == "entropy":
+        if self.call.primitive.monoid == "entropy":
             terms = exp(below, scratch.like(below, "terms"))
             moment = self.total(below.clamp_min_(_LOWEST).mul_(terms))
             return top, sum_less_one(terms, self.total), moment
         more: State = ()
-        if self.call.op.monoid == "mean_logit":
+        if self.call.primitive.monoid == "mean_logit":
             more = self.total(below), top.new_full((1,) * top.ndim, tile.count)
         return top, sum_less_one(exp(below, below), self.total), *more
 
     def finish(self, state: State, operands: Operands) -> Arrays:
         top, excess, *more = state
         log_sum = excess.log1p().add_(top, alpha=0)  # NaN where the max is not finite
-        match self.call.op.finish:
+        match self.call.primitive.finish:
             case "stats_logsumexp":
                 more = [_logsumexp(top, log_sum)]
             case "stats_entropy":
@@ -53,7 +53,7 @@ class Stats(Folding):
 class LogSumExp(Stats):
     @classmethod
     def takes(cls, call: Call) -> bool:
-        return super().takes(call) and call.op.monoid == "logsumexp"
+        return super().takes(call) and call.primitive.monoid == "logsumexp"
 
     def finish(self, state: State, operands: Operands) -> Arrays:
         return (_logsumexp(state[0], state[1].log1p()),)
@@ -74,7 +74,7 @@ class Pick(Shortcut):
         index = tokens.clamp(0, x.shape[-1] - 1)
         log_p = x.gather(-1, index).float().sub_(operands["top"]).sub_(operands["log_sum"])
         log_p.masked_fill_(index != tokens, math.nan)
-        if self.call.op.finish == "pick":
+        if self.call.primitive.finish == "pick":
             return (log_p,)
         counted = tokens != operands["ignore_index"]
         return torch.where(counted, log_p.neg_(), 0), counted

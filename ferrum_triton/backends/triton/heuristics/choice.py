@@ -17,11 +17,11 @@ _FEWEST_PACKED = 16384
 
 def heuristic(problem: Problem) -> Config:
     columns = problem.plan.fast_axis == "kept"
-    if problem.call.op.family == "pointwise":
+    if problem.call.primitive.family == "pointwise":
         return _pointwise(problem)
     if general := general_config(problem, is_light(problem.call)):
         return general
-    if problem.call.op.elementwise:
+    if problem.call.primitive.elementwise:
         return softmax_columns(problem) if columns else _packed(problem) or softmax_rows(problem)
     if not columns:
         return _packed(problem) or reduce_rows(problem)
@@ -34,10 +34,10 @@ def _packed(problem: Problem) -> Config | None:
     width, padded = plan.reduced_count, next_power_of_2(plan.reduced_count)
     if not can_pack(problem) or plan.kept_count * width < _FEWEST_PACKED * problem.device.cores:
         return None
-    if padded * call.accumulator.size * call.op.streams > 256:  # bytes in a thread
+    if padded * call.accumulator.size * call.primitive.streams > 256:  # bytes in a thread
         return None
     uneven = Loads.of(problem).uneven
-    if call.op.elementwise:
+    if call.primitive.elementwise:
         gains = uneven
     elif is_light(call):
         gains = uneven and width < 32

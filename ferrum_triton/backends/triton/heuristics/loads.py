@@ -7,7 +7,7 @@ from ....core.config import Config, Variant
 from ....layout.alignment import LINE_BYTES
 from ....layout.strides import cdiv, next_power_of_2
 from ...interface import Problem
-from ..tiling import MAX_STEPS, WARP, Tiling, allowed_workspace, fit, snug
+from ..tiling import MAX_STEPS, WARP, Tiling, allowed_workspace, fit, less_padded
 from ..vectors import fit_vectors
 
 THREADS = 128
@@ -75,7 +75,7 @@ def clamp(value: int, low: int, high: int) -> int:
 def inner_lanes(loads: Loads, lines: int = 1) -> int:
     """Lanes for so many cache lines, or half as many where that divides the columns much better."""
     lanes = min(lines * loads.line, next_power_of_2(loads.across))
-    return snug(loads.across, lanes) if lanes >= loads.line else lanes
+    return less_padded(loads.across, lanes) if lanes >= loads.line else lanes
 
 
 def most_parts(tiling: Tiling, state_bytes: int) -> int:

@@ -33,7 +33,7 @@ def _order(call: Call) -> Config:
 
     steps = cdiv(along, _LANES * _UNROLL)
     in_parts = config("split", _LANES, cdiv(steps, _STEPS_IN_A_PART))
-    if not call.op.elementwise:
+    if not call.primitive.elementwise:
         if along <= WARP * _UNROLL:
             return config("stream", max(next_power_of_2(along) // _UNROLL, min(2, along)))
         if steps <= _STEPS_IN_A_PART:
@@ -43,7 +43,7 @@ def _order(call: Call) -> Config:
     if along <= WARP:
         lanes = next_power_of_2(along)  # with a vector each, rows that end inside one are written in order
         return config("resident", lanes if call.reduced_count % vector else min(lanes, 8))
-    lanes = next_power_of_2(cdiv(along, 6 if call.op.streams == 1 else 4))
+    lanes = next_power_of_2(cdiv(along, 6 if call.primitive.streams == 1 else 4))
     if lanes <= 256:
         return config("resident", lanes)
     if call.accumulator is FLOAT32:

@@ -6,7 +6,7 @@ from ....core.config import Config
 from ....layout.alignment import LINE_BYTES
 from ....layout.strides import cdiv, next_power_of_2, previous_power_of_2
 from ...interface import Problem
-from ..tiling import MAX_STEPS, WARP, fit, is_light, is_transposed, snug
+from ..tiling import MAX_STEPS, WARP, fit, is_light, is_transposed, less_padded
 from .loads import THREADS, Loads, clamp, in_full_waves, inner_lanes, spread
 
 
@@ -48,11 +48,11 @@ def reduce_rows(problem: Problem) -> Config:
     threads = max(lanes, THREADS)
     rows_per_thread = 1 if idle else max(unroll // next_power_of_2(per_lane), 1)
     config = loads.config(
-        "stream", threads // lanes * rows_per_thread, lanes, snug(per_lane, unroll), threads
+        "stream", threads // lanes * rows_per_thread, lanes, less_padded(per_lane, unroll), threads
     )
     if plain:
         return spread(problem, config, 1024 // threads)
-    op = problem.call.op
+    op = problem.call.primitive
     if not light and problem.plan.kept_count <= 2 * cores:
         # Short parts would be so many that merging them showed. These fill one wave.
         return spread(problem, config, 3.9 if op.indexed else 5.9, least_steps=4)
@@ -91,8 +91,8 @@ def _wide_strips(problem: Problem, loads: Loads) -> Config | None:
 def _strips(problem: Problem, loads: Loads) -> Config:
     call, plan, cores = problem.call, problem.plan, problem.device.cores
     light = is_light(call)
-    unroll = 8 if (light or (call.op.indexed and loads.along <= 64)) and loads.bytes > 4 else 16
-    if call.op.monoid == "logsumexp" and 16 < loads.along <= 32:
+    unroll = 8 if (light or (call.primitive.indexed and loads.along <= 64)) and loads.bytes > 4 else 16
+    if call.primitive.monoid == "logsumexp" and 16 < loads.along <= 32:
         unroll = 4  # its exponentials cost more than its merges, and padding has them too
     wide = loads.uneven or (light and _straddles_lines(problem))
     inner = inner_lanes(loads, 4 if wide else 1 if light else 2)
@@ -105,12 +105,12 @@ def _strips(problem: Problem, loads: Loads) -> Config:
     lanes = min(max(lanes, THREADS // available), next_power_of_2(loads.along))
     kept = THREADS // lanes
     if loads.across > inner and not is_transposed(problem):
-        kept = min(kept, max(inner, 64 // lanes)) if lanes > 1 else snug(loads.across, kept)
+        kept = min(kept, max(inner, 64 // lanes)) if lanes > 1 else less_padded(loads.across, kept)
     threads = kept * lanes
     if is_transposed(problem) or light or loads.bytes <= 4:  # short columns: several to a thread
         held = 16 if is_transposed(problem) and loads.across < 8 else unroll
         kept *= clamp(held // next_power_of_2(loads.along), 1, 4)
-    config = loads.config("stream", kept, lanes, snug(cdiv(loads.along, lanes), unroll), threads)
+    config = loads.config("stream", kept, lanes, less_padded(cdiv(loads.along, lanes), unroll), threads)
 
     tiling = fit(problem, config)
     if 4 * cores < tiling.tiles <= 8 * cores and tiling.steps >= 16 and lanes > 1 and light:

@@ -7,7 +7,7 @@ from ....core.dtypes import FLOAT32
 from ....layout.alignment import LINE_BYTES, SECTOR_BYTES
 from ....layout.strides import cdiv, next_power_of_2
 from ...interface import Problem
-from ..tiling import WARP, fit, most_peers, snug
+from ..tiling import WARP, fit, less_padded, most_peers
 from ..widening import choose_as_read
 from .loads import THREADS, Loads, in_full_waves, most_parts
 
@@ -36,10 +36,10 @@ def _shares_sectors(problem: Problem) -> bool:
 def _resident_columns(problem: Problem) -> Config | None:
     """None where a strip of columns would take too many registers."""
     call, along = problem.call, problem.plan.reduced_count
-    held = 80 if call.op.streams == 1 else 40  # float32 values of each array in a lane
+    held = 80 if call.primitive.streams == 1 else 40  # float32 values of each array in a lane
     # Narrower vectors leave a lane more rows, and so fewer states to merge across lanes.
     choices = [(4, 128, 128), (4, 128, 64), (2, 128, 64), (2, 256, 64), *((v, 512, 64) for v in (2, 4, 8))]
-    if call.op.streams > 1:
+    if call.primitive.streams > 1:
         choices.insert(1, (4, 256, 128))
     for limit, threads, strip_bytes in choices:
         loads = Loads.aligned(problem, 2 * limit if along < 4 else limit)
@@ -56,7 +56,7 @@ def _resident_columns(problem: Problem) -> Config | None:
 
 def _clustered_columns(problem: Problem) -> Config | None:
     """The widest strips whose columns fit, where sectors are shared; otherwise those of a cache line."""
-    loads, arrays = Loads.aligned(problem, 4), problem.call.op.streams
+    loads, arrays = Loads.aligned(problem, 4), problem.call.primitive.streams
     most = {1: 48, 2: 48, 4: 32}[loads.vector] // arrays  # rows in a lane
     if _shares_sectors(problem):
         widths = (16,) if loads.across < WARP else (64, 32, 16) if loads.vector == 4 else (128, 64)
@@ -67,7 +67,7 @@ def _clustered_columns(problem: Problem) -> Config | None:
         choices = [(loads.line, most // 2 if is_short else most), (8, most)]
     for lanes, rows in choices:
         inner = min(lanes, next_power_of_2(loads.across))
-        inner = snug(loads.across, inner) if inner > 16 else inner
+        inner = less_padded(loads.across, inner) if inner > 16 else inner
         if (peers := cdiv(problem.plan.reduced_count, THREADS // inner * rows)) <= most_peers(problem):
             return replace(loads.config("cluster", inner, THREADS // inner, 1, THREADS), split=peers)
     return None
@@ -91,7 +91,7 @@ def _long_columns(problem: Problem) -> Config:
 def _split_columns(problem: Problem) -> Config:
     loads = Loads.aligned(problem, 4)
     widest = THREADS if loads.bytes <= 4 or _shares_sectors(problem) else 2 * loads.line
-    inner = snug(loads.across, min(widest, next_power_of_2(loads.across)))
-    unroll = 8 if problem.call.op.streams > 1 or problem.call.accumulator is not FLOAT32 else 16
+    inner = less_padded(loads.across, min(widest, next_power_of_2(loads.across)))
+    unroll = 8 if problem.call.primitive.streams > 1 or problem.call.accumulator is not FLOAT32 else 16
     config = loads.config("stream", inner, THREADS // inner, unroll, THREADS)
     return in_full_waves(problem, config, 4 if loads.bytes > 4 else 8)

@@ -23,7 +23,7 @@ def _clustered_rows(loads: Loads) -> Config | None:
     problem = loads.problem
     held = 64 // loads.vector if loads.vector > 1 else 32  # vectors in a lane
     halved = [(THREADS, held // 2), (2 * THREADS, held // 2), (2 * THREADS, held * 5 // 8)]
-    if problem.call.op.streams > 1:  # which holds two arrays
+    if problem.call.primitive.streams > 1:  # which holds two arrays
         choices = halved
     elif problem.plan.kept_count * loads.along < problem.device.cores * THREADS * held * 4:  # one wave
         choices = [*halved, (2 * THREADS, held)]
@@ -39,7 +39,7 @@ def _resident_rows(loads: Loads) -> Config | None:
     """None where a row would take too many registers."""
     call, along = loads.problem.call, loads.along
     rows, cores = loads.problem.plan.kept_count, loads.problem.device.cores
-    gradient = call.op.streams > 1  # which holds two arrays
+    gradient = call.primitive.streams > 1  # which holds two arrays
     per_lane = 4 if gradient else 6 if loads.vector > 1 else 8 if along > 32 else 4
     one_vector_each = next_power_of_2(along) if loads.uneven else previous_power_of_2(along)
     fewest = min(4 if loads.ragged else 8, one_vector_each)
@@ -67,21 +67,21 @@ def _long_rows(loads: Loads) -> Config:
     problem = loads.problem
     call, rows, cores = problem.call, problem.plan.kept_count, problem.device.cores
     # What L2 holds between the passes. The first pass of log_softmax's gradient reads one array.
-    arrays = 2 if call.op.finish == "softmax_backward" else 1
+    arrays = 2 if call.primitive.finish == "softmax_backward" else 1
     row_bytes = problem.plan.reduced_count * call.x.dtype.size * arrays
     relays = rows * row_bytes > cores * 64 * 1024 and call.accumulator is FLOAT32
     if row_bytes <= 64 * 1024 and rows >= cores and not (loads.ragged and relays):
         # Large programs keep few rows in flight, so that L2 serves the second pass.
-        if call.op.finish == "log_softmax" and not loads.ragged:
+        if call.primitive.finish == "log_softmax" and not loads.ragged:
             return loads.config("stream", 1, 512, loads.unroll, 512)
-        lanes = 1024 if call.op.finish == "softmax" and not loads.ragged else 512
+        lanes = 1024 if call.primitive.finish == "softmax" and not loads.ragged else 512
         return loads.config("stream", 1, lanes, loads.unroll // 2, lanes)
     if relays:
         halves, lines_up = call.x.dtype.size == 2, loads.reads_vectors
         fewest = 128 if lines_up and not halves else 64
         # Lanes, unroll, and the parts that a lane polls. A longer row would leave L2 between the visits.
         blocks = [(fewest, loads.unroll, 2), (2 * fewest, loads.unroll, 2), (256, loads.unroll, 3)]
-        if halves and loads.ragged and call.op.streams > 1:
+        if halves and loads.ragged and call.primitive.streams > 1:
             blocks.insert(0, (64, 2 * loads.unroll, 2))
         for lanes, unroll, polls in blocks:
             if cdiv(loads.along, lanes * unroll) <= lanes * polls:

@@ -58,7 +58,7 @@ class RowwiseProgram(TritonProgram, ABC):
 
 class SoftmaxProgram(RowwiseProgram):
     def row_op(self) -> RowOp:
-        return softmax_op(self.call.op.finish, triton_dtype(self.call.accumulator))
+        return softmax_op(self.call.primitive.finish, triton_dtype(self.call.accumulator))
 
     def inputs(self, tiling: Tiling) -> Logits:
         return logits(tiling)
@@ -66,7 +66,7 @@ class SoftmaxProgram(RowwiseProgram):
 
 class SoftmaxBackwardProgram(RowwiseProgram):
     def row_op(self) -> RowOp:
-        return softmax_backward_op(self.call.op.finish, triton_dtype(self.call.accumulator))
+        return softmax_backward_op(self.call.primitive.finish, triton_dtype(self.call.accumulator))
 
     def inputs(self, tiling: Tiling) -> SoftmaxGradient:
         forward = logits(tiling, operand(tiling, "logits"))

@@ -49,7 +49,7 @@ def add_relay(program: TritonProgram, visit: Callable[[Tiling], Visit], op: RowO
         )
     pieces = tiling.tiles * parts
     piece_bytes = tile.outer * tile.inner * tile.step * tile.vector * call.x.dtype.size
-    if call.op.streams > 1:  # three arrays move rather than two, so pieces pass more slowly
+    if call.primitive.streams > 1:  # three arrays move rather than two, so pieces pass more slowly
         piece_bytes = piece_bytes * 3 // 2
     lag, patience = relay_timing(parts, pieces, piece_bytes, tiling.problem.device.cores)
     words = program.workspace(pieces * tile.slices, INT64, zeroed=True)

@@ -31,9 +31,9 @@ def add_resident(program: TritonProgram, visit: Callable[[Tiling], Visit], op: R
 def _prefetch_distance(tiling: Tiling) -> tuple[int, ...]:
     """In tiles, or `()`. Memory would idle while a cluster, or a program as large as one, computes."""
     problem, tile, call = tiling.problem, tiling.tile, tiling.problem.call
-    if call.op.streams > 1 and not tile.columns:  # with two arrays, enough is in flight
+    if call.primitive.streams > 1 and not tile.columns:  # with two arrays, enough is in flight
         return ()
-    tile_bytes = tile.slices * problem.plan.reduced_count * call.x.dtype.size * call.op.streams
+    tile_bytes = tile.slices * problem.plan.reduced_count * call.x.dtype.size * call.primitive.streams
     ahead = cdiv(_PREFETCH_BYTES * problem.device.cores, tile_bytes)
     stalls = tile.peers > 1 or (tile.columns and tiling.warps >= 16)
     return (ahead,) if stalls and tiling.tiles > 2 * ahead else ()
@@ -41,7 +41,7 @@ def _prefetch_distance(tiling: Tiling) -> tuple[int, ...]:
 
 def _registers(tiling: Tiling) -> int | None:
     tile, call, held = tiling.tile, tiling.problem.call, tiling.held * tiling.steps
-    if not (tile.columns and tiling.x_lines_up) or call.has("mask") or call.op.streams > 1:
+    if not (tile.columns and tiling.x_lines_up) or call.has("mask") or call.primitive.streams > 1:
         return None
     if call.x.dtype.size == 2 and tile.peers > 4 and tile.inner <= 8 and 96 < held <= 128:
         return 168  # so that three programs fit: the longest columns of halves take up to 200 unasked

@@ -1,7 +1,7 @@
 """An op's whole forward, and its whole backward, as torch ops that a compiler cannot open.
 
 Batch-invariant calls are traced as these. Inductor would fuse the arithmetic between our launches with its
-neighbours, and round it in ways that vary with the shapes. Sealed, it gives the bits of an eager call.
+neighbours, and round it in ways that vary with the shapes. Opaque, it gives the bits of an eager call.
 """
 
 from collections.abc import Callable, Collection, Sequence

@@ -8,7 +8,7 @@ from ..core.sizes import pin_fields
 
 
 @dataclass(frozen=True, repr=False)
-class Value:
+class CompiledIn:
     """Triton keys its disk cache on `cache_key` and names functions by `repr`.
 
     Both must change with the source of every function in the bundle, or a stale kernel is served.

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def paused_collector() -> Iterator[None]:
+def paused_gc() -> Iterator[None]:
     """They make many objects and little garbage, and a full collection visits every object of torch's too.
 
     Where pauses overlap, only the one that found the collector on turns it on again.
