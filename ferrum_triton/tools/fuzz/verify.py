@@ -39,7 +39,9 @@ def fault_of(case: Case, device: str, config_may_not_fit: bool = False) -> str |
 
 def _verify(inputs: Inputs) -> None:
     case, op = inputs.case, OPS[inputs.case.op].op_for(inputs.case.options)
-    x = inputs.as_rows(inputs.x.detach()).to(torch.float64, copy=True).requires_grad_(case.gradient)
+    # Dense rows, since torch's sum down long columns reads unwritten scratch, which initcheck reports.
+    x = inputs.as_rows(inputs.x.detach()).to(torch.float64, copy=True).contiguous()
+    x.requires_grad_(case.gradient)
     slices, share = inputs.slices(x), inputs.share_of_row()
     wanted = op.define(slices)
     scales = op.error_scales(slices, tuple(each.double() for each in wanted))
