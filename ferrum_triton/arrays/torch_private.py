@@ -20,8 +20,8 @@ any_autocast = torch._C._is_any_autocast_enabled  # but for that of MPS
 
 
 def modes_may_trace() -> bool:
-    """Ask when there are `dispatch_modes`. That of `record` only counts calls, which must run as usual."""
-    return not all(
+    """Of dispatch modes. That of `record` only counts calls, which must run as usual."""
+    return dispatch_modes() > 0 and not all(
         hasattr(torch._C._get_dispatch_stack_at(at), "only_records") for at in range(dispatch_modes())
     )
 
@@ -32,9 +32,7 @@ def in_forward_mode() -> bool:
 
 def is_watched() -> bool:
     """By anything but autograd and autocast."""
-    if forward_ad._current_level >= 0 or in_torch_func() or in_jit_trace():
-        return True
-    return dispatch_modes() > 0 and modes_may_trace()
+    return forward_ad._current_level >= 0 or in_torch_func() or in_jit_trace() or modes_may_trace()
 
 
 def in_backward() -> bool:

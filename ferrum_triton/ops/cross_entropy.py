@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from ..arrays.interface import type_name
 from ..arrays.plain import Slices
+from ..arrays.probabilities import less_share
 from ..core.call import Array, Arrays, Axes, Shape, is_empty
 from ..core.dtypes import BOOL, INT64, wide
 from ..core.operands import Operand, X
@@ -19,7 +20,6 @@ from ..runtime.arguments import Arguments, Tape
 from ..runtime.op import Gradients, Namespace, Split, Steps, public, register
 from .common.hints import ArrayLike, Result
 from .common.logits import SOFTCAP, STATS, checked_softcap, logits_of, stats_primitive
-from .common.logits_rules import less_share
 from .common.slices import across, over_ranks, select, shard_length
 from .common.split_logits import merge_stats, shard_stats
 from .common.tokens import (
@@ -142,7 +142,7 @@ class TokenLosses(TokenOp):
     def slope(self, xp: Namespace, tape: Tape) -> Array:
         log_p = LOG_SOFTMAX.of_logits(xp, tape)
         one_hot = xp.scatter(xp.cast(in_range(xp, tape), tape.accumulator), clipped(xp, tape), tape.length)
-        slope = -less_share(xp, one_hot, log_p, 1)
+        slope = -less_share(xp.lib, one_hot, log_p, 1)
         if tape.label_smoothing is not None:
             slope = slope + tape.label_smoothing * (one_hot - 1 / tape.length)
         if tape.z_loss is not None:

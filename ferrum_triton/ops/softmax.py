@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from ..arrays.plain import Slices
+from ..arrays.probabilities import less_share
 from ..core.call import Array, Arrays
 from ..core.dtypes import wide
 from ..core.operands import MASK, OUT, Operand, X
@@ -23,7 +24,7 @@ from .common.logits import (
     checked_softcap,
     logits_of,
 )
-from .common.logits_rules import LogitsOp, less_share, log_softmax_tangent
+from .common.logits_rules import LogitsOp, log_softmax_tangent
 from .common.slices import select, total_across
 from .common.spelling import FALSE, LAST, reduce
 from .common.split_logits import Merged, merge_stats, shard_stats
@@ -93,7 +94,7 @@ class Softmax(LogitsOp):
         result = xp.cast(tape.results[0], tape.accumulator)
         grad = select(xp, tape.mask, xp.cast(grads[0], tape.accumulator))
         if self.is_log:
-            return less_share(xp, grad, result, total_across(xp, tape, grad))
+            return less_share(xp.lib, grad, result, total_across(xp, tape, grad))
         return result * (grad - total_across(xp, tape, grad * result))
 
     def push(self, xp: Namespace, tape: Tape, dz: Array) -> Arrays:

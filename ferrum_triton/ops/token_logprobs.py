@@ -5,6 +5,7 @@ from typing import Any, Literal, overload
 
 from ..arrays.formulas import unchanged
 from ..arrays.plain import Slices
+from ..arrays.probabilities import less_share
 from ..core.call import Array, Arrays, Shape
 from ..core.dtypes import INT64, wide
 from ..core.operands import X
@@ -14,7 +15,7 @@ from ..runtime.arguments import Arguments, Tape
 from ..runtime.op import Namespace, Split, Steps, public
 from .common.hints import ArrayLike, Result, Scale
 from .common.logits import SCALE, SOFTCAP, STATS, checked_scale, checked_softcap, logits_of
-from .common.logits_rules import less_share, log_softmax_tangent
+from .common.logits_rules import log_softmax_tangent
 from .common.slices import across, per_slice, total_across
 from .common.split_logits import merge_stats, shard_stats
 from .common.tokens import (
@@ -84,7 +85,7 @@ class TokenLogProbs(TokenOp):
         tokens, log_p = xp.cast(per_row(tape), INT64), LOG_SOFTMAX.of_logits(xp, tape)
         grad = nan_if_out_of_range(xp.lib, grads[0].reshape(tokens.shape), tokens, tape.length)
         chosen = xp.scatter(grad, clipped(xp, tape), tape.length)
-        dz = less_share(xp, chosen, log_p, total_across(xp, tape, grad))
+        dz = less_share(xp.lib, chosen, log_p, total_across(xp, tape, grad))
         if not self.with_entropy:
             return dz
         return dz + across(xp, tape, per_slice(xp, tape, grads[1])) * entropy_slope(xp, tape, log_p)

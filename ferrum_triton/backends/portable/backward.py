@@ -2,6 +2,7 @@
 
 import math
 
+from ...arrays.probabilities import less_share
 from ...core.call import Array, Operands
 from ...core.dtypes import INT64
 from ...core.primitive import CONFIDENT
@@ -31,19 +32,13 @@ class SoftmaxBackward(Elementwise):
         (total,) = fold_tiles(reader, Simple(library.sum), load, tiles)
         for index in tiles:
             result, grad = reader.read(index, self.working_dtype), self.piece(operands["grad"], index)
-            dz = self._less_share(grad, result, total) if is_log else result * (grad - total)
+            dz = less_share(self.library.xp, grad, result, total) if is_log else result * (grad - total)
             u = (
                 logits.before_gain(self.piece(operands["logits"], index))
                 if self.call.has("softcap")
                 else None
             )
             self.store(reader, target, index, kept(logits.chain(dz, u), index))
-
-    def _less_share(self, grad: Array, log_p: Array, total: Array) -> Array:
-        """`grad - p * total`. Near p = 1 the two cancel, so there p is taken as 1 plus its shortfall."""
-        xp = self.library.xp
-        near_one = (grad - total) - xp.expm1(log_p) * total
-        return self.library.where(log_p > -CONFIDENT, near_one, grad - xp.exp(log_p) * total)
 
 
 class LogitsBackward(Elementwise):

@@ -52,13 +52,11 @@ class Node(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, call: Prepared | Traced, *values: Any) -> Arrays:
-        if call.invariant and _is_opaque(call):
+        if _is_opaque(call):
             outputs = opaque_ops.forward(call, values, with_state=True)
         else:
             outputs = call.forward(values)
-        results = outputs[: call.result_count]
-        if any(map(is_view, results)):
-            results = _own(results)
+        results = _own(outputs[: call.result_count])
         _save(ctx, call, values, results, outputs[call.result_count :], in_forward_mode())
         return results
 

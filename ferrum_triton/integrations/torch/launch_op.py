@@ -27,7 +27,7 @@ _NUMBERS = ("scale", "softcap", "correction", "ignore_index")
 
 def is_traced(values: Iterable[Any]) -> bool:
     """Whether a tracer, a dispatch mode or a subclass must be shown our launches."""
-    if (torch_private.dispatch_modes() and torch_private.modes_may_trace()) or torch_private.in_jit_trace():
+    if torch_private.modes_may_trace() or torch_private.in_jit_trace():
         return True
     return any(isinstance(value, torch.Tensor) and is_wrapper(value) for value in values)
 

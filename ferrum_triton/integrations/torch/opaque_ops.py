@@ -75,18 +75,18 @@ def _backward(*arguments: Any) -> list[Array]:
     return [each.clone(memory_format=torch.contiguous_format) for each in gradients]
 
 
-def _seal(name: str, schema: str, step: Callable[..., Any]) -> Any:
+def _define(name: str, schema: str, step: Callable[..., Any]) -> Any:
     """Shapes are the same in both modes, and the default one leaves a symbolic length symbolic."""
     run, describe = (partial(invariance.run_in, mode, step) for mode in (True, False))
     return schemas.define_opaque(name, schema, run, describe)
 
 
-_FORWARD = _seal(
+_FORWARD = _define(
     "invariant_forward",
     f"({schemas.ARRAYS}, bool with_state, {schemas.OPTIONS}) -> (Tensor[], Tensor[])",
     _forward,
 )
-_BACKWARD = _seal(
+_BACKWARD = _define(
     "invariant_backward",
     "(Tensor? x, Tensor? mask, Tensor? scales, Tensor? tokens, Tensor?[] results, Tensor[] state,"
     f" SymInt[] shape, str element, Tensor?[] grads, bool to_scale, {schemas.OPTIONS}) -> Tensor[]",

@@ -74,12 +74,6 @@ class LogitsOp(Op):
         return tape.with_operands(**{**logits_of(tape), "mask": self.support(xp, tape)})
 
 
-def less_share(xp: Namespace, values: Array, log_p: Array, total: Array | int) -> Array:
-    """`values - p * total`. Near p = 1 the two cancel, so there p is taken as 1 plus its shortfall."""
-    near_one = (values - total) - xp.lib.expm1(log_p) * total
-    return xp.lib.where(log_p > -CONFIDENT, near_one, values - xp.lib.exp(log_p) * total)
-
-
 def log_softmax_tangent(xp: Namespace, tape: Tape, p: Array, dz: Array) -> Array:
     """`dz - sum(p * dz)`, measured from the likely class if there is one, whose own term would cancel."""
     dz = dz - total_across(xp, tape, select(xp, p > math.exp(-CONFIDENT), dz))

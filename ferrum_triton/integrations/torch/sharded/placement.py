@@ -9,7 +9,7 @@ from ....arrays.torch_private import shard_shape
 from ....arrays.torch_tensors import arrived
 from ....core.call import Array, Axes
 from ....core.operands import Operand
-from ....layout.strides import dense_strides
+from ....layout.strides import cdiv, dense_strides
 from .split import Split
 
 
@@ -27,7 +27,7 @@ class Placement:
         sizes, starts = list(x.shape), [0] * x.ndim
         for dimension, axis in enumerate(self.sharded):
             if axis is not None:  # as torch.chunk divides it
-                chunk = -(-sizes[axis] // self.mesh.size(dimension))
+                chunk = cdiv(sizes[axis], self.mesh.size(dimension))
                 start = min(chunk * coordinate[dimension], sizes[axis])
                 starts[axis], sizes[axis] = starts[axis] + start, min(chunk, sizes[axis] - start)
         if not any(map(_is_strided, x.placements)) and list(shard_shape(x)) != sizes:
