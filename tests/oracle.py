@@ -31,6 +31,7 @@ def expected(name, x, axis="default", *, keepdims=False, dtype=None, mask=None, 
     """A tuple with one `Expected` per result of `ft.<name>(x, ...)`."""
     if name in _OF_LOGITS:
         given = {"axis": axis, "keepdims": keepdims, "mask": mask} if name == "entropy" else {}
+        given |= {} if mask is None else {"mask": mask}
         with np.errstate(all="ignore"):
             return _OF_LOGITS[name](x, **given, **options)
     is_softmax = name in ("softmax", "log_softmax")
@@ -199,9 +200,14 @@ def _picked(logs, tokens):
     return np.where(in_range, picked.reshape(tokens.shape), np.nan)
 
 
-def _token_logprobs(x, tokens, with_entropy=False, **options):
+def _spoilt(logs):
+    """A row with a NaN, or with no class left, is NaN in its masked slots too."""
+    return np.where(np.isfinite(logs.max(-1, keepdims=True, initial=-np.inf)), logs, np.nan)
+
+
+def _token_logprobs(x, tokens, with_entropy=False, ignore_index=None, **options):
     logs, dtype, bound = _log_probabilities(x, (x.ndim - 1,), **options)
-    values = _picked(logs, tokens)
+    values = np.where(tokens == ignore_index, 0, _picked(_spoilt(logs), tokens))
     return (
         Expected(values, dtype, bound * np.abs(values)),
         *(_entropy(x, **options) if with_entropy else ()),

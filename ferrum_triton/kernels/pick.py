@@ -5,9 +5,16 @@ import triton.language as tl
 
 from .launch_order import take_turn
 from .memory import load_per_slice, slice_pointers
-from .numerics import widen
+from .numerics import INF, widen
 from .softmax import Logits, scaling_of, squash
-from .tiles import Operand, Shape, locate_slices
+from .tiles import Operand, Shape, Slices, locate_slices
+
+
+@triton.jit
+def _at(
+    operand: Operand, token: tl.tensor, valid: tl.tensor, slices: Slices, TILE: tl.constexpr
+) -> tl.tensor:
+    return tl.load(slice_pointers(operand, slices, TILE) + token * operand.strides.reduced[0], valid)
 
 
 @triton.jit
@@ -32,10 +39,12 @@ def pick_tokens(
     slices = locate_slices(tl.program_id(0).to(TILE.index), shape, TILE)
     token = load_per_slice(tokens, slices, TILE).to(tl.int64)
     in_range = slices.valid & (token >= 0) & (token < shape.reduced[0])
-    x = tl.load(slice_pointers(inputs.x, slices, TILE) + token * inputs.x.strides.reduced[0], in_range)
 
     scaling = scaling_of(inputs, slices, DTYPE, TILE)
-    below = squash(inputs, widen(x, DTYPE), scaling) - load_per_slice(top, slices, TILE)
+    u = squash(inputs, widen(_at(inputs.x, token, in_range, slices, TILE), DTYPE), scaling)
+    if len(inputs.mask) > 0:
+        u = tl.where(_at(inputs.mask, token, in_range, slices, TILE), u, -INF)
+    below = u - load_per_slice(top, slices, TILE)
     result = tl.where(in_range, below * scaling.gain - load_per_slice(log_sum, slices, TILE), float("nan"))
     if len(counted) > 0:
         counts = token != ignore_index

@@ -94,6 +94,27 @@ def test_an_ignored_row_adds_nothing_whatever_it_holds(default_target, options):
     assert np.isfinite(loss).all()
 
 
+@pytest.mark.parametrize("shape", [(37,), (4, 37), (4, 1)], ids=["classes", "each", "rows"])
+@pytest.mark.parametrize(
+    "options", [{}, {"scale": -2, "softcap": 3, "ignore_index": 0}], ids=["plain", "all"]
+)
+def test_a_masked_token_is_impossible(default_target, shape, options):
+    mask = np.arange(math.prod(shape)).reshape(shape) % 3 != 1
+    x, tokens = host.array(np.where(mask, host.random((4, 37)), NAN)), np.tile([0, 1, 2, 36, 37], (4, 1))
+    log_p, _ = default_target.check(
+        ft.token_logprobs, x, tokens=tokens, mask=mask, with_entropy=True, **options
+    )
+    assert (log_p[0, 1] == -INF) == (shape[-1] > 1)
+
+
+def test_an_ignored_token_gives_0_whatever_its_row_holds(default_target):
+    x, tokens = host.array([[NAN, 0], [0, 0], [0, 0]]), np.array([-100, -100, 1])
+    log_p = default_target.run(ft.token_logprobs, x, tokens=tokens, ignore_index=-100)
+    np.testing.assert_allclose(log_p, [0, 0, -math.log(2)], 1e-6)
+    nothing = default_target.run(ft.token_logprobs, x[:, :0], tokens=tokens, ignore_index=1)
+    np.testing.assert_array_equal(nothing, [NAN, NAN, 0])
+
+
 def test_nothing_left_to_average_is_nan(default_target):
     assert np.isnan(default_target.run(ft.cross_entropy, host.random((2, 5)), targets=np.array([-100, -100])))
 
@@ -162,6 +183,7 @@ _BAD = {
     "bools": (ft.token_logprobs, _X, {"tokens": _IDS > 0}, TypeError, "tokens must be class indices.*bool"),
     "list": (ft.token_logprobs, _X, {"tokens": [0, 1, 2]}, TypeError, "tokens must be a .*got list"),
     "none": (ft.cross_entropy, _X, {"targets": None}, TypeError, "targets must be a .*got NoneType"),
+    "ignored": (ft.token_logprobs, _X, {"tokens": _IDS, "ignore_index": 0.5}, TypeError, "ignore_index must"),
     "integer-x": (ft.entropy, _IDS, {}, TypeError, "entropy needs a floating-point x"),
     "integer-logits": (
         ft.cross_entropy,

@@ -131,6 +131,12 @@ CASES = {
         lambda x: ft.token_logprobs(x, ids(x, 3), scale=2, softcap=1.5, with_entropy=True),
         lambda x: (_cap(2 * x).log_softmax(-1).gather(-1, ids(x, 3)), _entropy(_cap(2 * x))),
     ),
+    "token_logprobs-ignoring": Case(
+        lambda x: ft.token_logprobs(x, ids(x, 3), mask=keep(x), ignore_index=0).clip(-99, None),
+        lambda x: (
+            _kept(x, -math.inf).log_softmax(-1).gather(-1, ids(x, 3)).where(ids(x, 3) != 0, 0).clip(-99)
+        ),
+    ),
     "token_logprobs-scales": Case(
         lambda x, s: ft.token_logprobs(x, ids(x, 2), scale=s),
         lambda x, s: (x * s).log_softmax(-1).gather(-1, ids(x, 2)),

@@ -69,6 +69,16 @@ CASES = {
         [[0, 0]] * 3,
         [[-0.5, 0.5], [NAN, NAN], [NAN, NAN]],
     ),
+    "token-ignored": (
+        _with(ft.token_logprobs, "tokens", [[-100, -100], [0, -100]], ignore_index=-100),
+        [[NAN, INF], [0, 0]],
+        [[0, 0], [0.5, -0.5]],
+    ),
+    "token-masked": (
+        lambda x: ft.token_logprobs(x, _beside(x, [0, 1]), mask=_beside(x, [True, False, True])),
+        [0, NAN, 0],
+        [0.5, 0, -0.5],
+    ),
     "dropped-bad-token": (_dropping_bad_tokens, [[0, 0], [1, 2]], [[0.5, -0.5], [0, 0]]),
 }
 

@@ -89,6 +89,13 @@ def test_stats(op, config):
     check(config, primitives.stats, op, Logits(hard_rows().T), (0,))
 
 
+def test_the_mean_log_probability_is_of_the_classes_that_a_mask_keeps():
+    x, mask = host.random((3, 301)), np.arange(301) > 200
+    _, _, mean = check(SPLIT, primitives.stats, primitives.STATS_MEAN_LOG, Logits(x, mask), (1,))
+    kept = x[:, mask].astype(np.float64)
+    np.testing.assert_allclose(mean[:, 0], kept.mean(1) - np.logaddexp.reduce(kept, 1), 1e-5)
+
+
 def test_the_entropy_of_a_sharp_row_keeps_its_digits():
     check(
         STREAM, primitives.stats, primitives.STATS_ENTROPY, Logits(host.array([[-20, 0, -21]])), (1,), floor=0

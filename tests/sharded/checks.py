@@ -255,6 +255,8 @@ def tokens_and_groups(line, grid):
         copies = [torch.empty_like(sharded[0]) for _ in range(size)]
         dist.all_gather(copies, sharded[0].detach())
         assert all(torch.equal(copy.nan_to_num(), copies[0].nan_to_num()) for copy in copies)
+    masked = partial(ft.token_logprobs, tokens=several, mask=torch.arange(7) % 5 > 1, ignore_index=-1)
+    compare(masked, x, line, Shard(1))
 
 
 class Traffic(TorchDispatchMode):

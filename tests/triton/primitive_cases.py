@@ -50,9 +50,9 @@ class Case:
         tokens.view(-1)[:8:2] = torch.tensor([0, classes - 1, -100, 2**32])
         return tokens.to(device)[..., 0], torch.randn(shape, generator=_seeded(2)).to(device, self.wide)
 
-    def logits(self, device, masked=True):
+    def logits(self, device):
         scale, mask = self.fused.get("scale"), None
-        if masked and self.fused.get("mask"):
+        if self.fused.get("mask"):
             mask = (torch.rand(self.shape[-2:], generator=_seeded(3)) < 0.8).to(device)
         scale = self.per_slice(device, 4) if scale == "rows" else scale
         return Logits(self.full(device), mask, scale, self.fused.get("softcap"))
@@ -85,19 +85,15 @@ def _state(case, device):
 
 
 def _stats(op):
-    return lambda case, device: primitives.stats(
-        op, case.logits(device, op is not primitives.STATS_MEAN_LOG), case.axes
-    )
+    return lambda case, device: primitives.stats(op, case.logits(device), case.axes)
 
 
 def _pick(case, device):
-    return primitives.pick(case.logits(device, False), case.per_token(device)[0], *_state(case, device))
+    return primitives.pick(case.logits(device), case.per_token(device)[0], *_state(case, device))
 
 
 def _pick_loss(case, device):
-    return primitives.pick_loss(
-        case.logits(device, False), case.per_token(device)[0], *_state(case, device), -100
-    )
+    return primitives.pick_loss(case.logits(device), case.per_token(device)[0], *_state(case, device), -100)
 
 
 def _softmax_backward(op):

@@ -39,12 +39,17 @@ class MeanLogit(LogSumExp):
 
     def fold(self, tile: Tile) -> State:
         top, excess = super().fold(tile)
-        count = self.library.constant(tile.count, top).reshape([1] * top.ndim)
-        return top, excess, self.library.sum(self.shifted(tile.values, top), tile.axes), count
+        library, below = self.library, self.shifted(tile.values, top)
+        count = library.constant(tile.count, top).reshape([1] * top.ndim)
+        if tile.mask is not None:
+            below = library.where(tile.mask, below, library.constant(0, top))
+            count = library.constant(1, top) * tile.kept(library)
+        return top, excess, library.sum(below, tile.axes), count
 
     def merge(self, stacked: State) -> State:
         (tops, _, totals, counts), (top, excess) = stacked, super().merge(stacked[:2])
-        total = self.library.sum(totals + counts * self.shifted(tops, top), STACKED)
+        drops = self.library.where(counts == 0, self.library.constant(0, top), self.shifted(tops, top))
+        total = self.library.sum(totals + counts * drops, STACKED)
         return top, excess, total, self.library.sum(counts, STACKED)
 
 
@@ -89,8 +94,11 @@ class Pick(FloatProgram):
             logits = logits_of(self, reader, operands, whole)
             tokens = library.convert(library.plain(operands["tokens"]), INT64)
             in_range = (tokens >= 0) & (tokens < call.reduced_count)
-            picked = library.take(reader.x, self.select(in_range, tokens), -1)
-            u = logits.before_gain(library.convert(picked, self.working_dtype))
+            index = self.select(in_range, tokens)
+            u = logits.before_gain(library.convert(library.take(reader.x, index, -1), self.working_dtype))
+            if logits.mask is not None:
+                keep = library.take(library.xp.broadcast_to(logits.mask, call.x.shape), index, -1)
+                u = self.select(keep, u, -math.inf)
             below = logits.below(u, self.piece(operands["top"], whole))
             log_p = self.select(
                 in_range, logits.gained(below) - self.piece(operands["log_sum"], whole), math.nan

@@ -30,8 +30,9 @@ class PickProgram(TritonProgram):
 
         token_stride = given.strides[-1] if count > 1 else 0
         result, *counted = (Operand(pointer, *layout("top", 1, count)) for pointer in self.results)
+        x, mask, scale = (laid_out(call, name, layout(name)) for name in ("x", "mask", "scale"))
         arguments = (
-            logits(self.tiling, laid_out(call, "x", layout("x")), laid_out(call, "scale", layout("scale"))),
+            logits(self.tiling, x, scale)._replace(mask=mask),
             laid_out(call, "tokens", layout("tokens", token_stride)),
             laid_out(call, "top", layout("top")),
             laid_out(call, "log_sum", layout("log_sum")),

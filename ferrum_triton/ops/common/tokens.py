@@ -1,26 +1,28 @@
 """What the functions of logits and tokens share: one pass for each row's state, then a pick of a few."""
 
 import math
+import numbers
+import operator
 from typing import Any
 
+from ...arrays.interface import type_name
 from ...core.call import Array, Arrays, is_empty
 from ...core.dtypes import INT64
-from ...core.operands import Operand, X
+from ...core.operands import Operand
 from ...core.primitive import Primitive
 from ...runtime.arguments import Arguments, Tape
 from ...runtime.op import Namespace, Split, Steps, register
-from .logits import SCALE, SOFTCAP, STATE, logits_backward, logits_of
+from .logits import LOGITS, STATE, logits_backward, logits_of
 from .logits_rules import LogitsOp
 from .slices import over_ranks
 from .split_logits import Merged
 
 TOKENS = Operand("tokens", "token", "integer")
+IGNORE_INDEX = Operand("ignore_index", "number")
 
 # `log p` of each token along the last axis: row-major, of the tokens' shape and the state's type.
-# A token outside `[0, classes)` gives NaN, and nothing is read for it.
-PICK = Primitive(
-    "pick", "identity", "none", "pick", "wide", math.nan, "pick", (X, SCALE, SOFTCAP, TOKENS, *STATE)
-)
+# A token outside `[0, classes)` gives NaN, and nothing is read for it. A masked one has `u = -inf`.
+PICK = Primitive("pick", "identity", "none", "pick", "wide", math.nan, "pick", (*LOGITS, TOKENS, *STATE))
 register(PICK)
 
 
@@ -42,6 +44,15 @@ class TokenOp(LogitsOp):
         if is_empty(tokens.shape):
             del weights["tokens"], weights["token_weights"]
         return logits_backward(xp, tape, **weights)
+
+
+def checked_ignore_index(value: Any) -> int:
+    if type(value) is not int and (not isinstance(value, numbers.Integral) or isinstance(value, bool)):
+        raise TypeError(f"ignore_index must be an integer; got {type_name(value)}")
+    result = operator.index(value)
+    if not -(2**63) <= result < 2**63:
+        raise ValueError(f"ignore_index must fit in int64; got {value!r}")
+    return result
 
 
 def per_row(args: Arguments) -> Array:

@@ -40,7 +40,10 @@ class Inputs:
         self.x = in_parent(case.x, self._values()).requires_grad_(case.gradient)
         self.scale = in_parent(case.scale, self._uniform(case.scale.shape) + 0.5) if case.scale else None
         self.tokens = torch.randint(shape[-1], shape[:-1], device=device)
-        if "ignore_index" in OPS[case.op].keywords:  # the first row counts, so that there is a mean
+        self._ignoring: dict[str, Any] = (
+            {"ignore_index": IGNORED} if "ignore_index" in OPS[case.op].keywords else {}
+        )
+        if self._ignoring:  # the first row counts, so that there is a mean
             self.tokens.view(-1)[1:].masked_fill_(self._uniform([self.tokens.numel() - 1]) < 0.2, IGNORED)
         self.out = self.x if case.in_place else None
         if case.out:
@@ -80,6 +83,7 @@ class Inputs:
         arrays = {"mask": self.mask, "scale": self.scale}
         keywords = {name: array for name, array in arrays.items() if array is not None}
         fixed = {"reduction": "none"} if "reduction" in op.keywords else {}
+        fixed |= self._ignoring
         return (self.x, self.tokens if op.tokens else axis), {**fixed, **case.options, **keywords}
 
     def as_rows(self, tensor: Tensor) -> Tensor:
@@ -91,7 +95,7 @@ class Inputs:
         arrays = {"mask": self.mask, "scale": self.scale}
         given = {name: self.as_rows(array) for name, array in arrays.items() if array is not None}
         given["tokens"] = self.tokens.view(-1, 1)
-        return Slices(torch, x, DTYPES[self.case.dtype], {**self.case.options, **given})
+        return Slices(torch, x, DTYPES[self.case.dtype], {**self._ignoring, **self.case.options, **given})
 
     def share_of_row(self) -> float | None:
         """Where the result is a loss's mean or sum over the rows that count: the weight of each."""
