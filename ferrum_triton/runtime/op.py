@@ -11,6 +11,7 @@ from ..core.dtypes import DType
 from ..core.operands import OUT, Operand
 from ..core.primitive import Primitive
 from .arguments import Arguments, Tape
+from .registry import resolved
 
 Gradients = Mapping[str, Array]  # or tangents, by the name of their operand
 
@@ -214,6 +215,15 @@ class Op:
 OPS: dict[str, Op] = {}  # by key
 PRIMITIVES: dict[str, Primitive] = {}  # by key
 FUNCTIONS: dict[str, tuple[Callable[..., Any], tuple[Op, ...]]] = {}  # by name, with the ops that each runs
+
+
+def op_named(key: str) -> Op:
+    return OPS.get(key) or resolved(key)
+
+
+def primitive_named(key: str) -> Primitive:
+    found = PRIMITIVES.get(key) or resolved(key)
+    return found.primitive if isinstance(found, Op) else found
 
 
 def register(*primitives: Primitive) -> None:

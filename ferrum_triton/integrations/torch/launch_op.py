@@ -14,7 +14,7 @@ from ...core.plan import result_strides
 from ...core.primitive import Primitive
 from ...runtime import invariance, pipeline
 from ...runtime.namespace import ArrayNamespace
-from ...runtime.op import PRIMITIVES
+from ...runtime.op import primitive_named
 from . import schemas
 
 # The operands in the schema's order. The list `extras` has those after the third; a new one goes at its end.
@@ -57,7 +57,7 @@ class TorchNamespace(ArrayNamespace):
 def _run(x: Array, mask: Array, scales: Array, extras: list[Array], key: str, *options: Any) -> list[Array]:
     axes, keepdims, dtype, *numbers = options
     invariant = numbers.pop() if len(numbers) > len(_NUMBERS) else None  # torch leaves out a default
-    primitive, arrays = PRIMITIVES[key], dict(zip(_ARRAYS, (x, mask, scales, *extras), strict=False))
+    primitive, arrays = primitive_named(key), dict(zip(_ARRAYS, (x, mask, scales, *extras), strict=False))
     values = schemas.values_of(primitive.operands, arrays, dict(zip(_NUMBERS, numbers, strict=True)))
     operands = {operand.name: value for operand, value in zip(primitive.operands, values, strict=True)}
     return list(
@@ -69,7 +69,7 @@ def _describe(
     x: Array, mask: Array, scales: Array, extras: list[Array], key: str, *options: Any
 ) -> list[Array]:
     """Empty results. Sizes may be symbolic, so this asks as little about them as it can."""
-    primitive, (axes, keepdims, dtype) = PRIMITIVES[key], options[:3]
+    primitive, (axes, keepdims, dtype) = primitive_named(key), options[:3]
     given = zip(_ARRAYS, (x, mask, scales, *extras), strict=False)
     arrays = {name: TORCH.describe(array, name) for name, array in given if array is not None}
     result = DTYPES[dtype] if dtype else primitive.default_result(arrays["x"].dtype)

@@ -7,7 +7,7 @@ import torch
 
 from ...core.call import Axes
 from ...core.operands import Operand
-from ...runtime.op import OPS, Op
+from ...runtime.op import Op, op_named
 
 LIBRARY = torch.library.Library("ferrum_triton", "FRAGMENT")  # type: ignore[no-untyped-call]
 
@@ -66,7 +66,8 @@ def read(arrays: Sequence[Any], options: Sequence[Any]) -> tuple[Any, ...]:
     """The inverse of `spelled`: its arguments."""
     key, axes, keepdims, dtype, *numbers = options
     named = dict(zip(_ARRAYS, arrays, strict=True)), dict(zip(ABSENT, numbers, strict=True))
-    return OPS[key], values_of(OPS[key].operands, *named), tuple(axes), keepdims, dtype
+    op = op_named(key)
+    return op, values_of(op.operands, *named), tuple(axes), keepdims, dtype
 
 
 def define_opaque(name: str, schema: str, run: Callable[..., Any], describe: Callable[..., Any]) -> Any:
