@@ -92,7 +92,7 @@ class TorchTensors(Framework):
         return array.gather(-1, index)
 
     def scatter(self, values: Array, index: Array, length: int) -> Array:
-        return values.new_zeros((*values.shape[:-1], length)).scatter_add(-1, index, values)
+        return values.new_zeros(()).expand(*values.shape[:-1], length).scatter_add(-1, index, values)
 
     def products_of_others(self, array: Array) -> Array:
         def before(values: Array) -> Array:

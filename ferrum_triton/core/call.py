@@ -75,7 +75,17 @@ class Call:
             return self.x.shape
         if self.primitive.family == "pick":
             return self.arrays["tokens"].shape
+        if self.primitive.family == "topk":
+            return tuple(self.primitive.k if a in self.axes else size for a, size in enumerate(self.x.shape))
         return reduced_shape(self.x.shape, self.axes, self.keepdims)
+
+    @property
+    def result_shapes(self) -> tuple[Shape, ...]:
+        """After the values and indices of a top-k comes any state of its slices."""
+        count = len(self.result_dtypes)
+        if self.primitive.family != "topk":
+            return (self.result_shape,) * count
+        return (self.result_shape,) * 2 + (reduced_shape(self.x.shape, self.axes, True),) * (count - 2)
 
 
 def reduced_shape(shape: Shape, axes: Axes, keepdims: bool) -> Shape:

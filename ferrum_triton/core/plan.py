@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from ..layout.alignment import SECTOR_BYTES, VECTOR_BYTES
 from ..layout.strides import broadcast_strides, common_power_of_2, dense_strides, offset_range
-from .call import ArrayInfo, Call
+from .call import ArrayInfo, Call, Shape
 
 # Tiles overshoot the ends of what they cover, and the padding's indices must not wrap either.
 _INT32_LIMIT = 2**31 - 2**20
@@ -188,6 +188,13 @@ def result_strides(call: Call) -> tuple[int, ...]:
     shape, strides = call.x.shape, call.x.strides
     by_stride = iter(sorted((a for a in range(len(shape)) if shape[a] > 1), key=lambda a: -abs(strides[a])))
     return dense_strides(shape, [next(by_stride) if size > 1 else a for a, size in enumerate(shape)])
+
+
+def result_layouts(call: Call) -> list[tuple[Shape, tuple[int, ...]]]:
+    """The shape and strides of each result."""
+    if call.primitive.elementwise:
+        return [(shape, result_strides(call)) for shape in call.result_shapes]
+    return [(shape, dense_strides(shape)) for shape in call.result_shapes]
 
 
 def _reduction_out_strides(call: Call) -> tuple[int, ...]:

@@ -23,12 +23,13 @@ Finish = Literal[
     "value", "truth", "magnitude", "mean", "sqrt", "index", "var", "std", "var_mean", "log",
     "stats", "stats_logsumexp", "stats_entropy", "stats_mean_log", "stats_moments", "pick", "pick_loss",
     "softmax", "log_softmax", "softmax_backward", "log_softmax_backward", "logits_backward", "affine",
+    "largest", "smallest", "likeliest",
 ]  # fmt: skip
 
 # reduce: a value per slice. stats: a few values per slice of logits. pick: a value per token.
 # rowwise: folds each slice, then writes each of its elements. pointwise: writes them with no fold.
-# formula: arithmetic on small arrays, between the others.
-Family = Literal["reduce", "stats", "pick", "rowwise", "pointwise", "formula"]
+# formula: arithmetic on small arrays, between the others. topk: the best few of each slice.
+Family = Literal["reduce", "stats", "pick", "topk", "rowwise", "pointwise", "formula"]
 
 # total: floats keep their type and integers widen to 64 bits. real: integers give float32.
 # floating: integers are an error. same, index, truth: the input's type, int64, bool.
@@ -50,6 +51,7 @@ class Primitive:
     operands: tuple[Operand, ...] = (X, MASK)
     results: tuple[DType | None, ...] = (None,)  # the type of each; None is the one that the rule gives
     variant: str = ""  # tells apart those of one name
+    k: int = 0  # of the family topk
     definition: Definition | None = None  # a user's map, monoid and finish
     formula: Callable[..., tuple[Any, ...]] | None = None
 

@@ -28,7 +28,7 @@ class Checked:
     def to_save(self, values: Sequence[Any], results: Arrays, state: Arrays) -> list[Any]:
         """The arrays that the derivatives read."""
         kept = [values[place] for place in self._kept]
-        return [*kept, *results, *state] if self.op.reads_results else [*kept, *state]
+        return [*kept, *self.op.results_read(results), *state] if self.op.reads_results else [*kept, *state]
 
     def numbers_of(self, values: Sequence[Any]) -> list[Any]:
         return [values[place] for place in self.numbers]

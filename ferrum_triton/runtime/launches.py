@@ -63,6 +63,6 @@ class _EmptyInput:
         if call.primitive.definition is not None:
             values = results_of_nothing(call.primitive.definition.typed(call.x.dtype))
         return tuple(
-            framework_of(x).full(x, call.result_shape, value, dtype)
-            for value, dtype in zip(values, call.result_dtypes, strict=True)
+            framework_of(x).full(x, shape, value, dtype)
+            for shape, value, dtype in zip(call.result_shapes, values, call.result_dtypes, strict=True)
         )

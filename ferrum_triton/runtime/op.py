@@ -160,6 +160,10 @@ class Op:
         """Whether the derivatives need x, and so keep it alive."""
         return True
 
+    def results_read(self, results: Arrays) -> Arrays:
+        """What is kept for `reads_results`. One that is not read may give its place to another."""
+        return results
+
     def vjp(self, xp: Namespace, tape: Tape, grads: Arrays, wanted: Collection[str]) -> Gradients:
         raise NotImplementedError
 

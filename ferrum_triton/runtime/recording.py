@@ -10,7 +10,7 @@ from ..backends.interface import Launches, Result, Routine, Step
 from ..core.call import ArrayInfo, Arrays, Axes, Call
 from ..core.dtypes import DType, wide
 from ..core.operands import Operand, X
-from ..core.plan import result_strides
+from ..core.plan import result_layouts
 from ..core.primitive import Primitive
 from . import checks
 from .launches import Launch, decide
@@ -50,8 +50,8 @@ class Recording:
         self.launches.append(decide(call, self._refused))
         self._operands.append(given)
 
-        layout = call.result_shape, result_strides(call)
-        results = [ArrayInfo(call.x.framework, call.x.device, each, *layout) for each in call.result_dtypes]
+        typed = zip(call.result_dtypes, result_layouts(call), strict=True)
+        results = [ArrayInfo(call.x.framework, call.x.device, each, *layout) for each, layout in typed]
         first, self._slots = self._slots, self._slots + len(results)
         return tuple(ArrayStandIn.of(slot, result) for slot, result in enumerate(results, first))
 

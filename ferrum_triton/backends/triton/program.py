@@ -8,6 +8,7 @@ import triton
 from ...core.call import Arrays, Operands
 from ...core.dtypes import DType
 from ...core.errors import ConfigError
+from ...core.plan import result_layouts
 from ..interface import Result, Routine, Step
 from .launch import Kernel
 from .link import link
@@ -22,11 +23,12 @@ class TritonProgram:
 
     def __init__(self, tiling: Tiling) -> None:
         self.tiling = tiling
-        call, plan = self.call, self.plan = tiling.problem.call, tiling.problem.plan
+        call = self.call = tiling.problem.call
+        self.plan, self._layouts = tiling.problem.plan, result_layouts(call)
         self.launches: list[Kernel] = []
         self.workspace_bytes = 0
         self.results: tuple[Pointer, ...] = (
-            tuple(Fresh(dtype, call.result_shape, plan.result_strides) for dtype in call.result_dtypes)
+            tuple(Fresh(dtype, *each) for dtype, each in zip(call.result_dtypes, self._layouts, strict=True))
             if not call.has("out")
             else (Given(call.result_dtype, "out"),)
         )
@@ -74,7 +76,6 @@ class TritonProgram:
     @cached_property
     def _alone(self) -> Routine:
         slots = {name: slot for slot, name in enumerate(self._names)}
-        layout = self.call.result_shape, self.plan.result_strides
-        results = [Result(slot, *layout) for slot in range(len(slots), len(slots) + len(self.results))]
+        results = [Result(slot, *layout) for slot, layout in enumerate(self._layouts, len(slots))]
         launches, sizes = link([Step(self, slots, {})], len(slots), results)
         return launches.routine(sizes, self.call.x.device)

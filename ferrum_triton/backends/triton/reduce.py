@@ -21,7 +21,7 @@ from .custom import custom_reduction
 from .launch import triton_dtype
 from .placeholders import Fixed, Number
 from .program import TritonProgram
-from .tiling import ALL_REGISTERS, MAX_STEPS, WARP
+from .tiling import ALL_REGISTERS, MAX_STEPS, WARP, Tiling
 from .widening import fit_as_read
 
 _FIELD_ALIGNMENT = 128
@@ -84,9 +84,9 @@ class ReduceProgram(TritonProgram):
             raise ConfigError(
                 f"variant for {op.name} must be 'stream', 'split' or 'packed'; got {config.variant!r}"
             )
-        super().__init__(fit_as_read(problem, config))
+        super().__init__(self.fit(problem, config))
         tiling, tile = self.tiling, self.tiling.tile
-        reduction = reduction_of(call)
+        reduction = self.reduction()
         compiled_in = reduction, tile, plan.transposes and tile.outer > 1
         out = tiling.layout("out", None, per_slice=True)
         outputs = tuple(Operand(result, *out) for result in self.results)
@@ -124,6 +124,12 @@ class ReduceProgram(TritonProgram):
         self.add_launch(
             merge_parts, (partials, self.results, counts(call)), constants, programs, warps, ALL_REGISTERS
         )
+
+    def fit(self, problem: Problem, config: Config) -> Tiling:
+        return fit_as_read(problem, config)
+
+    def reduction(self) -> Reduction:
+        return reduction_of(self.call)
 
     def source(self) -> tuple[Any, ...]:
         if self.call.primitive.family == "stats":

@@ -76,7 +76,8 @@ def _describe(
     call = Call(primitive, arrays, tuple(axis % x.ndim for axis in axes), result, keepdims)
     if primitive.elementwise and not x.is_contiguous():
         return [x.new_empty_strided(x.shape, result_strides(call), dtype=torch_dtype(result))]
-    return [x.new_empty(call.result_shape, dtype=torch_dtype(each)) for each in call.result_dtypes]
+    typed = zip(call.result_shapes, call.result_dtypes, strict=True)
+    return [x.new_empty(shape, dtype=torch_dtype(each)) for shape, each in typed]
 
 
 LAUNCH = schemas.define_opaque(

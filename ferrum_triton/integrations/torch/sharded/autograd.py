@@ -35,14 +35,15 @@ def _forward(split: Split, op: Op, args: Arguments) -> tuple[Arrays, Arrays]:
     results, state = op.merge(UNTRACKED, split, args)
     pairs = zip(results, op.result_shapes(args), strict=True)
     return tuple(
-        _rounded(result, args.result_dtype).reshape(shape).detach() for result, shape in pairs
+        _rounded(op, result, args.result_dtype).reshape(shape).detach() for result, shape in pairs
     ), state
 
 
-def _rounded(result: Array, dtype: DType) -> Array:
+def _rounded(op: Op, result: Array, dtype: DType) -> Array:
     """A result of another kind than the call's, such as a loss's flags, has a type of its own."""
     is_own = result.dtype is torch.bool or result.is_floating_point() != dtype.is_float
-    return result if is_own else TORCH.cast(result, dtype)
+    is_index = op.primitive.family == "topk" and result.dtype is torch.int64
+    return result if is_own or is_index else TORCH.cast(result, dtype)
 
 
 class _AcrossRanks(TorchNamespace):
