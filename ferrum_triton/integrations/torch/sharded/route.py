@@ -67,7 +67,7 @@ def _apply_in_group(op: Op, values: Sequence[Any], axis: Any, keepdims: Any, gro
     if x.ndim - 1 not in args.axes:
         raise ValueError(f"group splits the last axis, so that must be reduced; got axes {args.axes}")
     split = Split((group,), tuple(x.shape), (0,) * x.ndim)
-    if any(operand.role == "token" for operand in op.operands):
+    if op.primitive.family == "topk" or any(operand.role == "token" for operand in op.operands):
         # Shards may be uneven. Their widths stay on the device, so nothing waits.
         (widths,) = split.gather(x.new_full((), x.shape[-1], dtype=torch.int64))
         classes, start = widths.sum(), widths[: split.position].sum()
