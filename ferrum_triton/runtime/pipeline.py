@@ -223,7 +223,7 @@ def _prepare_anew(op: Op, values: Sequence[Any], axis: Any, keepdims: bool, dtyp
             _signatures[type(value)] = framework_of(value).signature
     key = _key(op, values, axis, keepdims, dtype)
     prepared = Prepared(op, args, invariance.is_on(), has_out and _is_in_place(values))
-    if _may_use_templates(described):
+    if _may_use_templates(described) and not any(0 in shape for shape in op.result_shapes(args)):
         kinds, sizes = sizes_of(key[_OPTIONS:])
         prepared = _cache.setdefault((key[:_OPTIONS], kinds), prepared).resized(sizes)
         prepared.described = args
