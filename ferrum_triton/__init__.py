@@ -16,6 +16,7 @@ from .ops.cross_entropy import cross_entropy
 from .ops.custom import Reduction, reduction
 from .ops.entropy import entropy
 from .ops.extrema import argmax, argmin, max, min
+from .ops.linear import linear_cross_entropy, linear_token_logprobs
 from .ops.logsumexp import logsumexp
 from .ops.moments import std, var, var_mean
 from .ops.norms import norm
@@ -46,6 +47,8 @@ __all__ = [
     "enabled",
     "entropy",
     "explain",
+    "linear_cross_entropy",
+    "linear_token_logprobs",
     "log_softmax",
     "logsumexp",
     "math",

@@ -50,6 +50,15 @@ def is_recorded(tensor: torch.Tensor) -> bool:
 forward_mode_enabled = forward_ad._set_fwd_grad_enabled
 
 
+def autograd_restored() -> Any:
+    """A context in which autograd records, even inside an op or a dispatch mode, which run below it."""
+    key = torch._C.DispatchKey
+    excluded = torch._C._dispatch_tls_local_exclude_set()
+    for each in (key.AutogradFunctionality, key.AutogradOther, key.ADInplaceOrView):
+        excluded = excluded.remove(each)
+    return torch._C._ForceDispatchKeyGuard(torch._C._dispatch_tls_local_include_set(), excluded)
+
+
 def primal(tensor: torch.Tensor) -> torch.Tensor:
     """Without the tangent of the innermost jvp. `forward_ad` loses track of the level in a compiled graph."""
     return torch._unpack_dual(tensor, 0)[0]
@@ -70,6 +79,17 @@ def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
 
 def unregister(library: torch.library.Library) -> None:
     library._destroy()  # type: ignore[no-untyped-call]
+
+
+# Modules
+
+REPLICATE = "_replicate_for_data_parallel"  # the method that gives DataParallel a module's shallow copy
+
+
+def hooks_on_result(module: torch.nn.Module) -> list[Any]:
+    """Those that are shown its result, or that result's gradient."""
+    kinds = module._forward_hooks, module._backward_hooks, module._backward_pre_hooks
+    return [hook for hooks in kinds for hook in hooks.values()]
 
 
 # Tracing

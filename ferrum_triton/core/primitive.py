@@ -24,6 +24,7 @@ Finish = Literal[
     "stats", "stats_logsumexp", "stats_entropy", "stats_mean_log", "stats_moments", "pick", "pick_loss",
     "softmax", "log_softmax", "softmax_backward", "log_softmax_backward", "logits_backward", "affine",
     "largest", "smallest", "likeliest",
+    "token_gradient",  # on Triton alone: elsewhere, two passes do its work
 ]  # fmt: skip
 
 # reduce: a value per slice. stats: a few values per slice of logits. pick: a value per token.

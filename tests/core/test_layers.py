@@ -21,9 +21,9 @@ LAYERS = [
     {"arrays", "kernels", "language"},
     {"backends"},
     {"runtime"},
-    {"integrations", "torch_ops"},
+    {"integrations"},
     {"ops"},
-    {"explanation", "dropin", "_moved"},
+    {"explanation", "dropin", "patching", "torch_ops", "_moved"},
     {"__init__", "tools", "__main__"},
 ]
 HEIGHT = {name: height for height, layer in enumerate(LAYERS) for name in layer}

@@ -61,6 +61,10 @@ class TritonBackend:
                 from .rowwise.programs import SoftmaxBackwardProgram
 
                 return SoftmaxBackwardProgram(problem, config)
+            case "token_gradient":
+                from .rowwise.token_gradient import TokenGradientProgram
+
+                return TokenGradientProgram(problem, config)
             case "logits_backward":
                 from .pointwise import LogitsBackwardProgram
 
