@@ -16,9 +16,11 @@ from .ops.cross_entropy import cross_entropy
 from .ops.custom import Reduction, reduction
 from .ops.entropy import entropy
 from .ops.extrema import argmax, argmin, max, min
+from .ops.fuse import fuse
 from .ops.linear import linear_cross_entropy, linear_token_logprobs
 from .ops.logsumexp import logsumexp
 from .ops.moments import std, var, var_mean
+from .ops.normalisation import layer_norm, rms_norm
 from .ops.norms import norm
 from .ops.products import prod
 from .ops.softmax import log_softmax, softmax
@@ -47,6 +49,8 @@ __all__ = [
     "enabled",
     "entropy",
     "explain",
+    "fuse",
+    "layer_norm",
     "linear_cross_entropy",
     "linear_token_logprobs",
     "log_softmax",
@@ -58,6 +62,7 @@ __all__ = [
     "norm",
     "prod",
     "reduction",
+    "rms_norm",
     "softmax",
     "std",
     "sum",

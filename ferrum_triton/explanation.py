@@ -7,9 +7,10 @@ from typing import Any
 from .arrays.adapters import is_instance
 from .backends.interface import BackendName
 from .core.config import Config
-from .integrations.route import INTERCEPTING, Intercepted, is_dtensor
+from .integrations.route import intercepted, is_dtensor
 from .ops.common.hints import ArrayLike
 from .ops.custom import Reduction
+from .ops.fuse import BUILT_ON_FUSE, Fused
 from .runtime.launches import Launch
 from .runtime.op import FUNCTIONS
 from .runtime.pipeline import Prepared, prepare
@@ -60,17 +61,12 @@ def explanation_of(first: Launch, *later: Launch, name: str = "") -> Explanation
 
 def prepared_call(fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Prepared:
     """Takes a call of one of our functions through every check."""
-    if not (isinstance(fn, Reduction) or any(fn is function for function, _ in FUNCTIONS.values())):
+    ours = *(function for function, _ in FUNCTIONS.values()), *BUILT_ON_FUSE.values()
+    if not (isinstance(fn, (Reduction, Fused)) or any(fn is function for function in ours)):
         raise TypeError(
             f"fn must be one of ferrum_triton's reductions or softmaxes, as in ft.sum; got {fn!r}"
         )
-    token = INTERCEPTING.set(True)
-    try:
-        fn(*args, **kwargs)
-    except Intercepted as call:
-        op, values, axis, keepdims, dtype, group = call.args
-    finally:
-        INTERCEPTING.reset(token)
+    op, values, axis, keepdims, dtype, group = intercepted(fn, *args, **kwargs)
     if group is not None or is_dtensor(values[0]):
         raise TypeError("explain describes a call on one device; pass it this rank's shard, with no group")
     if is_instance(values[0], "torch", "Tensor"):

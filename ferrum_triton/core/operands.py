@@ -4,7 +4,8 @@ from typing import Literal, NamedTuple
 
 # element: a value for each element of x. slice: one for each slice, so length 1 on the reduced axes.
 # token: k values for each slice along the last axis, in the shape `x.shape[:-1] + (k,)`. number: a scalar.
-Role = Literal["element", "slice", "token", "number"]
+# free: an argument of a fused function, which checks its shapes itself.
+Role = Literal["element", "slice", "token", "number", "free"]
 
 # A caller's arrays may broadcast, and are of any type, or of one of these kinds.
 # Our own have the full shape of their role, and the type of x, of the result or of the accumulator.

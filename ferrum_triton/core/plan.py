@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from ..layout.alignment import SECTOR_BYTES, VECTOR_BYTES
 from ..layout.strides import broadcast_strides, common_power_of_2, dense_strides, offset_range
-from .call import ArrayInfo, Call, Shape
+from .call import ArrayInfo, Axes, Call, Shape
 
 # Tiles overshoot the ends of what they cover, and the padding's indices must not wrap either.
 _INT32_LIMIT = 2**31 - 2**20
@@ -109,6 +109,7 @@ def make_plan(call: Call) -> Plan:
     x, broadcast, strides = call.x, _is_broadcast(call.x), result_strides(call)
     by_operand = {
         **_operand_strides(call),
+        **_fused_strides(call),
         "out": strides if call.primitive.elementwise else _reduction_out_strides(call),
     }
     dims = [
@@ -173,6 +174,34 @@ def _operand_strides(call: Call) -> dict[str, tuple[int, ...]]:
             still = () if operand.role == "element" else call.axes
             found[operand.name] = tuple(0 if axis in still else each for axis, each in enumerate(strides))
     return found
+
+
+def _fused_strides(call: Call) -> dict[str, tuple[int, ...]]:
+    """Of a fused pass's other results, and of its indexes. "along" numbers the places in a slice."""
+    work, shape = call.primitive.fused, call.x.shape
+    if work is None:
+        return {}
+    counted = {f"index{place}": axes for place, axes in enumerate(work.indexes + work.slice_indexes)}
+    counted["slice"] = tuple(axis for axis in range(len(shape)) if axis not in call.axes and work.stages)
+    counted["along"] = call.axes if work.totals.results or work.is_indexed else ()
+    return {name: broadcast_strides(*_dense_over(shape, axes), len(shape)) for name, axes in counted.items()}
+
+
+def _dense_over(shape: Shape, axes: Axes) -> tuple[Shape, tuple[int, ...]]:
+    """The shape and strides of a row-major array that has only those axes."""
+    own = tuple(size if axis in axes else 1 for axis, size in enumerate(shape))
+    return own, dense_strides(own)
+
+
+def result_layouts(call: Call, is_row_major: bool = False) -> list[tuple[Shape, tuple[int, ...]]]:
+    """The shape and strides of each result. Told that x is row-major, it compares no strides."""
+    strides = dense_strides(call.result_shape) if is_row_major else result_strides(call)
+    usual, work, shape = (call.result_shape, strides), call.primitive.fused, call.x.shape
+    if work is None:
+        return [usual] * len(call.result_dtypes)
+    kept = tuple(axis for axis in range(len(shape)) if axis not in call.axes)
+    layouts = {"element": usual, "total": _dense_over(shape, call.axes), "slice": _dense_over(shape, kept)}
+    return [layouts[level] for level in work.levels]
 
 
 def _is_broadcast(x: ArrayInfo) -> bool:

@@ -9,7 +9,8 @@ from functools import cached_property
 from typing import Any, Literal
 
 from ..trace.definition import Definition
-from .dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT32, UINT64, DType
+from ..trace.fused.passes import Pass
+from .dtypes import BOOL, DTYPES, FLOAT32, FLOAT64, INT32, INT64, UINT32, UINT64, DType
 from .operands import MASK, Operand, X
 
 Map = Literal["identity", "absolute", "square", "nonzero"]
@@ -55,6 +56,7 @@ class Primitive:
     k: int = 0  # of the family topk
     definition: Definition | None = None  # a user's map, monoid and finish
     formula: Callable[..., tuple[Any, ...]] | None = None
+    fused: Pass | None = None  # a pass of `ft.fuse`, which stands for the map, the monoid and the finish
 
     @property
     def key(self) -> str:
@@ -69,16 +71,23 @@ class Primitive:
     @property
     def elementwise(self) -> bool:
         """Whether the result has the input's shape, as softmax's does."""
-        return self.family in ("rowwise", "pointwise")
+        return bool(self.fused.elements.results) if self.fused else self.family in ("rowwise", "pointwise")
+
+    @property
+    def has_totals(self) -> bool:
+        """Whether it also sums over the slices, so that a lane must keep its place along them."""
+        return bool(self.fused and self.fused.totals.results)
 
     @property
     def kernel_kind(self) -> str:
         """What a backend chooses its program by."""
-        return self.finish if self.elementwise else self.family
+        return "fused" if self.fused else self.finish if self.elementwise else self.family
 
     @cached_property
     def streams(self) -> int:
-        """How many arrays of x's size it always reads."""
+        """How many arrays of x's size it always reads, or sums that it keeps for each element."""
+        if self.fused:
+            return max(self.fused.whole + len(self.fused.totals.results), min(self.fused.arrays, 2), 1)
         return sum(operand.role == "element" and not operand.optional for operand in self.operands)
 
     def default_result(self, element: DType) -> DType:
@@ -97,6 +106,8 @@ class Primitive:
 
     def accumulator(self, element: DType, result: DType) -> DType:
         """The type that elements are widened to before the map."""
+        if self.fused:
+            return DTYPES[self.fused.floats]
         if self.result_rule in ("same", "index", "truth"):
             if element.size >= 4:
                 return element

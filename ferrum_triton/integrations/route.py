@@ -1,21 +1,23 @@
 """The one door from a public function to its framework's route, and from there to the pipeline."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any
 
 from ..arrays.adapters import framework_of, is_instance
 from ..core.call import Array, Arrays
 from ..core.gc_pause import paused_gc
+from ..runtime.fused_calls import apply_traced
 from ..runtime.namespace import Route
 from ..runtime.op import Op
 from ..runtime.pipeline import prepare
+from ..trace.fused.values import Value
 
 # While this is set, a call ends at the door with `Intercepted`. `explain` uses that.
 INTERCEPTING: ContextVar[bool] = ContextVar("ferrum_triton_intercepting", default=False)
 
-_routes: dict[type, Route] = {}
+_routes: dict[type, Route] = {Value: apply_traced}
 
 
 class Intercepted(Exception):
@@ -31,6 +33,8 @@ def apply(
     compiling = torch is not None and torch.compiler.is_dynamo_compiling() and isinstance(x, torch.Tensor)
     if not compiling and INTERCEPTING.get():
         raise Intercepted(op, values, axis, keepdims, dtype, group)
+    if group is not None and type(x) is Value:
+        raise TypeError("group= does not go inside a fused function; pass the function DTensors instead")
     if group is not None:
         from .torch.sharded.route import apply_in_group
 
@@ -38,6 +42,18 @@ def apply(
     if compiling:
         return _torch_route(x, compiling)(op, values, axis, keepdims, dtype)
     return (_routes.get(type(x)) or _find_route(x))(op, values, axis, keepdims, dtype)
+
+
+def intercepted(function: Callable[..., Any], *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+    """The arguments with which a call of one of our functions reaches `apply`. It goes no further."""
+    token = INTERCEPTING.set(True)
+    try:
+        function(*args, **kwargs)
+    except Intercepted as call:
+        return call.args
+    finally:
+        INTERCEPTING.reset(token)
+    raise TypeError(f"{function!r} called none of ferrum_triton's functions")
 
 
 def is_compiling() -> bool:

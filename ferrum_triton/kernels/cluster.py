@@ -2,7 +2,7 @@
 
 CUDA runs a cluster's programs together, and lets each write to the others' shared memory. Every program has
 a mailbox there: a barrier that counts the bytes that arrive, and a record for each rank, its own too. A
-record has a word for each slice of the tile. Triton cannot say any of this, so it is PTX.
+record has a word for each field of each slice of the tile. Triton cannot say any of this, so it is PTX.
 
 The interpreter runs one program at a time. There the first of a cluster plays all its members.
 """
@@ -22,7 +22,7 @@ _OPEN = tl.constexpr("""{{
     mov.u32 $0, %tid.x;
     setp.eq.u32 first, $0, 0;
     mov.u32 $0, mailbox;
-    @first mbarrier.init.shared::cta.b64 [$0], 1;
+    {inits}
     fence.mbarrier_init.release.cluster;
     barrier.cluster.arrive.relaxed.aligned;
 }}""")
@@ -56,19 +56,25 @@ WAIT:
 
 
 @triton.constexpr_function
-def _record_bytes(slices: int) -> int:
-    return max(8 * slices, 16)  # a bulk copy moves no less
+def _record_bytes(words: int) -> int:
+    return (8 * words + 15) // 16 * 16  # a bulk copy moves no less at a time
 
 
 @triton.constexpr_function
-def mailbox_bytes(slices: int, peers: int) -> int:
-    return int(_HEADER.value + _record_bytes(slices) * peers)
+def mailbox_bytes(words: int, peers: int) -> int:
+    return int(_HEADER.value + _record_bytes(words) * peers)
 
 
 @triton.constexpr_function
-def _filled_in(code: str, slices: int, peers: int) -> str:
-    size, record = mailbox_bytes(slices, peers), _record_bytes(slices)
-    return code.format(size=size, record=record, peers=peers, header=_HEADER.value)
+def _opening(count: int, words: int, peers: int) -> str:
+    size = mailbox_bytes(words, peers)
+    inits = "".join(f"@first mbarrier.init.shared::cta.b64 [$0 + {at * size}], 1;" for at in range(count))
+    return str(_OPEN.value.format(size=count * size, inits=inits))
+
+
+@triton.constexpr_function
+def _sending(words: int, peers: int) -> str:
+    return str(_SEND.value.format(record=_record_bytes(words), peers=peers, header=_HEADER.value))
 
 
 @triton.jit
@@ -87,9 +93,9 @@ def place_in_cluster(TILE: tl.constexpr) -> tl.tuple:
 
 
 @triton.jit
-def open_mailbox(TILE: tl.constexpr) -> tl.tensor:
-    """Gives its address. Call it early, since peers wait for it."""
-    return 0 if INTERPRETED else _run(_filled_in(_OPEN, TILE.slices, TILE.peers), "=r", ())
+def open_mailboxes(COUNT: tl.constexpr, FIELDS: tl.constexpr, TILE: tl.constexpr) -> tl.tensor:
+    """Gives the first one's address. Each serves once, and in turn. Call it early, since peers wait for it."""
+    return 0 if INTERPRETED else _run(_opening(COUNT, TILE.slices * FIELDS, TILE.peers), "=r", ())
 
 
 @triton.jit
@@ -100,26 +106,47 @@ def close_mailbox() -> None:
 
 
 @triton.jit
-def share_states(
-    mailbox: tl.tensor, ranks: tl.tuple, states: tl.tuple, EMPTY: tl.constexpr, TILE: tl.constexpr
-) -> tl.tuple:
-    """From the states of the ranks that this program plays to those of all peers, as a `TILE.of_peers`.
+def share_words(mailbox: tl.tensor, ranks: tl.tuple, own: tl.tuple, TILE: tl.constexpr) -> tl.tuple:
+    """From some int64 fields of each rank that this program plays to those of all peers.
 
-    A state is two float32, and `(EMPTY, 0)` fills the spare places.
+    Each is a `TILE.of_peers`. With them comes which of its places are a peer's, and not spare.
     """
     PEERS: tl.constexpr = TILE.of_peers
     peer = axis_range(PEERS.unroll, UNROLL_AXIS) * PEERS.reduced + axis_range(PEERS.reduced, REDUCED_AXIS)
-    RECORD: tl.constexpr = _record_bytes(TILE.slices)
-    words, rank = join_floats(states[0][0], states[0][1]), ranks[0].to(tl.int32)
+    FIELDS: tl.constexpr = len(own[0])
+    RECORD: tl.constexpr = _record_bytes(TILE.slices * FIELDS)
+    shared: tl.tuple = ()
+    rank = ranks[0].to(tl.int32)
     if INTERPRETED:
-        for played, state in zip(ranks, states, strict=True):
-            words = tl.where(peer == played, join_floats(*state), words)
+        for field, words in enumerate(own[0]):
+            for played, fields in zip(ranks, own, strict=True):
+                words = tl.where(peer == played, fields[field], words)
+            shared = shared + (words,)
     else:
         # The address comes back in the state's layout of threads, which what is received then takes on.
-        own = mailbox + _HEADER + rank * RECORD + 8 * slice_slots(TILE)
-        own = _run("st.shared.b64 [$1], $2; mov.u32 $0, $1;", "=r,r,l", (own, words))
-        _run(_filled_in(_SEND, TILE.slices, TILE.peers), "=r,r", (mailbox,))
-        received = own + (tl.minimum(peer, TILE.peers - 1) - rank) * RECORD
-        words = tl.inline_asm_elementwise("ld.shared.b64 $0, [$1];", "=l,r", [received], tl.int64, False, 1)
-    first, second = split_word(words)
-    return tl.where(peer < TILE.peers, first, EMPTY), tl.where(peer < TILE.peers, second, 0)
+        places = shared
+        for field in tl.static_range(FIELDS):
+            place = mailbox + _HEADER + rank * RECORD + 8 * (slice_slots(TILE) + field * TILE.slices)
+            places = places + (
+                _run("st.shared.b64 [$1], $2; mov.u32 $0, $1;", "=r,r,l", (place, own[0][field])),
+            )
+        _run(_sending(TILE.slices * FIELDS, TILE.peers), "=r,r", (mailbox,))
+        for field in tl.static_range(FIELDS):
+            received = places[field] + (tl.minimum(peer, TILE.peers - 1) - rank) * RECORD
+            words = tl.inline_asm_elementwise(
+                "ld.shared.b64 $0, [$1];", "=l,r", [received], tl.int64, False, 1
+            )
+            shared = shared + (words,)
+    return shared, peer < TILE.peers
+
+
+@triton.jit
+def share_states(
+    mailbox: tl.tensor, ranks: tl.tuple, states: tl.tuple, EMPTY: tl.constexpr, TILE: tl.constexpr
+) -> tl.tuple:
+    """`share_words` for a state of two float32. `(EMPTY, 0)` fills the spare places."""
+    words, is_peer = share_words(
+        mailbox, ranks, [(join_floats(state[0], state[1]),) for state in states], TILE
+    )
+    first, second = split_word(words[0])
+    return tl.where(is_peer, first, EMPTY), tl.where(is_peer, second, 0)

@@ -1,4 +1,4 @@
-"""What a user's reduction needs: a fold of single elements, and functions with no limit on their domain."""
+"""What generated code needs: a fold of single elements, and functions with no limit on their domain."""
 
 import triton
 import triton.language as tl
@@ -16,6 +16,57 @@ def log1p(x: tl.tensor) -> tl.tensor:
         return tl.where(x < -1, float("nan"), tl.where(x < 0, -size, size))
     else:
         return numerics.log1p(x)
+
+
+@triton.jit
+def expm1(x: tl.tensor) -> tl.tensor:
+    return tl.where(tl.abs(x) < 0.5, numerics.expm1(x), tl.exp(x) - 1)
+
+
+@triton.jit
+def sigmoid(x: tl.tensor) -> tl.tensor:
+    return numerics.reciprocal(1 + numerics.exp_of_product(x, -1.0))
+
+
+@triton.jit
+def logaddexp(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    gap = tl.where(a == b, 0, tl.abs(a - b))  # infinities may be equal
+    return numerics.maximum(a, b) + numerics.log1p(numerics.exp_of_product(gap, -1.0))
+
+
+@triton.jit
+def nearest_whole(x: tl.tensor) -> tl.tensor:
+    """Ties go to the even one."""
+    if not numerics.INTERPRETED and x.dtype == tl.float32:
+        return tl.inline_asm_elementwise("cvt.rni.f32.f32 $0, $1;", "=f,f", [x], tl.float32, True, 1)
+    else:  # from here on every float is whole, so adding it rounds
+        whole = tl.full((), 2.0**23 if x.dtype == tl.float32 else 2.0**52, x.dtype)
+        size = tl.where(tl.abs(x) < whole, tl.abs(x) + whole - whole, tl.abs(x))
+        return tl.where(x < 0, size * -1, size)
+
+
+@triton.jit
+def number(given: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
+    """A scalar argument as a tile. torch.compile may have passed it as an array, which was loaded as one."""
+    if isinstance(given, tl.tensor) and len(given.shape) > 0:
+        return given.to(DTYPE)
+    else:
+        return tl.full((1, 1, 1, 1, 1), given, DTYPE)
+
+
+@triton.jit
+def quotient(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    """`a / b` from b's reciprocal, which elements that share a divisor compute once.
+
+    The second product corrects the first one's rounding. It is NaN where either number is infinite or b is 0.
+    """
+    if numerics.INTERPRETED or a.dtype != tl.float32:
+        return a / b
+    else:
+        inverse = tl.div_rn(tl.full(b.shape, 1, b.dtype), b)
+        rough = a * inverse
+        fine = tl.fma(tl.fma(-b, rough, a), inverse, rough)
+        return tl.where(fine == fine, fine, rough)
 
 
 @triton.jit

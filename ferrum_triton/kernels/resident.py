@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from .cluster import close_mailbox, open_mailbox, place_in_cluster, share_states
+from .cluster import close_mailbox, open_mailboxes, place_in_cluster, share_states
 from .coalescing import NORMALLY
 from .launch_order import take_turn
 from .memory import prefetch, store
@@ -87,7 +87,7 @@ def rowwise_resident(
         _write(ranks[0], parts[0], OP.settle(state), rows, visit, OP, TILE)
     else:
         PEERS: tl.constexpr = TILE.of_peers
-        mailbox = open_mailbox(TILE)
+        mailbox = open_mailboxes(1, 1, TILE)
         states = [OP.fold(visit.inputs, part, rows.constants, TILE, True) for part in parts]
         shared = share_states(mailbox, ranks, states, OP.empty, TILE)
         settled = OP.settle(OP.merge_lanes(shared, rows.constants, PEERS))

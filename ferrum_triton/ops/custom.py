@@ -11,6 +11,7 @@ from ..core.dtypes import BOOL, FLOAT32, FLOAT64, INT64
 from ..core.primitive import Primitive
 from ..runtime.arguments import Arguments
 from ..runtime.op import Namespace, Op, Split
+from ..runtime.registry import RESOLVERS
 from ..trace import laws
 from ..trace.definition import Definition, element_kind, trace
 from ..trace.evaluate import Evaluator
@@ -39,6 +40,7 @@ class Custom(Op):
                 "real",
                 math.nan,
                 results=results,
+                variant=f":{definition.text}",
                 definition=definition,
             )
         )
@@ -46,6 +48,13 @@ class Custom(Op):
 
     def check(self, args: Arguments) -> None:
         element_kind(args.element)
+
+    def in_fuse(self, args: Arguments) -> Arrays:
+        x = args.x.to("int") if args.x.kind == "bool" else args.x
+        state = x.fold(self.definition.text, args.axes, args.mask)
+        finish, slices = self.definition.of_kind(x.kind).finish, state[0].labels
+        results = x.trace.replay(finish, [*state, x.length(args.axes).to("float")])
+        return tuple(result.broadcast(slices) for result in results)
 
     def merge(self, xp: Namespace, split: Split, args: Arguments) -> tuple[Arrays, Arrays]:
         """A shard's state comes from the same definition without its finish."""
@@ -71,6 +80,7 @@ class Custom(Op):
 
 
 _op_of = functools.lru_cache(maxsize=1024)(Custom)
+RESOLVERS["reduction"] = lambda text: _op_of(Definition.from_text(text))
 
 
 class Reduction:
@@ -101,7 +111,7 @@ class Reduction:
         if getattr(axis, "ndim", 0):
             raise TypeError(
                 "a reduction from ft.reduction takes one array, and then the axis; got a second array. "
-                "Combine the two first, as in reduction(x * w)"
+                "Combine the two inside ft.fuse, as in ft.fuse(lambda x, w: reduction(x * w))"
             )
         return reduce(
             self._op if mask is None else self._masked_op, (x, mask), axis, dim, keepdims, keepdim, dtype

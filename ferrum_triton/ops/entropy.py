@@ -7,8 +7,10 @@ from ..arrays.formulas import unchanged
 from ..arrays.plain import Slices
 from ..core.call import Array, Arrays, Shape
 from ..core.dtypes import wide
+from ..math import exp, where
 from ..runtime.arguments import Arguments, Tape
 from ..runtime.op import Namespace, Split, Steps, public
+from .common.fused_logits import log_probabilities, scaled
 from .common.hints import ArrayLike, Axis, Mask, Result, Scale
 from .common.logits import checked_scale, checked_softcap, logits_backward, stats_primitive
 from .common.logits_rules import LogitsOp
@@ -47,6 +49,13 @@ class Entropy(LogitsOp):
 
     def slope(self, xp: Namespace, tape: Tape) -> Array:
         return entropy_slope(xp, tape, LOG_SOFTMAX.of_logits(xp, tape))
+
+    def in_fuse(self, args: Arguments) -> Arrays:
+        z = scaled(args)
+        log_p = log_probabilities(z, args.axes, args.mask)
+        terms = where(log_p == -math.inf, 0.0, exp(log_p) * log_p)
+        top = z.fold("logsumexp", args.axes, args.mask)[0]
+        return ((top * 0.0 - terms.total(args.axes)).guarded().named(args.result_dtype),)
 
     def merge(self, xp: Namespace, split: Split, args: Arguments) -> tuple[Arrays, Arrays]:
         merged = merge_stats(xp, split, args, *shard_stats(xp, STATS_ENTROPY, args))

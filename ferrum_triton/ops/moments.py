@@ -1,6 +1,7 @@
 """var, std and var_mean."""
 
 import math
+import sys
 from typing import Any, Literal
 
 from ..arrays.plain import Slices
@@ -172,7 +173,7 @@ def _weight_and_offset(
 
 def _correction(value: object) -> float:
     result = checks.number("correction", value)
-    if not -math.inf < result < math.inf:
+    if not checks.is_within(result, -sys.float_info.max, sys.float_info.max):
         raise ValueError(f"correction must be a finite number; got {value!r}")
     return result
 

@@ -13,6 +13,7 @@ from ..core.primitive import Primitive
 from ..runtime.arguments import Arguments, Tape
 from ..runtime.op import Namespace, Split, Steps, public, register
 from .common.affine import AFFINE
+from .common.fused_logits import log_probabilities, probabilities, scaled
 from .common.hints import ArrayLike, Axis, DTypeLike, Mask, Result, Scale
 from .common.logits import (
     LOGITS,
@@ -101,6 +102,9 @@ class Softmax(LogitsOp):
         result = xp.cast(tape.results[0], tape.accumulator)
         dlog = log_softmax_tangent(xp, tape, xp.lib.exp(result) if self.is_log else result, dz)
         return (select(xp, tape.mask, dlog if self.is_log else result * dlog),)
+
+    def in_fuse(self, args: Arguments) -> Arrays:
+        return ((log_probabilities if self.is_log else probabilities)(scaled(args), args.axes, args.mask),)
 
     def of_logits(self, xp: Namespace, tape: Tape) -> Array:
         """Of the logits on another op's tape, unrounded and differentiable."""

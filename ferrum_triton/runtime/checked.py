@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ..core.call import ArrayInfo, Arrays, is_empty
+from ..core.call import ArrayInfo, Arrays
 from .arguments import Arguments, Tape
 from .op import Op
 
@@ -13,8 +13,8 @@ class Checked:
 
     def __init__(self, op: Op, described: Arguments, invariant: bool) -> None:
         self.op, self.described, self.invariant = op, described, invariant
-        self.differentiable = op.differentiable and described.element.is_float
-        self.is_empty = is_empty(described.shape)
+        self.differentiable = op.has_derivatives(described)
+        self.is_empty = op.is_empty(described)
         self.fused = op.fused(described) if self.differentiable and not self.is_empty else ()
         self.result_count = len(op.result_shapes(described))
         given = [(place, each) for place, each in enumerate(described.operands.values()) if each is not None]

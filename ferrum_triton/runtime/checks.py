@@ -3,7 +3,7 @@
 import numbers
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 from ..arrays.adapters import framework_named, framework_of
 from ..arrays.interface import Framework, type_name
@@ -13,6 +13,7 @@ from ..core.errors import AxisError
 from ..core.operands import OUT, Operand
 from ..layout.overlap import overlaps, overlaps_itself
 from ..layout.strides import broadcast_strides, dense_strides
+from ..trace.fused.values import Value
 from .arguments import Arguments
 from .op import Op
 
@@ -57,7 +58,14 @@ def is_number(value: object) -> bool:
 def number(name: str, value: Any) -> float:
     if type(value) in (int, float) or is_number(value):  # asking an abstract class is slow
         return float(value)
+    if type(value) is Value and not value.is_array:  # a float argument of a fused function
+        return cast(float, value)
     raise TypeError(f"{name} must be a number; got {type_name(value)}")
+
+
+def is_within(value: float, low: float, high: float) -> bool:
+    """Both included. A float argument of a fused function is not known, and is taken on trust."""
+    return type(value) is Value or low <= value <= high  # type: ignore[comparison-overlap]
 
 
 def axes(op: Op, axis: AxisSpec, shape: Shape) -> Axes:
@@ -111,7 +119,8 @@ def describe(op: Op, values: Sequence[Any], in_memory: bool = False) -> list[Any
             continue
         if framework_of(value, operand.label, "a number, " * operand.or_number) is not framework:
             raise TypeError(
-                f"{operand.label} must be a {framework.name} array, as x is; got {type_name(value)}"
+                f"{operand.label} must be a {framework.name} array, as {op.operands[0].label} is; "
+                f"got {type_name(value)}"
             )
         described.append((framework.locate if in_memory else framework.describe)(value, operand.label))
     return described
@@ -135,9 +144,10 @@ def check(op: Op, described: Sequence[Any], axis: AxisSpec, keepdims: bool, dtyp
 def _check_operand(op: Op, operand: Operand, array: ArrayInfo, args: Arguments) -> None:
     name, device = operand.label, args.x.device
     if array.device != device:
-        raise ValueError(f"{name} must be on x's device, {device}; got {array.device}")
-    if operand.accepts in _KINDS and array.dtype.kind not in _KINDS[operand.accepts][0]:
-        raise TypeError(f"{name} must be {_KINDS[operand.accepts][1]}; got {array.dtype}")
+        raise ValueError(f"{name} must be on {op.operands[0].label}'s device, {device}; got {array.device}")
+    if operand.role == "free":
+        return
+    check_kind(operand, array.dtype)
     per_token = (*args.shape[:-1], *array.shape[-1:])
     shape = {"element": args.shape, "slice": args.slices, "token": per_token}[operand.role]
     if operand == OUT:
@@ -149,9 +159,14 @@ def _check_operand(op: Op, operand: Operand, array: ArrayInfo, args: Arguments) 
     elif operand.role == "token":
         if array.shape != shape and array.shape != args.shape[:-1]:
             raise wrong_tokens(name, array, args, several=name == "tokens")
-    elif not _broadcasts(array.shape, shape):
+    elif not broadcasts(array.shape, shape):
         described = "x's shape" + " with length 1 on the reduced axes" * (operand.role == "slice")
         raise ValueError(f"{name} must broadcast to {described}, {shape}; got shape {array.shape}")
+
+
+def check_kind(operand: Operand, dtype: DType) -> None:
+    if operand.accepts in _KINDS and dtype.kind not in _KINDS[operand.accepts][0]:
+        raise TypeError(f"{operand.label} must be {_KINDS[operand.accepts][1]}; got {dtype}")
 
 
 def wrong_tokens(name: str, array: ArrayInfo, args: Arguments, several: bool) -> ValueError:
@@ -161,7 +176,7 @@ def wrong_tokens(name: str, array: ArrayInfo, args: Arguments, several: bool) ->
     )
 
 
-def _broadcasts(shape: Shape, target: Shape) -> bool:
+def broadcasts(shape: Shape, target: Shape) -> bool:
     pairs = zip(reversed(shape), reversed(target), strict=False)
     return len(shape) <= len(target) and all(
         _is_one(size) or size == wanted or size == 1 for size, wanted in pairs

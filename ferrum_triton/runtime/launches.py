@@ -8,7 +8,7 @@ from ..backends.selection import kernel_backend, select_backend
 from ..core.call import Arrays, Call, Operands
 from ..core.config import OVERRIDE, Config
 from ..core.gc_pause import paused_gc
-from ..core.plan import Plan, make_plan
+from ..core.plan import Plan, make_plan, result_layouts
 from ..trace.evaluate import results_of_nothing
 from .lookup import choose
 
@@ -62,6 +62,8 @@ class _EmptyInput:
         values: tuple[float, ...] = (call.primitive.empty or 0,) * len(call.primitive.results)
         if call.primitive.definition is not None:
             values = results_of_nothing(call.primitive.definition.typed(call.x.dtype))
+        elif call.primitive.fused and 0 not in call.result_shape:  # such a pass gives its states
+            values = tuple(field for fold in call.primitive.fused.folds for field in fold.identity)
         return tuple(
             framework_of(x).full(x, shape, value, dtype)
             for shape, value, dtype in zip(call.result_shapes, values, call.result_dtypes, strict=True)

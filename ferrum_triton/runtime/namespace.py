@@ -10,7 +10,9 @@ from ..arrays.interface import Framework
 from ..core.call import Array, Arrays, Axes, Shape, is_empty, reduced_shape
 from ..core.dtypes import DType
 from ..core.primitive import Primitive
+from ..trace.fused.program import Program
 from . import invariance, pipeline
+from .fused import fused_op
 from .op import Op
 
 # How a framework runs an op so that its transforms can follow: (op, values, axis, keepdims, dtype).
@@ -20,6 +22,7 @@ Route = Callable[[Op, Sequence[Any], Any, Any, Any], Arrays]
 class ArrayNamespace:
     def __init__(self, framework: Framework, route: Route) -> None:
         self.framework, self.lib, self._route = framework, framework.lib, route
+        self.is_lazy = framework.name == "mlx"
 
     def launch(
         self,
@@ -38,6 +41,9 @@ class ArrayNamespace:
 
     def formula(self, formula: formulas.Formula, *values: Any, dtypes: Sequence[DType]) -> Arrays:
         return formulas.evaluate(self.framework, formula, values, dtypes)
+
+    def fuse(self, program: Program, values: Sequence[Any]) -> Arrays:
+        return pipeline.prepare(fused_op(program), values, ()).evaluate(values)
 
     def dtype(self, array: Array) -> DType:
         return self.framework.dtype(array)

@@ -6,11 +6,13 @@ from typing import Any, Protocol, TypeVar
 
 from ..arrays.formulas import Formula
 from ..arrays.plain import Slices
-from ..core.call import Array, Arrays, Axes, Shape
+from ..core.call import Array, Arrays, Axes, Shape, is_empty
 from ..core.dtypes import DType
 from ..core.operands import OUT, Operand
 from ..core.primitive import Primitive
+from ..trace.fused.program import Program
 from .arguments import Arguments, Tape
+from .fused_words import by_words
 from .registry import resolved
 
 Gradients = Mapping[str, Array]  # or tangents, by the name of their operand
@@ -37,6 +39,9 @@ class Steps(Protocol):
     def formula(self, formula: Formula, *values: Any, dtypes: Sequence[DType]) -> Arrays:
         """As `arrays.formulas.evaluate`."""
 
+    def fuse(self, program: Program, values: Sequence[Any]) -> Arrays:
+        """The results of a fused program."""
+
     def dtype(self, array: Array) -> DType: ...
 
     def cast(self, array: Array, dtype: DType) -> Array: ...
@@ -51,6 +56,7 @@ class Namespace(Steps, Protocol):
     """What the composite rules may use, with indexing and Python's operators. All of it has derivatives."""
 
     lib: ModuleType  # as in `Framework`
+    is_lazy: bool  # it computes only the results that are used
 
     def call(
         self, op: "Op", axes: Axes, keepdims: bool = True, dtype: str | None = None, **operands: Any
@@ -131,6 +137,20 @@ class Op:
         return (args.shape if self.primitive.elementwise else args.reduced_shape,) * len(
             self.primitive.results
         )
+
+    def is_empty(self, args: Arguments) -> bool:
+        """If so, its derivatives are 0, and none of its rules is asked for them."""
+        return is_empty(args.shape)
+
+    def has_derivatives(self, args: Arguments) -> bool:
+        return self.differentiable and args.element.is_float
+
+    def in_fuse(self, args: Arguments) -> Arrays:
+        """The results inside a fused function, in code on traced arrays. Reduced axes are left in.
+
+        An op whose primitive is a reduction need not say: the primitive's words do.
+        """
+        return by_words(self.primitive, args)
 
     def in_parts(self, values: Sequence[Any], group: object) -> Arrays:
         """The same results from calls of other ops, whose transforms and merges then serve it."""

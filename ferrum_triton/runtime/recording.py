@@ -12,10 +12,12 @@ from ..core.dtypes import DType, wide
 from ..core.operands import Operand, X
 from ..core.plan import result_layouts
 from ..core.primitive import Primitive
+from ..trace.fused.program import Program
 from . import checks
 from .launches import Launch, decide
 from .op import Op
 from .stand_ins import ArrayStandIn, NumberStandIn, stand_in
+from .sweeps import may_carry_totals, run_program
 
 
 class Recording:
@@ -61,6 +63,9 @@ class Recording:
         floats = wide(*(each.dtype for each in described if isinstance(each, ArrayInfo)), *dtypes)
         operands = {operand.name: value for operand, value in zip(primitive.operands, values, strict=True)}
         return self.launch(primitive, (), True, floats.name, **operands)
+
+    def fuse(self, program: Program, values: Sequence[Any]) -> Arrays:
+        return run_program(self, program, values, may_carry_totals(values[0].described, self._invariant))
 
     def dtype(self, array: ArrayStandIn) -> DType:
         return array.described.dtype

@@ -3,14 +3,15 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from ..core.call import Array, Arrays, is_empty
+from ..core.call import Array, Arrays
 from .arguments import Arguments, Tape
+from .fused import FusedOp
 from .op import Gradients, Namespace, Op
 
 
 def vjp(xp: Namespace, op: Op, tape: Tape, grads: Arrays, wanted: Collection[str]) -> Gradients:
     """The framework can transform this further."""
-    if not is_empty(tape.shape):
+    if not op.is_empty(tape):
         return op.vjp(xp, tape, grads, wanted)
     layouts = {
         name: (a.shape, xp.dtype(a)) for name, a in tape.operands.items() if name in wanted and name != "x"
@@ -22,7 +23,7 @@ def vjp(xp: Namespace, op: Op, tape: Tape, grads: Arrays, wanted: Collection[str
 def jvp(xp: Namespace, op: Op, tape: Tape, tangents: Gradients) -> Arrays:
     """The tangents of the float results, which come first. The tape must hold x and the results."""
     results = [result for result in tape.results if xp.dtype(result).is_float]
-    if is_empty(tape.shape):
+    if op.is_empty(tape):
         return tuple(xp.full(tangents["x"], result.shape, 0, xp.dtype(result)) for result in results)
     pairs = zip(op.jvp(xp, tape, tangents), results, strict=True)
     return tuple(xp.cast(tangent, xp.dtype(result)).reshape(result.shape) for tangent, result in pairs)
@@ -30,6 +31,8 @@ def jvp(xp: Namespace, op: Op, tape: Tape, tangents: Gradients) -> Arrays:
 
 def vmap(xp: Namespace, op: Op, args: Arguments, batch_axes: Sequence[int | None]) -> Arrays:
     """One call for a whole batch, which is the first axis of every result. Each operand has a batch axis."""
+    if isinstance(op, FusedOp):
+        return op.vmap(xp, list(args.operands.values()), batch_axes)
     operands = dict(zip(op.names, stacked(xp, op, args, batch_axes), strict=True))
     return op.batched(xp, tuple(axis + 1 for axis in args.axes), args.keepdims, args.dtype, **operands)
 

@@ -3,12 +3,13 @@
 import functools
 import hashlib
 import inspect
+import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ..core.dtypes import BOOL, INT64, UINT64, DType
-from .graph import Graph, Kind
+from .graph import Graph, Kind, Step, as_tuples
 from .kinds import typed, widest
 from .tracer import Traced, arguments, record, traced
 
@@ -16,7 +17,7 @@ MAX_FIELDS = 8  # the lanes of a Metal threadgroup exchange their states through
 
 # A light reduction takes this many steps of one instruction for each element, and has this many fields.
 _LIGHT_STEPS, _LIGHT_FIELDS = 4, 2
-_COSTLY = ("divide", "floor_divide", "exp", "log", "log1p", "sqrt", "tanh")
+_COSTLY = ("divide", "floor_divide", "exp", "log", "log1p", "sqrt", "tanh", "expm1", "sigmoid", "logaddexp")
 
 
 class Functions(NamedTuple):
@@ -52,6 +53,19 @@ class Definition:
     def of(cls, functions: Functions) -> "Definition":
         return cls(hashlib.sha256(repr(functions).encode()).hexdigest()[:16], functions)
 
+    @staticmethod
+    @functools.lru_cache(maxsize=1024)
+    def from_text(text: str) -> "Definition":
+        graphs = as_tuples(json.loads(text))
+        return Definition.of(
+            Functions(*(Graph(tuple(Step(*s) for s in steps), ends) for steps, ends in graphs))
+        )
+
+    @property
+    def text(self) -> str:
+        """Saved torch programs hold this, so every later release must read it."""
+        return json.dumps(self.functions, separators=(",", ":"))
+
     @property
     def indexed(self) -> bool:
         return self.functions.map.reads(1)
@@ -65,6 +79,9 @@ class Definition:
 
     def typed(self, element: DType) -> Functions:
         return _typed(self, element_kind(element))
+
+    def of_kind(self, element: Kind) -> Functions:
+        return _typed(self, element)
 
     def result_dtypes(self, element: DType, floats: DType) -> tuple[DType, ...]:
         dtypes = {"bool": BOOL, "int": INT64, "float": floats}

@@ -27,28 +27,48 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
 }
 
 
+def _sigmoid(xp: ModuleType, x: Any) -> Any:
+    return 1 / (1 + xp.exp(-x))
+
+
+def _logaddexp(xp: ModuleType, a: Any, b: Any) -> Any:
+    """The frameworks' own give other bits in the last few elements of a row."""
+    gap = xp.where(a == b, xp.zeros_like(a), -abs(a - b))
+    return xp.maximum(a, b) + xp.log1p(xp.exp(gap))
+
+
+_COMPOSED: dict[str, Callable[..., Any]] = {"sigmoid": _sigmoid, "logaddexp": _logaddexp}
+
+
 class Evaluator(NamedTuple):
     xp: ModuleType
     constant: Callable[[Number, Kind], Any]
-    convert: Callable[[Any, Kind], Any]
+    convert: Callable[[Any, Any], Any]  # to a kind; or, in a fused function, to the type of that name
 
     def __call__(self, graph: Graph, arguments: Sequence[Any]) -> Arrays:
         """The results, with the shape of the first argument."""
+        shape, results = arguments[0].shape, self.results(graph, arguments.__getitem__)
+        return tuple(each if each.shape == shape else self.xp.broadcast_to(each, shape) for each in results)
+
+    def results(self, graph: Graph, argument: Callable[[int], Any]) -> Arrays:
         values: list[Any] = []
         for step, finished in zip(graph.steps, graph.last_reads(), strict=True):
             operands = [values[operand] for operand in step.operands]
             if step.op == "argument":
-                values.append(arguments[int(step.value)])
+                values.append(argument(step.value))
             elif step.op == "constant":
                 values.append(self.constant(step.value, step.kind))
             elif step.op == "convert":
                 values.append(self.convert(operands[0], step.kind))
+            elif step.op == "cast":
+                values.append(self.convert(self.convert(operands[0], step.value), step.kind))
+            elif step.op in _COMPOSED:
+                values.append(_COMPOSED[step.op](self.xp, *operands))
             else:
                 values.append((_OPERATORS.get(step.op) or getattr(self.xp, step.op))(*operands))
             for each in finished:
                 values[each] = None  # frees the array
-        shape, results = arguments[0].shape, (values[result] for result in graph.results)
-        return tuple(each if each.shape == shape else self.xp.broadcast_to(each, shape) for each in results)
+        return tuple(values[result] for result in graph.results)
 
 
 def in_float64() -> Evaluator:

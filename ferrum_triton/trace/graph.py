@@ -1,7 +1,7 @@
 """A traced function: steps, each of which reads earlier ones."""
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 # "int" is int64. "float" is the call's accumulator, float32 or float64.
 Kind = Literal["bool", "int", "float"]
@@ -13,7 +13,7 @@ Number = bool | int | float
 class Step(NamedTuple):
     op: str
     operands: tuple[int, ...] = ()
-    value: Number = 0  # of a "constant"; for an "argument", its position
+    value: Any = 0  # a "constant"'s number, an "argument"'s position, or as `fused/program.py` says
     kind: Kind = "float"  # but for constants, it means nothing until `kinds.py` has set it
 
 
@@ -27,6 +27,9 @@ class Graph(NamedTuple):
 
     def reads(self, position: int) -> bool:
         return any(step.op == "argument" and step.value == position for step in self.steps)
+
+    def of_results(self, some: slice) -> "Graph":
+        return pruned(self.steps, self.results[some])
 
     def last_reads(self) -> list[list[int]]:
         """For each step, the earlier ones whose values nothing needs once it has run."""
@@ -58,3 +61,8 @@ def pruned(steps: Sequence[Step], results: Sequence[int]) -> Graph:
         steps[old]._replace(operands=tuple(renumbered[n] for n in steps[old].operands)) for old in renumbered
     )
     return Graph(tuple(kept), tuple(renumbered[result] for result in results))
+
+
+def as_tuples(item: Any) -> Any:
+    """What JSON made lists of."""
+    return tuple(map(as_tuples, item)) if isinstance(item, list) else item

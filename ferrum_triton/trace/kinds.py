@@ -4,7 +4,19 @@ from collections.abc import Sequence
 
 from .graph import KINDS, Graph, Kind, Number, Step, pruned
 
-_OF_FLOATS = ("divide", "exp", "log", "log1p", "sqrt", "tanh", "floor")
+_OF_FLOATS = (
+    "divide",
+    "exp",
+    "log",
+    "log1p",
+    "sqrt",
+    "tanh",
+    "floor",
+    "expm1",
+    "sigmoid",
+    "logaddexp",
+    "round",
+)
 _OF_BITS = ("and", "or", "xor")
 _COMPARISONS = ("less", "less_equal", "equal", "not_equal")
 _PYTHON_TYPES = {"bool": bool, "int": int, "float": float}
@@ -21,7 +33,7 @@ def stored(kind: Kind) -> Kind:
 
 def typed(graph: Graph, given: Sequence[Kind], state: Sequence[Kind] | None = None) -> Graph:
     """`graph` for arguments of the `given` kinds. With `state`, its results are stored as those fields."""
-    builder = _Builder()
+    builder = Builder()
     values: list[int] = []
     for step in graph.steps:
         if step.op == "argument":
@@ -37,7 +49,7 @@ def typed(graph: Graph, given: Sequence[Kind], state: Sequence[Kind] | None = No
     return pruned(builder.steps, results)
 
 
-class _Builder:
+class Builder:
     """Values are the numbers of their steps."""
 
     def __init__(self) -> None:

@@ -20,6 +20,11 @@ _SPELLINGS = {
     "int abs": "{0} < 0 ? int64_t(0 - uint64_t({0})) : {0}",
     "floor": "metal::floor({0})",
     "log1p": "log_one_plus({0})",
+    "expm1": "metal::precise::tanh({0} * 0.5f) * (metal::precise::exp({0}) + 1.0f)",
+    "sigmoid": "1.0f / (1.0f + metal::precise::exp(-{0}))",
+    "logaddexp": "Max<float>::combine({0}, {1})"
+    " + log_one_plus({0} == {1} ? 1.0f : metal::precise::exp(-metal::fabs({0} - {1})))",
+    "round": "metal::rint({0})",
     "maximum": "Max<{type}>::combine({0}, {1})",
     "minimum": "Min<{type}>::combine({0}, {1})",
     "where": "{0} ? {1} : {2}",

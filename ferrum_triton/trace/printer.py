@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
+from ..core.dtypes import DTYPES
 from .graph import Graph, Kind, Number
 
 # What Triton and Metal spell alike. In a spelling, {0}, {1} and {2} are the operands.
@@ -22,12 +23,14 @@ OPERATORS = {
 
 class Language(NamedTuple):
     types: Mapping[Kind, str]
-    spellings: Mapping[str, str]  # by "kind op", or else by "op"; a constant's is given its {literal}
+    spellings: Mapping[
+        str, str
+    ]  # by "kind op", or else by "op"; a constant's {literal} is its number, a cast's its type
     literal: Callable[[Number], str]
     assignment: str
 
-    def lines(self, graph: Graph, arguments: Sequence[str]) -> tuple[list[str], list[str]]:
-        """The statements, and the names of the results. {like} in a spelling is the first argument."""
+    def lines(self, graph: Graph, arguments: Sequence[str], like: str = "") -> tuple[list[str], list[str]]:
+        """The statements, and the names of the results. {like} in a spelling is by default the first argument."""
         lines: list[str] = []
         names: list[str] = []
         for step in graph.steps:
@@ -36,7 +39,8 @@ class Language(NamedTuple):
                 continue
             spelling = self.spellings.get(f"{step.kind} {step.op}") or self.spellings[step.op]
             operands, type = (names[operand] for operand in step.operands), self.types[step.kind]
-            value = spelling.format(*operands, type=type, literal=self.literal(step.value), like=arguments[0])
+            literal = DTYPES[step.value].name if step.op == "cast" else self.literal(step.value)
+            value = spelling.format(*operands, type=type, literal=literal, like=like or arguments[0])
             names.append(f"v{len(lines)}")
             lines.append(self.assignment.format(type=type, name=names[-1], value=value))
         return lines, [names[result] for result in graph.results]

@@ -15,7 +15,7 @@ def _operator(op: str, reflected: bool = False) -> Callable[["Traced", Any], "Tr
 
 
 class Traced:
-    """A value inside the `map`, `combine` or `finish` of `ft.reduction`."""
+    """A value inside the `map`, `combine` or `finish` of `ft.reduction`. Arrays in `ft.fuse` extend it."""
 
     __array_priority__ = 1.0  # so that NumPy's scalars defer to our reflected operators
 
@@ -34,6 +34,9 @@ class Traced:
     __lt__, __gt__ = _operator("less"), _operator("less", True)
     __le__, __ge__ = _operator("less_equal"), _operator("less_equal", True)
     __eq__, __ne__ = _operator("equal"), _operator("not_equal")  # type: ignore[assignment]
+
+    def applied(self, op: str, operands: Sequence[object]) -> "Traced":
+        raise NotImplementedError
 
     def __pos__(self) -> "Traced":
         return self
@@ -116,12 +119,15 @@ def traced(value: object) -> Traced:
     if isinstance(value, numbers.Real):
         return Traced(Step("constant", value=float(value), kind="float"))
     raise TypeError(
-        "the functions of ft.reduction and ft.math compute on traced values and Python numbers; "
+        "ft.fuse, ft.reduction and ft.math compute on traced values and Python numbers; "
         f"got {type(value).__name__}"
     )
 
 
-def apply(op: str, *operands: object) -> Traced:
+def apply(op: str, *operands: object) -> Any:
+    for operand in operands:
+        if isinstance(operand, Traced) and type(operand) is not Traced:  # an array of a fused function
+            return operand.applied(op, operands)
     return Traced(Step(op), tuple(map(traced, operands)))
 
 

@@ -12,19 +12,20 @@ from .printer import OPERATORS, Language
 _SPELLINGS = {
     **OPERATORS,
     **{name: f"tl.{name}({{0}})" for name in ("abs", "exp", "log", "floor")},
-    **{name: f"{name}({{0}})" for name in ("log1p", "sqrt", "tanh")},
-    **{name: f"{name}({{0}}, {{1}})" for name in ("divide", "maximum", "minimum")},
+    **{name: f"{name}({{0}})" for name in ("log1p", "sqrt", "tanh", "expm1", "sigmoid")},
+    **{name: f"{name}({{0}}, {{1}})" for name in ("divide", "maximum", "minimum", "logaddexp")},
     "constant": "tl.full({like}.shape, {literal}, {type})",
     "convert": "{0}.to({type})",
+    "round": "nearest_whole({0})",
     "quotient": "{0} // {1}",
     "where": "tl.where({0}, {1}, {2})",
 }
 
-_IMPORTS = """\
+IMPORTS = """\
 import triton
 import triton.language as tl
 
-from ferrum_triton.kernels.custom import fold_elements, log1p
+from ferrum_triton.kernels.custom import expm1, fold_elements, log1p, logaddexp, nearest_whole, sigmoid
 from ferrum_triton.kernels.numerics import divide, maximum, minimum, sqrt, tanh, widen
 
 
@@ -62,14 +63,14 @@ def _literal(value: Number) -> str:
     return repr(value + 0) if math.isfinite(value) else f'float("{value}")'
 
 
-def _language(floats: DType) -> Language:
+def language_of(floats: DType) -> Language:
     types: dict[Kind, str] = {"bool": "tl.int1", "int": "tl.int64", "float": f"tl.{floats.name}"}
     return Language(types, _SPELLINGS, _literal, "{name} = {value}")
 
 
 def formula_source(graph: Graph, kinds: Sequence[Kind], arrays: int, floats: DType) -> str:
     """For kernels/formula.py. Its arguments, of these kinds, are so many arrays and then numbers."""
-    language, names = _language(floats), [f"a{place}" for place in range(len(kinds))]
+    language, names = language_of(floats), [f"a{place}" for place in range(len(kinds))]
     types = [language.types[stored(kind)] for kind in kinds]
     given = [f"widen(loaded[{place}], {type})" for place, type in enumerate(types[:arrays])]
     given += [
@@ -79,12 +80,12 @@ def formula_source(graph: Graph, kinds: Sequence[Kind], arrays: int, floats: DTy
     lines, results = language.lines(graph, names)
     body = [*map("{} = {}".format, names, given), *lines, f"return ({', '.join(results)},)"]
     return (
-        _IMPORTS + "@triton.jit\ndef formula(loaded, numbers):\n" + "".join(f"    {line}\n" for line in body)
+        IMPORTS + "@triton.jit\ndef formula(loaded, numbers):\n" + "".join(f"    {line}\n" for line in body)
     )
 
 
 def triton_source(functions: Functions, floats: DType) -> str:
-    language = _language(floats)
+    language = language_of(floats)
 
     def body(graph: Graph, arguments: Sequence[str], as_tuple: bool = True) -> str:
         lines, results = language.lines(graph, arguments)
@@ -93,7 +94,7 @@ def triton_source(functions: Functions, floats: DType) -> str:
 
     fields = range(len(functions.fields))
     pair = [f"{side}{field}" for side in "ab" for field in fields]
-    return _IMPORTS + _MODULE.format(
+    return IMPORTS + _MODULE.format(
         identity=body(functions.identity, ["zero"]),
         map=body(functions.map, ["x", "index"]),
         pair=", ".join(pair),

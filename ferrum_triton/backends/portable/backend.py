@@ -10,6 +10,7 @@ from .backward import Affine, LogitsBackward, SoftmaxBackward
 from .custom import CustomReduction
 from .fixed_order import FixedOrder, depends_on_order
 from .formula import FormulaProgram
+from .fused import FusedProgram
 from .library import Library
 from .reduction import Reduction
 from .softmax import Softmax
@@ -25,6 +26,7 @@ _PROGRAMS: dict[str, Callable[[Call, Library], Program]] = {
     **dict.fromkeys(("softmax_backward", "log_softmax_backward"), SoftmaxBackward),
     "logits_backward": LogitsBackward,
     "affine": Affine,
+    "fused": FusedProgram,
 }
 
 

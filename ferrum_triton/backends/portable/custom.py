@@ -20,7 +20,7 @@ _FULL_TILES = 16  # a function that holds more values than this at once gets sma
 
 
 @dataclass(frozen=True)
-class _ByHalves:
+class ByHalves:
     functions: Functions
     evaluate: Evaluator
     indexes: Callable[[Tile], Array]
@@ -86,7 +86,7 @@ class CustomReduction(PortableProgram):
                 )
 
             evaluate = Evaluator(library.xp, constant, lambda x, kind: library.convert(x, self.dtypes[kind]))
-            monoid = _ByHalves(self.functions, evaluate, indexes, call.invariant)
+            monoid = ByHalves(self.functions, evaluate, indexes, call.invariant)
             mask = frame.align(library, operands["mask"]) if "mask" in operands else None
             reader = Reader(library, frame.align(library, operands["x"]))
             count = constant(float(call.reduced_count), "float")

@@ -11,7 +11,7 @@ from .library import Axes, Extreme, Library
 def depends_on_order(call: Call) -> bool:
     """Integers, indexes and truths come out the same in any order."""
     op = call.primitive
-    return op.definition is not None or (
+    return bool(op.definition or op.fused) or (
         call.accumulator.is_float and op.result_rule not in ("index", "truth")
     )
 

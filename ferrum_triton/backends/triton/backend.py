@@ -77,6 +77,10 @@ class TritonBackend:
                 from .formula import FormulaProgram
 
                 return FormulaProgram(problem, config)
+            case "fused":
+                from .fused import FusedProgram
+
+                return FusedProgram(problem, config)
             case "pick":
                 return PickProgram(problem, config)
         raise unknown("the Triton backend", problem.call.primitive.kernel_kind)

@@ -28,15 +28,15 @@ def capacity(config: Config) -> int:
 
 def general_config(problem: Problem, light: bool) -> Config | None:
     """None where it could cost half a microsecond more. Spare lanes cost most unless the fold is `light`."""
-    plan, op, cores = problem.plan, problem.call.primitive, problem.device.cores
+    plan, holds, cores = problem.plan, problem.call.primitive.family == "rowwise", problem.device.cores
     if plan.fast_axis == "kept":
         strips = cdiv(plan.inner.size, _COLUMNS.block_kept) * plan.outer_count
-        fits = not op.elementwise and 32 < plan.reduced_count <= capacity(_COLUMNS)
+        fits = not holds and 32 < plan.reduced_count <= capacity(_COLUMNS)
         return _COLUMNS if fits and (32 if light else 512) <= plan.inner.size and strips <= cores else None
-    menu = _RESIDENT_ROWS if op.elementwise else _ROWS
+    menu = _RESIDENT_ROWS if holds else _ROWS
     if plan.kept_count <= cores:
         menu = menu[1::2]
-    elif not (light or op.elementwise):
+    elif not (light or holds):
         menu = menu[:2]
     for config in menu:
         if plan.reduced_count <= capacity(config):

@@ -118,12 +118,7 @@ class ReduceProgram(TritonProgram):
             reduce_parts, first, compiled_in, tiling.tiles * parts, registers=tiling.column_registers
         )
         partials = partials._replace(parts=parts * read // plan.kept_count, results=plan.kept_count)
-        block_parts, block_results, warps = _merge_blocks(partials.parts, plan.kept_count, tile.ordered)
-        constants = reduction, tile.index, block_parts, block_results, tile.ordered
-        programs = cdiv(plan.kept_count, block_results)
-        self.add_launch(
-            merge_parts, (partials, self.results, counts(call)), constants, programs, warps, ALL_REGISTERS
-        )
+        add_merge(self, partials, self.results, counts(call), reduction)
 
     def fit(self, problem: Problem, config: Config) -> Tiling:
         return fit_as_read(problem, config)
@@ -136,6 +131,21 @@ class ReduceProgram(TritonProgram):
             return logits(self.tiling)
         index_strides = tuple(dim.out for dim in self.plan.reduced)
         return Source(operand(self.tiling, "x"), operand(self.tiling, "mask"), index_strides)
+
+
+def add_merge(
+    program: TritonProgram,
+    partials: Partials,
+    results: tuple[Any, ...],
+    given: tuple[Any, ...],
+    op: Reduction,
+) -> None:
+    """`given` is what the finish takes."""
+    tile = program.tiling.tile
+    block_parts, block_results, warps = _merge_blocks(partials.parts, partials.results, tile.ordered)
+    constants = op, tile.index, block_parts, block_results, tile.ordered
+    programs = cdiv(partials.results, block_results)
+    program.add_launch(merge_parts, (partials, results, given), constants, programs, warps, ALL_REGISTERS)
 
 
 def _merge_blocks(parts: int, results: int, ordered: bool) -> tuple[int, int, int]:

@@ -76,7 +76,7 @@ class Tiling:
             return None
         held = self.held * call.primitive.streams
         plain = call.accumulator.size == 4 and not (
-            call.has("mask") or call.has("softcap") or call.primitive.definition
+            call.has("mask") or call.has("softcap") or call.primitive.definition or call.primitive.fused
         )
         return 128 if plain and held <= 64 else ALL_REGISTERS
 
@@ -250,7 +250,7 @@ def most_peers(problem: Problem) -> int:
     device = problem.device
     if device.capability // 10 not in (9, 10) or problem.call.accumulator is not FLOAT32:
         return 0
-    if device.cores <= _MOST_CORES_WITHOUT_CLUSTERS:
+    if device.cores <= _MOST_CORES_WITHOUT_CLUSTERS or problem.call.primitive.has_totals:
         return 0
     return MAX_PEERS if device.cores > _GROUPS * (MAX_PEERS - 1) else _FEWER_PEERS
 
@@ -259,6 +259,11 @@ def without_clusters(problem: Problem) -> Problem:
     """The problem on a part of its device, as in a green context, that is too small to be given a cluster."""
     cores = min(problem.device.cores, _MOST_CORES_WITHOUT_CLUSTERS)
     return replace(problem, device=replace(problem.device, cores=cores))
+
+
+def can_relay(call: Call) -> bool:
+    """Its programs exchange a state as one word."""
+    return call.accumulator is FLOAT32 and not call.primitive.fused
 
 
 def can_pack(problem: Problem) -> bool:
@@ -278,6 +283,7 @@ def can_pack(problem: Problem) -> bool:
             call.primitive.elementwise and ("scale" in call.arrays or past_aligned(call.arrays.get("out")))
         )
         and call.primitive.family != "pointwise"
+        and not call.primitive.fused
     )
 
 

@@ -18,6 +18,12 @@ def past_aligned(array: ArrayInfo | None) -> int:
 
 def widest_vector(call: Call) -> int:
     """Softmax's loads and stores share one layout, so the wider of their types sets the limit."""
+    if work := call.primitive.fused:
+        if call.invariant:  # which arrays are broadcast, and so which results there are, depends on the batch
+            return VECTOR_BYTES // call.accumulator.size
+        moved = [call.arrays[name].dtype for name in ("x", *work.names[: work.arrays])]
+        moved += call.result_dtypes[: len(work.elements.results)]
+        return VECTOR_BYTES // max(2, *(dtype.size for dtype in moved))
     return VECTOR_BYTES // max(call.x.dtype.size, call.result_dtype.size if call.primitive.elementwise else 1)
 
 
@@ -25,7 +31,7 @@ def is_ordered(call: Call) -> bool:
     """Whether the call is batch-invariant, and the order of its folds could change a bit."""
     op = call.primitive
     exact = not call.accumulator.is_float or op.monoid in ("max", "min", "argmax", "argmin")
-    return call.invariant and op.family != "pointwise" and (op.definition is not None or not exact)
+    return call.invariant and op.family != "pointwise" and (bool(op.definition or op.fused) or not exact)
 
 
 class Pass(NamedTuple):
@@ -59,6 +65,7 @@ def fit_vectors(problem: Problem, limit: int, walk: Pass | None = None) -> Vecto
     starts = past_aligned(call.arrays.get(anchor)), *(dim.stride(anchor) for dim in plan.slow)
     aligned = common_power_of_2(width, size, *starts)
     runs = math.prod(dim.size for dim in plan.reduced[:-1])
+    has_ends = width > aligned and size >= _FEWEST_RAGGED * width and not call.primitive.has_totals
 
     def singly(group: int = 1) -> Vectors:
         return Vectors(1, plan.reduced[-1].size, plan.reduced_count, 1, group=group)
@@ -68,11 +75,12 @@ def fit_vectors(problem: Problem, limit: int, walk: Pass | None = None) -> Vecto
             return singly(limit)
     elif not rows:
         # A lane that would overhang moves back, and writes some columns a second time.
-        width = aligned if call.in_place and size % width else min(width, previous_power_of_2(size))
+        is_exact = call.primitive.has_totals or (call.in_place and size % width)
+        width = aligned if is_exact else min(width, previous_power_of_2(size))
         return singly()._replace(width=width, aligned=aligned)
-    elif width > aligned and size >= _FEWEST_RAGGED * width and call.primitive.elementwise and runs == 1:
+    elif has_ends and call.primitive.elementwise and runs == 1:
         return Vectors(width, size // width, size // width, aligned, trimmed=True)
-    elif width > aligned and size >= _FEWEST_RAGGED * width and not call.primitive.elementwise:
+    elif has_ends and not call.primitive.elementwise:
         per_run = cdiv(size + width - aligned, width)
         return Vectors(width, per_run, per_run * runs, aligned, ragged=True)
     else:

@@ -26,7 +26,7 @@ _NARROW_BYTES = 1024
 def _can_widen(problem: Problem) -> bool:
     call, plan, op = problem.call, problem.plan, problem.call.primitive
     anchor, ordered = Pass.of(call)
-    if ordered or plan.inner.x != 1 or plan.reduced_count < _FEWEST_ROWS:
+    if ordered or op.fused or plan.inner.x != 1 or plan.reduced_count < _FEWEST_ROWS:
         return False
     if op.family == "rowwise":
         dims = plan.reduced[-1], plan.inner

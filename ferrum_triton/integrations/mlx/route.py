@@ -16,12 +16,12 @@ from ...arrays.mlx_arrays import MLX
 from ...core.call import Array, Arrays
 from ...core.config import OVERRIDE, use_config
 from ...core.dtypes import FLOAT64
+from ...core.errors import refuse_gradient
 from ...runtime import invariance, transforms
 from ...runtime.arguments import Tape
 from ...runtime.namespace import ArrayNamespace
 from ...runtime.op import Op
 from ...runtime.pipeline import Prepared, prepare
-from ..refusal import refuse_gradient
 from .export import is_exporting
 
 # What a custom function takes or gives. Numbers and None stay out of it: MLX's vmap would count them.

@@ -12,6 +12,7 @@ from ...arrays.torch_tensors import TORCH
 from ...core.call import Array, Arrays
 from ...runtime import invariance, transforms
 from ...runtime.checked import Checked
+from ...runtime.fused import FusedOp
 from ...runtime.op import Gradients, Op
 from ...runtime.pipeline import Prepared
 from . import opaque_ops
@@ -40,7 +41,12 @@ def wants_gradient(values: Sequence[Any]) -> bool:
 
 
 def _is_opaque(call: Checked) -> bool:
-    return call.invariant and type(call) is Traced
+    return type(call) is Traced and _needs_hiding(call)
+
+
+def _needs_hiding(call: Checked) -> bool:
+    """A fused function has no arithmetic between its launches for a compiler to round its own way."""
+    return call.invariant and not isinstance(call.op, FusedOp)
 
 
 def _evaluate(call: Prepared | Traced, values: Sequence[Any]) -> Arrays:
@@ -156,7 +162,7 @@ def _gradients(ctx: Any, grads: Arrays) -> Gradients:
     if watched or not all(map(torch_private.has_storage, grads)):
         return _composite_backward(ctx, grads)
     step_by_step = type(call) is Traced or is_traced(grads)
-    if step_by_step and call.invariant:
+    if step_by_step and _needs_hiding(call):
         return opaque_ops.backward(call, call.tape(ctx.saved_tensors, ctx.numbers), grads, wanted)
     if not wanted.issubset(call.fused):
         return _composite_backward(ctx, grads)

@@ -1,6 +1,6 @@
 """A primitive as a registered op, so that tracers and dispatch modes see a launch as one step."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -15,7 +15,8 @@ from ...core.primitive import Primitive
 from ...runtime import invariance, pipeline
 from ...runtime.namespace import ArrayNamespace
 from ...runtime.op import primitive_named
-from . import schemas
+from ...trace.fused.program import Program
+from . import fused_ops, schemas
 
 # The operands in the schema's order. The list `extras` has those after the third; a new one goes at its end.
 _ARRAYS = (
@@ -52,6 +53,9 @@ class TorchNamespace(ArrayNamespace):
         return tuple(
             LAUNCH(x, mask, scales, extras, primitive.key, axes, keepdims, dtype, *numbers, invariant)
         )
+
+    def fuse(self, program: Program, values: Sequence[Any]) -> Arrays:
+        return fused_ops.launch(program, values) if is_traced(values) else super().fuse(program, values)
 
 
 def _run(x: Array, mask: Array, scales: Array, extras: list[Array], key: str, *options: Any) -> list[Array]:

@@ -10,10 +10,10 @@ from ...arrays import torch_private
 from ...arrays.torch_private import any_autocast, in_forward_mode, in_jit_trace, in_torch_func, is_watched
 from ...arrays.torch_tensors import TORCH, arrived
 from ...core.call import Array, Arrays
+from ...core.errors import refuse_gradient
 from ...runtime import checks
 from ...runtime.op import Op
 from ...runtime.pipeline import prepare
-from ..refusal import refuse_gradient
 from .apply_op import add_to_graph
 from .autograd import apply_node, differentiate, wants_gradient
 
@@ -49,7 +49,7 @@ def apply_watched(op: Op, values: Sequence[Any], axis: Any, keepdims: Any, dtype
     """The way of any tensors. torch.compile traces this, so it stays plain Python."""
     if op.has_parts:
         return op.in_parts(values, None)
-    if op.refuses_gradients:
+    if op.refuses_gradients and (wants_gradient(values) or not _is_only_compiled()):
         return _eagerly(_apply_untracked)(op, values, axis, keepdims, dtype)  # type: ignore[no-any-return]
     dtype = under_autocast(op, values, dtype)
     if op.takes_out and values[-1] is not None:
@@ -61,6 +61,10 @@ def apply_watched(op: Op, values: Sequence[Any], axis: Any, keepdims: Any, dtype
         # A compiled graph enters the dual level unseen by `differentiate`, which would drop the tangent.
         return _eagerly(differentiate)(op, values, axis, keepdims, dtype)  # type: ignore[no-any-return]
     return add_to_graph(op, values, axis, keepdims, dtype)
+
+
+def _is_only_compiled() -> bool:
+    return torch.compiler.is_dynamo_compiling() and not (in_forward_mode() or in_torch_func())
 
 
 def under_autocast(op: Op, values: Sequence[Any], dtype: Any) -> Any:
@@ -113,5 +117,5 @@ def check_untracked(x: Array) -> None:
     if torch_private.is_recorded(x):
         raise TypeError(
             "a reduction from ft.reduction cannot run under torch.func, torch.jit.trace, make_fx or "
-            "torch.export; call it outside them, or use torch.compile, which runs it between two graphs"
+            "torch.export; call it outside them, or inside ft.fuse"
         )

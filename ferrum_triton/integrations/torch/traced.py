@@ -42,7 +42,7 @@ def traced(op: Op, values: Sequence[Any], axis: Any, keepdims: Any, dtype: Any) 
 def _tie_sizes(op: Op, values: Sequence[Any]) -> None:
     """Sizes that depend on data, as those of `x[keep]` and `y[keep]`, can only be compared at run time."""
     for operand, value in zip(op.operands[1:], values[1:], strict=True):
-        if isinstance(value, torch.Tensor):
+        if isinstance(value, torch.Tensor) and operand.role != "free":
             own, wanted = value.shape, values[0].shape
             pairs = (
                 zip(own, wanted[:-1], strict=False)

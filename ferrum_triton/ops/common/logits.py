@@ -12,6 +12,7 @@ The state of a slice is `top = max(u)` and `log_sum = log(sum(exp((u - top) * ga
 
 import math
 import numbers
+import sys
 from typing import Any
 
 from ...arrays.adapters import framework_of
@@ -96,6 +97,6 @@ def checked_softcap(value: object) -> float | None:
     if value is None:
         return None
     result = checks.number("softcap", value)
-    if not 0 < result < math.inf:
+    if not checks.is_within(result, math.ulp(0), sys.float_info.max):
         raise ValueError(f"softcap must be a positive finite number, or None for no cap; got {value!r}")
     return result

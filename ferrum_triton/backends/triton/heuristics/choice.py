@@ -21,7 +21,7 @@ def heuristic(problem: Problem) -> Config:
         return _pointwise(problem)
     if general := general_config(problem, is_light(problem.call)):
         return general
-    if problem.call.primitive.elementwise:
+    if problem.call.primitive.family == "rowwise":
         return softmax_columns(problem) if columns else _packed(problem) or softmax_rows(problem)
     if not columns:
         return _packed(problem) or reduce_rows(problem)

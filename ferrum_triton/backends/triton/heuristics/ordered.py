@@ -33,6 +33,13 @@ def _order(call: Call) -> Config:
 
     steps = cdiv(along, _LANES * _UNROLL)
     in_parts = config("split", _LANES, cdiv(steps, _STEPS_IN_A_PART))
+    if call.primitive.fused:  # what it writes, and how many arrays it holds, depend on the batch
+        lanes = max(next_power_of_2(cdiv(along, 4)), min(8, next_power_of_2(along)))
+        return (
+            config("resident", min(lanes, 256))
+            if lanes <= 512
+            else replace(in_parts, split=min(in_parts.split, 1024))
+        )
     if not call.primitive.elementwise:
         if along <= WARP * _UNROLL:
             return config("stream", max(next_power_of_2(along) // _UNROLL, min(2, along)))

@@ -7,7 +7,7 @@ from ....core.dtypes import FLOAT32
 from ....layout.alignment import LINE_BYTES, SECTOR_BYTES
 from ....layout.strides import cdiv, next_power_of_2
 from ...interface import Problem
-from ..tiling import WARP, fit, less_padded, most_peers
+from ..tiling import WARP, can_relay, fit, less_padded, most_peers
 from ..widening import choose_as_read
 from .loads import THREADS, Loads, in_full_waves, most_parts
 
@@ -81,7 +81,7 @@ def _long_columns(problem: Problem) -> Config:
         relay = narrow.config("relay", 8, 16, 16, THREADS)
     elif call.x.dtype.size == 4 and narrow.vector > 1 and plan.reduced_count <= 4096:
         relay = Loads.aligned(problem, 2).config("relay", WARP, 4, 32, THREADS)
-    if relay and call.accumulator is FLOAT32 and narrow.across * plan.outer_count >= 256:
+    if relay and can_relay(call) and narrow.across * plan.outer_count >= 256:
         tiling = fit(problem, relay)
         if tiling.steps <= most_parts(tiling, 8):
             return relay

@@ -3,10 +3,9 @@
 from dataclasses import replace
 
 from ....core.config import Config
-from ....core.dtypes import FLOAT32
 from ....layout.strides import cdiv, next_power_of_2, previous_power_of_2
 from ...interface import Problem
-from ..tiling import WARP, most_peers
+from ..tiling import WARP, can_relay, most_peers
 from .loads import THREADS, Loads, spread
 
 
@@ -69,7 +68,7 @@ def _long_rows(loads: Loads) -> Config:
     # What L2 holds between the passes. The first pass of log_softmax's gradient reads one array.
     arrays = 2 if call.primitive.finish == "softmax_backward" else 1
     row_bytes = problem.plan.reduced_count * call.x.dtype.size * arrays
-    relays = rows * row_bytes > cores * 64 * 1024 and call.accumulator is FLOAT32
+    relays = rows * row_bytes > cores * 64 * 1024 and can_relay(call)
     if row_bytes <= 64 * 1024 and rows >= cores and not (loads.ragged and relays):
         # Large programs keep few rows in flight, so that L2 serves the second pass.
         if call.primitive.finish == "log_softmax" and not loads.ragged:

@@ -21,14 +21,14 @@ _PREFETCH_BYTES = 32 * 1024
 def add_resident(program: TritonProgram, visit: Callable[[Tiling], Visit], op: RowOp, config: Config) -> None:
     tiling, tile = program.tiling, program.tiling.tile
     if config.variant == "cluster":
-        _check_cluster(tiling, config)
-    arguments, constants = (visit(tiling), _prefetch_distance(tiling)), (op, tile, tiling.steps)
+        check_cluster(tiling, config)
+    arguments, constants = (visit(tiling), prefetch_distance(tiling)), (op, tile, tiling.steps)
     program.add_launch(
         rowwise_resident, arguments, constants, tiling.tiles * tile.peers, registers=_registers(tiling)
     )
 
 
-def _prefetch_distance(tiling: Tiling) -> tuple[int, ...]:
+def prefetch_distance(tiling: Tiling) -> tuple[int, ...]:
     """In tiles, or `()`. Memory would idle while a cluster, or a program as large as one, computes."""
     problem, tile, call = tiling.problem, tiling.tile, tiling.problem.call
     if call.primitive.streams > 1 and not tile.columns:  # with two arrays, enough is in flight
@@ -51,7 +51,8 @@ def _registers(tiling: Tiling) -> int | None:
     return None
 
 
-def _check_cluster(tiling: Tiling, config: Config) -> None:
+def check_cluster(tiling: Tiling, config: Config, words: int = 1, stages: int = 1) -> None:
+    """Each stage shares so many words for each slice."""
     device, tile = tiling.problem.device, tiling.tile
     if 0 < device.capability < FIRST_WITH_CLUSTERS:
         raise ConfigError(
@@ -59,7 +60,7 @@ def _check_cluster(tiling: Tiling, config: Config) -> None:
         )
     if config.split > MAX_PEERS:
         raise ConfigError(f"a cluster has at most {MAX_PEERS} programs; got split={config.split}")
-    if mailbox_bytes(tile.slices, tile.peers) > _MAILBOX_BYTES:
+    if stages * mailbox_bytes(tile.slices * words, tile.peers) > _MAILBOX_BYTES:
         raise ConfigError(
             f"a cluster would share {tile.slices} x {tile.peers} states with {config}, which is more than "
             f"{_MAILBOX_BYTES} bytes; use a smaller block_kept or split"

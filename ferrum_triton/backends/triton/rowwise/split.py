@@ -36,15 +36,13 @@ def add_split(
     if parts <= tile.reduced and steps < _LONG_PART and copies == 1:  # a third launch would not repay
         launch(rowwise.rowwise_write_parts, (*shared, ()), programs=tiling.tiles * parts)
         return
-    merging = _merging(problem, parts * copies)
-    arguments = visit(merging), States(Operand(workspace, strides, ()), grains, parts), copies
-    program.add_launch(
-        rowwise.rowwise_merge_parts, arguments, (op, merging.tile), merging.tiles, merging.warps
-    )
+    merge = merging(problem, parts * copies)
+    arguments = visit(merge), States(Operand(workspace, strides, ()), grains, parts), copies
+    program.add_launch(rowwise.rowwise_merge_parts, arguments, (op, merge.tile), merge.tiles, merge.warps)
     launch(rowwise.rowwise_write_parts, (*shared, (tiling.steps,)), programs=tiling.tiles * tiling.steps)
 
 
-def _merging(problem: Problem, parts: int) -> Tiling:
+def merging(problem: Problem, parts: int) -> Tiling:
     """A merge is all latency, so it has lanes for all the parts if it can."""
     columns, ordered = problem.plan.fast_axis == "kept", is_ordered(problem.call)
     lanes = next((size for size in (8, 32, 128) if size >= parts and not ordered), _MERGE_LANES)

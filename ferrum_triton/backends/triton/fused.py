@@ -1,0 +1,179 @@
+"""Launches of a fused pass, in any variant but relay and packed."""
+
+import functools
+import math
+from dataclasses import replace
+from typing import Any
+
+from ...core.config import Config
+from ...core.dtypes import INT64, UINT8, DType
+from ...core.errors import ConfigError
+from ...kernels.finishes import FINISHES
+from ...kernels.fused import streaming
+from ...kernels.fused.resident import fused_resident
+from ...kernels.fused.steps import Fold, FusedOp, Visit
+from ...kernels.fused.totals import Sums, fused_totals
+from ...kernels.monoids import MONOIDS, Reduction, unchanged
+from ...kernels.reduce import Partials
+from ...kernels.tiles import Operand, Strides
+from ...layout.alignment import align_up
+from ...layout.strides import cdiv
+from ...trace.fused.passes import Pass, StageFold
+from ...trace.fused.triton_source import triton_source
+from ..interface import Problem
+from .arguments import operand
+from .custom import custom_reduction, load_source
+from .launch import triton_dtype
+from .placeholders import Number
+from .program import TritonProgram
+from .reduce import add_merge
+from .rowwise.resident import check_cluster, prefetch_distance
+from .rowwise.split import merging
+from .tiling import WARP, Tiling, allowed_workspace, fit
+
+_FIELD_ALIGNMENT = 128
+
+# A lane adds one term to a total for each tile that it takes. This many keep a float32 sum within 1e-5.
+_MOST_TILES_IN_A_GROUP = 256
+_THREADS_PER_CORE = 512  # that fit with 128 registers each
+
+
+def _fold(fold: StageFold, floats: DType) -> Fold:
+    element = floats if fold.kind == "float" else INT64
+    if fold.definition is None:
+        return Fold(MONOIDS[fold.monoid], triton_dtype(element), fold.monoid == "logsumexp")
+    custom: Any = custom_reduction(fold.definition, element, floats)
+    return Fold(custom.monoid, triton_dtype(element), module=custom.module)
+
+
+@functools.lru_cache(maxsize=4096)
+def _op_of(work: Pass, floats: DType) -> FusedOp:
+    module = load_source(triton_source(work))
+    folds = tuple(tuple(_fold(fold, floats) for fold in stage.folds) for stage in work.stages)
+    return FusedOp(module["compute"], folds, work.whole, work.writes_early, module["__name__"])
+
+
+def most_fields(work: Pass) -> int:
+    """In any one stage."""
+    return max((sum(len(fold.fields) for fold in stage.folds) for stage in work.stages), default=0)
+
+
+class FusedProgram(TritonProgram):
+    def __init__(self, problem: Problem, config: Config) -> None:
+        work, variant = problem.call.primitive.fused, config.variant
+        assert work is not None
+        if variant in ("relay", "packed") or (work.totals.results and variant == "cluster"):
+            others = "'resident', 'split'" + ", 'cluster'" * (not work.totals.results)
+            raise ConfigError(
+                f"variant for this fused function must be {others} or 'stream'; got {variant!r}"
+            )
+        super().__init__(fit(problem, config if work.stages else replace(config, variant="stream")))
+        self.work, self.op, tiling = work, _op_of(work, self.call.accumulator), self.tiling
+        if not work.stages:
+            self._add_write(())
+        elif variant in ("resident", "cluster") or (variant == "stream" and tiling.steps == 1):
+            self._add_resident(config)
+        elif variant == "stream" and not work.totals.results:
+            tiling.check_steps(config)
+            self._add(streaming.fused_stream, (), (), tiling.tiles)
+        else:
+            self._add_split(config.split if variant == "split" else 1)
+
+    def _add(
+        self, kernel: Any, arguments: tuple[Any, ...], first: tuple[Any, ...], programs: int, *last: Any
+    ) -> None:
+        tiling = self.tiling
+        constants = *first, self.op, tiling.tile, *last
+        self.add_launch(
+            kernel, (self._visit(tiling), *arguments), constants, programs, registers=tiling.column_registers
+        )
+
+    def _add_resident(self, config: Config) -> None:
+        tiling, words = self.tiling, most_fields(self.work)
+        if self.work.totals.results:
+            self._add_totals((), 1, tiling.steps)
+            return
+        if config.variant == "cluster":
+            check_cluster(tiling, config, words, len(self.work.stages))
+        self._add(
+            fused_resident,
+            (prefetch_distance(tiling),),
+            (),
+            tiling.tiles * tiling.tile.peers,
+            tiling.steps,
+            words,
+        )
+
+    def _add_split(self, split: int) -> None:
+        tiling, work, slices = self.tiling, self.work, self.plan.kept_count
+        parts = tiling.cut(split)[0]
+        has_integers = any(kind == "int" for fold in work.folds for kind in fold.fields)
+        field_bytes = align_up(
+            (parts + 1) * slices * (8 if has_integers else self.call.accumulator.size), _FIELD_ALIGNMENT
+        )
+        if field_bytes >= 2 ** (self.plan.index_bits - 1):
+            raise ConfigError(f"split={split} needs a workspace larger than the input; use fewer parts")
+        workspace = self.workspace(field_bytes * sum(len(fold.fields) for fold in work.folds), UINT8)
+        states = streaming.States(
+            workspace, field_bytes, parts, slices, self._strides("slice", per_slice=True)
+        )
+        merge = merging(tiling.problem, parts)
+        for stage in range(len(work.stages)):
+            self._add(streaming.fused_fold_parts, (states,), (stage,), tiling.tiles * parts)
+            arguments, constants = (self._visit(merge), states), (stage, self.op, merge.tile)
+            self.add_launch(streaming.fused_merge_parts, arguments, constants, merge.tiles, merge.warps)
+        if work.totals.results:
+            self._add_totals(states, tiling.steps, 1)
+        elif work.elements.results and not work.writes_early:
+            self._add_write(states)
+
+    def _add_write(self, states: Any) -> None:
+        self._add(
+            streaming.fused_write, (states, self.tiling.steps), (), self.tiling.tiles * self.tiling.steps
+        )
+
+    def _add_totals(self, states: Any, steps: int, slabs: int) -> None:
+        """There are as many groups as fill the device, unless the workspace or the accuracy says otherwise."""
+        tiling, floats, length = self.tiling, self.call.accumulator, self.plan.reduced_count
+        totals, cores = self._results("total"), tiling.problem.device.cores
+        wave = cdiv(cores * max(_THREADS_PER_CORE // (WARP * tiling.warps), 1), steps)
+        room = math.floor(allowed_workspace(tiling.problem)) // (len(totals) * length * floats.size)
+        groups = wave * cdiv(tiling.tiles, wave * _MOST_TILES_IN_A_GROUP)
+        groups = min(groups, tiling.tiles, room // cores * cores or max(room, 1))
+        partials = tuple(self.workspace(groups * length, floats) for _ in totals)
+        self._add(
+            fused_totals, (states, Sums(partials, groups, length), tiling.tiles), (), groups * steps, slabs
+        )
+        adding = Reduction(triton_dtype(floats), unchanged, MONOIDS["add"], FINISHES["value"])
+        for partial, total in zip(partials, totals, strict=True):
+            add_merge(self, Partials(partial, 0, groups, length), (total,), (), adding)
+
+    def _results(self, level: str) -> list[Any]:
+        return [result for result, own in zip(self.results, self.work.levels, strict=True) if own == level]
+
+    def _strides(self, name: str, per_slice: bool = False) -> Strides:
+        strides: Strides = self.tiling.layout(name, None, per_slice)[0]
+        return strides
+
+    def _visit(self, tiling: Tiling) -> Visit:
+        call, work, along = self.call, self.work, len(self.work.indexes)
+
+        def constant(name: str, kind: str) -> Any:
+            return operand(tiling, name) or (Number(INT64 if kind == "int" else call.accumulator, name),)
+
+        indexes = tuple(self._strides(f"index{place}") for place in range(along + len(work.slice_indexes)))
+        elements = tuple(Operand(each, *tiling.layout("out", None)) for each in self._results("element"))
+        return Visit(
+            tuple(operand(tiling, name) for name in work.names[: work.arrays]),
+            indexes[:along],
+            tuple(map(constant, work.names[work.arrays :], work.constants)),
+            indexes[along:],
+            self._strides("along").reduced,
+            elements,
+            tuple(
+                Operand(each, *tiling.layout("slice", None, per_slice=True))
+                for each in self._results("slice")
+            ),
+            elements[0] if elements else operand(tiling, "x"),
+            tiling.shape,
+        )

@@ -1,0 +1,112 @@
+"""The fused kernel for a pass that also sums over its slices, as a broadcast weight's gradient does.
+
+A program takes one tile in every `groups`, and each lane keeps its place along the slices, so it can keep
+the sums for that place. `merge_parts` then adds those of the groups.
+"""
+
+from typing import NamedTuple
+
+import triton
+import triton.language as tl
+
+from ..coalescing import store_tile
+from ..collectives import reduce_axis
+from ..launch_order import take_turn
+from ..numerics import add
+from ..tiles import (
+    INNER_AXIS,
+    OUTER_AXIS,
+    VECTOR_AXIS,
+    Site,
+    Slices,
+    axis_range,
+    coordinates,
+    locate_slices,
+    strided_offset,
+    unravel,
+)
+from .resident import load_slabs, prefetch_slabs, site_of, write_slabs
+from .steps import Slab, Visit, begin, fields, fold, write_slices
+from .streaming import States, merged_fields
+
+
+class Sums(NamedTuple):
+    pointers: tl.tuple  # for each total, to an array of `[groups, length]`
+    groups: tl.tensor
+    length: tl.tensor
+
+
+@triton.jit
+def _terms(slab: Slab, slices: Slices, known: tl.tuple, OP: tl.constexpr, TILE: tl.constexpr) -> tl.tuple:
+    values = OP.compute(OP.stages + 1, slab.loaded, known)
+    terms: tl.tuple = ()
+    for i in tl.static_range(len(values)):
+        term = tl.broadcast(values[i], slab.like)[0]
+        if TILE.columns:
+            term = reduce_axis((term,), VECTOR_AXIS, add)[0]
+        terms = terms + (tl.where(slices.valid, term, 0),)
+    return terms
+
+
+@triton.jit
+def _store(pointer: tl.tensor, site: Site, sums: tl.tensor, visit: Visit, TILE: tl.constexpr) -> None:
+    place = strided_offset(coordinates(site), visit.index_strides)
+    if not TILE.columns:
+        place = place + axis_range(TILE.vector, VECTOR_AXIS) * visit.index_strides[-1]
+    total = reduce_axis(reduce_axis((sums,), INNER_AXIS, add), OUTER_AXIS, add)[0]
+    store_tile(pointer + place, total, site.valid)
+
+
+@triton.jit
+def fused_totals(
+    visit: Visit,
+    states: States,
+    sums: Sums,
+    tiles: tl.tensor,
+    OP: tl.constexpr,
+    TILE: tl.constexpr,
+    SLABS: tl.constexpr,
+    OVERLAP: tl.constexpr,
+) -> None:
+    """With `states`, which are optional, it takes one step of slices that are folded. Else it holds them."""
+    take_turn(OVERLAP)
+    step, group = unravel(tl.program_id(0).to(TILE.index), (sums.length, sums.groups))
+    start, tile = step * TILE.step, group
+    SHAPE: tl.constexpr = (
+        TILE.unroll,
+        TILE.outer,
+        TILE.reduced,
+        TILE.inner,
+        1 if TILE.columns else TILE.vector,
+    )
+    COUNT: tl.constexpr = len(sums.pointers)
+    kept: tl.tuple = ()
+    for _ in tl.static_range(SLABS * COUNT):
+        kept = kept + (tl.full(SHAPE, 0, sums.pointers[0].dtype.element_ty),)
+    while tile < tiles:
+        slices = locate_slices(tile, visit.shape, TILE)
+        slabs = load_slabs(start, slices, visit, OP, TILE, SLABS)
+        known = begin(slices, visit, TILE)
+        prefetch_slabs(tl.minimum(tile + sums.groups, tiles - 1), start, visit, OP, TILE, SLABS)
+        if len(states) > 0:
+            known = known + merged_fields(states, OP.stages, slices, OP, TILE)
+        else:
+            for stage in tl.static_range(OP.stages):
+                known = known + fields(fold(slabs, known, stage, OP, TILE, True))
+            write_slices(slices, known, visit, OP, TILE)
+        write_slabs(start, slabs, slices, known, visit, OP, TILE)
+        terms = fields([_terms(slab, slices, known, OP, TILE) for slab in slabs])
+        kept = _plus(kept, terms)
+        tile += sums.groups
+    first = locate_slices(group, visit.shape, TILE)
+    for i in tl.static_range(SLABS * COUNT):
+        site = site_of(start, i // COUNT, first, visit, TILE)
+        _store(sums.pointers[i % COUNT] + group * sums.length, site, kept[i], visit, TILE)
+
+
+@triton.jit
+def _plus(a: tl.tuple, b: tl.tuple) -> tl.tuple:
+    found: tl.tuple = ()
+    for i in tl.static_range(len(a)):
+        found = found + (a[i] + b[i],)
+    return found

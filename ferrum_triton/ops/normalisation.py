@@ -1,0 +1,96 @@
+"""rms_norm and layer_norm, written in `fuse`."""
+
+import math
+from typing import Any
+
+from ..math import rsqrt
+from ..runtime import checks
+from ..trace.fused.values import Value
+from .common.hints import ArrayLike, Axis, Result
+from .fuse import built_on_fuse, fuse
+from .moments import var_mean
+from .sums import mean
+
+
+@fuse
+def _rms_norm(x: Any, weight: Any, axis: Axis, eps: float) -> Any:
+    return _affine("rms_norm", x, x * rsqrt(mean(x * x, axis, keepdims=True) + eps), weight, None)
+
+
+@fuse
+def _layer_norm(x: Any, weight: Any, bias: Any, axis: Axis, eps: float) -> Any:
+    variance, centre = var_mean(x, axis, keepdims=True)
+    return _affine("layer_norm", x, (x - centre) * rsqrt(variance + eps), weight, bias)
+
+
+def _affine(name: str, x: Value, y: Any, weight: Any, bias: Any) -> Any:
+    if x.kind != "float":
+        raise TypeError(f"{name} needs a floating-point x; got {x.dtype}")
+    for label, each in ("weight", weight), ("bias", bias):
+        if each is not None and not isinstance(each, Value):
+            raise TypeError(f"{label} must be an array or None; got {each!r}")
+        if each is not None and not checks.broadcasts(each.labels, x.labels):
+            raise ValueError(f"{label} must broadcast to x's shape, {x.shape}; got shape {each.shape}")
+    y = y if weight is None else y * weight
+    return (y if bias is None else y + bias).astype(x.dtype)
+
+
+def _checked(x: Any, eps: object) -> float:
+    if not hasattr(x, "ndim"):
+        raise TypeError(f"x must be a torch tensor, an MLX array or a NumPy array; got {type(x).__name__}")
+    number = checks.number("eps", eps)
+    if not checks.is_within(number, 0, math.inf):
+        raise ValueError(f"eps must be 0 or more; got {eps!r}")
+    return number
+
+
+@built_on_fuse
+def rms_norm(
+    x: ArrayLike[Result], weight: ArrayLike[Any] | None = None, axis: Axis = -1, *, eps: float = 1e-6
+) -> Result:
+    """`x / sqrt(mean(x * x) + eps) * weight`, with the mean over `axis`.
+
+    Args:
+        x: a floating-point torch tensor, MLX array or NumPy array, with any strides.
+        weight: an array that broadcasts to x, or None.
+        axis: an axis, several, or None for all of them.
+        eps: added under the root.
+
+    Returns:
+        An array of x's kind, shape and type, which is rounded once.
+
+    Example:
+        >>> ft.rms_norm(np.array([1.0, 7.0]), eps=0)
+        array([0.2, 1.4])
+    """
+    result: Result = _rms_norm(x, weight, axis, _checked(x, eps))
+    return result
+
+
+@built_on_fuse
+def layer_norm(
+    x: ArrayLike[Result],
+    weight: ArrayLike[Any] | None = None,
+    bias: ArrayLike[Any] | None = None,
+    axis: Axis = -1,
+    *,
+    eps: float = 1e-5,
+) -> Result:
+    """`(x - mean(x)) / sqrt(var(x) + eps) * weight + bias`, with the moments over `axis`.
+
+    Args:
+        x: a floating-point torch tensor, MLX array or NumPy array, with any strides.
+        weight: an array that broadcasts to x, or None.
+        bias: likewise.
+        axis: an axis, several, or None for all of them.
+        eps: added under the root.
+
+    Returns:
+        An array of x's kind, shape and type, which is rounded once.
+
+    Example:
+        >>> ft.layer_norm(np.array([1.0, 3.0]), eps=0)
+        array([-1.,  1.])
+    """
+    result: Result = _layer_norm(x, weight, bias, axis, _checked(x, eps))
+    return result
