@@ -66,15 +66,15 @@ def mailbox_bytes(words: int, peers: int) -> int:
 
 
 @triton.constexpr_function
-def _opening(count: int, words: int, peers: int) -> str:
+def _opening(code: str, count: int, words: int, peers: int) -> str:
     size = mailbox_bytes(words, peers)
     inits = "".join(f"@first mbarrier.init.shared::cta.b64 [$0 + {at * size}], 1;" for at in range(count))
-    return str(_OPEN.value.format(size=count * size, inits=inits))
+    return code.format(size=count * size, inits=inits)
 
 
 @triton.constexpr_function
-def _sending(words: int, peers: int) -> str:
-    return str(_SEND.value.format(record=_record_bytes(words), peers=peers, header=_HEADER.value))
+def _sending(code: str, words: int, peers: int) -> str:
+    return code.format(record=_record_bytes(words), peers=peers, header=_HEADER.value)
 
 
 @triton.jit
@@ -95,7 +95,7 @@ def place_in_cluster(TILE: tl.constexpr) -> tl.tuple:
 @triton.jit
 def open_mailboxes(COUNT: tl.constexpr, FIELDS: tl.constexpr, TILE: tl.constexpr) -> tl.tensor:
     """Gives the first one's address. Each serves once, and in turn. Call it early, since peers wait for it."""
-    return 0 if INTERPRETED else _run(_opening(COUNT, TILE.slices * FIELDS, TILE.peers), "=r", ())
+    return 0 if INTERPRETED else _run(_opening(_OPEN, COUNT, TILE.slices * FIELDS, TILE.peers), "=r", ())
 
 
 @triton.jit
@@ -130,7 +130,7 @@ def share_words(mailbox: tl.tensor, ranks: tl.tuple, own: tl.tuple, TILE: tl.con
             places = places + (
                 _run("st.shared.b64 [$1], $2; mov.u32 $0, $1;", "=r,r,l", (place, own[0][field])),
             )
-        _run(_sending(TILE.slices * FIELDS, TILE.peers), "=r,r", (mailbox,))
+        _run(_sending(_SEND, TILE.slices * FIELDS, TILE.peers), "=r,r", (mailbox,))
         for field in tl.static_range(FIELDS):
             received = places[field] + (tl.minimum(peer, TILE.peers - 1) - rank) * RECORD
             words = tl.inline_asm_elementwise(

@@ -45,10 +45,11 @@ def load_slabs(
 def prefetch_slabs(
     tile: tl.tensor, start: tl.tensor, visit: Visit, OP: tl.constexpr, TILE: tl.constexpr, SLABS: tl.constexpr
 ) -> None:
+    WHOLE: tl.constexpr = OP.whole
     slices = locate_slices(tile, visit.shape, TILE)
     for slab in tl.static_range(SLABS):
         site = site_of(start, slab, slices, visit, TILE)
-        for i in tl.static_range(OP.whole):
+        for i in tl.static_range(WHOLE):
             prefetch(visit.arrays[i], site, TILE)
 
 

@@ -53,8 +53,8 @@ class FusedOp(CompiledIn):
     module: str
 
     @property
-    def stages(self) -> int:
-        return len(self.folds)
+    def stages(self) -> tl.constexpr:
+        return tl.constexpr(len(self.folds))
 
 
 @triton.constexpr_function
