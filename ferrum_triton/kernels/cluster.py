@@ -94,7 +94,7 @@ def place_in_cluster(TILE: tl.constexpr) -> tl.tuple:
 
 @triton.jit
 def open_mailboxes(COUNT: tl.constexpr, FIELDS: tl.constexpr, TILE: tl.constexpr) -> tl.tensor:
-    """Gives the first one's address. Each serves once, and in turn. Call it early, since peers wait for it."""
+    """Gives the first one's address. Each serves once, in turn. Call it early, since peers wait for it."""
     return 0 if INTERPRETED else _run(_opening(_OPEN, COUNT, TILE.slices * FIELDS, TILE.peers), "=r", ())
 
 

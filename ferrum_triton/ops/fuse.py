@@ -61,7 +61,7 @@ class Fused(Generic[_Arguments, _Result]):
 
     def _call(self, given: Sequence[Any], keywords: tuple[str, ...]) -> Any:
         try:
-            key = (keywords, *map(_facts, given))
+            key: Any = (keywords, *map(_facts, given))
             found = self._calls.get(key)
         except (TypeError, AttributeError):  # a size is symbolic, or an argument is traced or bad
             key = found = None
@@ -71,11 +71,11 @@ class Fused(Generic[_Arguments, _Result]):
             found = self._prepare(given, keywords, key)
         op, recorded = found
         values = [given[place] for place in recorded.arrays]
-        values += [float(given[place]) for place in recorded.numbers]  # type: ignore[arg-type]
+        values += [float(given[place]) for place in recorded.numbers]
         return recorded.arranged(apply(op, values, ()))
 
     def _add_to_graph(self, given: Sequence[Any], keywords: tuple[str, ...]) -> Any:
-        """torch.compile traces this. It guards on the signature, and takes what was recorded as a constant."""
+        """torch.compile traces this. It guards on the signature, and takes the program as a constant."""
         import torch
 
         from ..arrays.torch_private import in_forward_mode, in_torch_func
@@ -153,7 +153,7 @@ class Fused(Generic[_Arguments, _Result]):
 
     def __reduce__(self) -> Any:
         """By name where it has taken its function's, as a function is pickled."""
-        module = inspect.getmodule(self._function)
+        module: Any = inspect.getmodule(self._function)
         name = getattr(self._function, "__qualname__", "")
         is_named = functools.reduce(lambda at, part: getattr(at, part, None), name.split("."), module) is self
         return name if is_named else (Fused, (self._function,))
@@ -208,8 +208,8 @@ def _constant(value: Any) -> Any:
     if name in DTYPES:
         return name
     raise TypeError(
-        "a fused function takes arrays, floats, integers, bools, strings, dtypes, None and tuples of constants; "
-        f"got {type_name(value)}. Pass each array as an argument of its own"
+        "a fused function takes arrays, floats, integers, bools, strings, dtypes, None and tuples of "
+        f"constants; got {type_name(value)}. Pass each array as an argument of its own"
     )
 
 

@@ -11,7 +11,7 @@ from .op import Op
 
 
 def apply_traced(op: Op, values: Sequence[Any], axis: Any, keepdims: Any, dtype: Any) -> Arrays:
-    """The `Route` of traced arrays. In the op's `Arguments`, shapes hold labels and axes count from the end."""
+    """The `Route` of traced arrays. In `Arguments`, the shape holds labels and axes count from the end."""
     x: Value = values[0]
     if op.takes_out and values[-1] is not None:
         raise TypeError("out= does not go inside a fused function; return the result instead")

@@ -77,7 +77,8 @@ def run_program(
         arrays = xp.launch(primitive_of(sweep.work), sweep.frame.axes, True, program.floats, x=x, **operands)
         for (step, result), array in zip(sweep.outputs, arrays, strict=True):
             if result is not None:
-                results[result] = array.reshape(tuple(sizes[label] for label in program.shapes[step]))
+                labels = program.shapes[program.results[result][0]]
+                results[result] = array.reshape(tuple(sizes[label] for label in labels))
             elif step is not None:
                 known[step] = array
     return tuple(results)

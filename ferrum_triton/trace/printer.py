@@ -30,7 +30,7 @@ class Language(NamedTuple):
     assignment: str
 
     def lines(self, graph: Graph, arguments: Sequence[str], like: str = "") -> tuple[list[str], list[str]]:
-        """The statements, and the names of the results. {like} in a spelling is by default the first argument."""
+        """The statements, and the names of the results. {like} is by default the first argument."""
         lines: list[str] = []
         names: list[str] = []
         for step in graph.steps:

@@ -41,13 +41,13 @@ class Traced:
     def __pos__(self) -> "Traced":
         return self
 
-    def __neg__(self) -> "Traced":
+    def __neg__(self) -> Any:
         return self * -1
 
-    def __abs__(self) -> "Traced":
+    def __abs__(self) -> Any:
         return apply("abs", self)
 
-    def __invert__(self) -> "Traced":
+    def __invert__(self) -> Any:
         return apply("invert", self)
 
     def __mod__(self, other: Any) -> "Traced":
@@ -62,7 +62,7 @@ class Traced:
     def __rshift__(self, bits: Any) -> "Traced":
         return (self | 0) // _power_of_two(bits)
 
-    def __pow__(self, exponent: Any) -> "Traced":
+    def __pow__(self, exponent: Any) -> Any:
         if isinstance(exponent, numbers.Real):
             if float(exponent).is_integer():
                 base = self if isinstance(exponent, numbers.Integral) else self * 1.0

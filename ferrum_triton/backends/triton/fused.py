@@ -133,7 +133,7 @@ class FusedProgram(TritonProgram):
         )
 
     def _add_totals(self, states: Any, steps: int, slabs: int) -> None:
-        """There are as many groups as fill the device, unless the workspace or the accuracy says otherwise."""
+        """As many groups as fill the device, unless the workspace or the accuracy says otherwise."""
         tiling, floats, length = self.tiling, self.call.accumulator, self.plan.reduced_count
         totals, cores = self._results("total"), tiling.problem.device.cores
         wave = cdiv(cores * max(_THREADS_PER_CORE // (WARP * tiling.warps), 1), steps)

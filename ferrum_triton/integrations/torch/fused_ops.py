@@ -1,7 +1,7 @@
 """A fused function in torch's graphs. Both ops hold its program as text, so a saved graph needs no Python.
 
-`ferrum_triton::fused` is differentiable. The compiler opens it into `ferrum_triton::fused_launch`, one for the
-forward and one for the backward.
+`ferrum_triton::fused` is differentiable. The compiler opens it into `ferrum_triton::fused_launch`, one for
+the forward and one for the backward.
 """
 
 from collections.abc import Sequence
@@ -46,7 +46,7 @@ def _run(arrays: list[Array], numbers: list[float], text: str, invariant: bool |
 
 
 class _Layouts:
-    """`Steps` whose launches only allocate. Sizes may be symbolic, so it asks as little about them as it can."""
+    """`Steps` whose launches only allocate. Sizes may be symbolic, so it asks little about them."""
 
     broadcast = staticmethod(TORCH.broadcast)
 

@@ -105,7 +105,7 @@ def _fold_tile(
     OP: tl.constexpr,
     TILE: tl.constexpr,
 ) -> tl.tuple:
-    IS_LAST: tl.constexpr = STAGE == OP.stages - 1
+    IS_LAST: tl.constexpr = OP.stages == STAGE + 1
     REVISITS: tl.constexpr = not IS_LAST or (len(visit.elements) > 0 and not OP.writes_early)
     site = locate(step, slices, visit.anchor, visit.shape, TILE)
     slab = load_slab(site, visit, OP, TILE, LAST if REVISITS else NORMALLY)
@@ -139,7 +139,7 @@ def _fold_part(
         step += parts
     if TILE.trimmed:
         states = combine(states, fold(ends, known, STAGE, OP, TILE, False), STAGE, OP)
-        if STAGE == OP.stages - 1 and OP.writes_early:
+        if OP.stages == STAGE + 1 and OP.writes_early:
             write_ends(part, ends, slices, known, visit, OP, TILE)
     return merge_lanes(states, STAGE, OP, TILE)
 
@@ -224,7 +224,7 @@ def fused_merge_parts(
         first += TILE.reduced
     whole = fields(merge_lanes(merged, STAGE, OP, TILE))
     _save(states, len(earlier), whole, states.parts, slices, TILE)
-    if STAGE == OP.stages - 1:
+    if OP.stages == STAGE + 1:
         write_slices(slices, begin(slices, visit, TILE) + earlier + whole, visit, OP, TILE)
 
 

@@ -80,7 +80,7 @@ def _of_others(x: Value, axes: Sequence[int], mask: Any) -> Slope:
 
 
 def _of_fold(y: Value, x: Value, mask: Any = None) -> tuple[Slope | None]:
-    """The largest element of a logsumexp counts as a constant, since what it adds the other field takes away."""
+    """The largest element of a logsumexp counts as a constant: the other field is measured from it."""
     monoid, axes, field = y.step.value
     if monoid not in FIELDS:
         refuse_gradient("stop the gradient of what it reduces")
@@ -242,12 +242,12 @@ def tangents(program: Program, moved: Sequence[int]) -> Program:
             if step.op == "reduce":
                 term = term.broadcast(rules.met_shape(number)).total(step.value.axes)
             term = term.viewed(program.shapes[number], "view" if step.op == "view" else "broadcast")
-            found[number] = found[number] + term if number in found else term  # type: ignore[assignment]
+            found[number] = found[number] + term if number in found else term
 
     def tangent(number: int) -> Value:
         """A zero is selected beside its result, since a pass needs an array to take its shape from."""
         zero: Any = where(trace.value(False), Value(trace, number), 0.0)
-        return found[number] if number in found else zero
+        return found.get(number, zero)
 
     floats = program.results[: len(program.float_results)]
     return trace.builder.program([(tangent(n).number, dtype) for n, dtype in floats], program.floats)

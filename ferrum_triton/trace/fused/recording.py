@@ -92,7 +92,7 @@ def _stored(result: Value) -> tuple[int, str]:
 
 
 def _check_axes(folds: Sequence[tuple[Labels, tuple[int, ...], str]]) -> None:
-    """Axes of length 1 do not count, so a program that passes for one shape passes for all smaller ones."""
+    """Axes of length 1 do not count, so a batch of one passes if a larger batch does."""
     largest = max((len(squeezed(shape)) for shape, _, _ in folds), default=0)
     first: dict[Labels, tuple[list[bool], tuple[int, ...], str]] = {}
     for shape, axes, line in folds:

@@ -59,7 +59,7 @@ class Sweep(NamedTuple):
 @functools.lru_cache(maxsize=1024)
 def schedule(program: Program, carries_totals: bool, partial: frozenset[int] = frozenset()) -> list[Sweep]:
     """Reductions over the `partial` labels get passes that end with their states."""
-    known = {step: dtype for step, dtype in enumerate(program.arguments)}
+    known = dict(enumerate(program.arguments))
     wanted, sweeps = dict(enumerate(step for step, _ in program.results)), []
     while wanted:
         pending = program.leading_to(wanted.values(), known)
@@ -86,7 +86,7 @@ def _frame_of(program: Program, reduction: int) -> Frame:
 
 
 def _without_folds(program: Program, known: Mapping[int, str], wanted: Mapping[int, int]) -> "_Draft":
-    """Its slices lie along the axes that its last broadcast input lacks, so that work on that one is shared."""
+    """Its slices lie along the axes that its last broadcast input lacks, so they share the work on it."""
     frame = Frame(squeezed(program.shapes[next(iter(wanted.values()))]), ())
     spans = [span for step, span in _Draft(program, frame, known, wanted).used() if step in known]
     kept = next((span for span in reversed(spans) if span and span != frame.whole), ())

@@ -192,7 +192,7 @@ class Value(Traced):
         return TypeName((self.stored or self.result_type).name)
 
     def astype(self, dtype: object) -> "Value":
-        """Rounds to that type. Floats go to integers towards 0, stop at the type's limits, and NaN gives 0."""
+        """Floats go to integers towards 0 and stop at the type's limits, and NaN gives 0."""
         target, value = named_type(dtype), self
         self.trace.names_float64 |= target is FLOAT64
         if self.kind == "float" and kind_of(target) == "int":
@@ -243,8 +243,8 @@ class Value(Traced):
         if self.is_array:
             super().__bool__()
         raise TypeError(
-            "a float argument is not known while its function is traced, so Python cannot branch on it. Write "
-            "ft.math.where(condition, a, b), or branch on a bool, an integer or None"
+            "a float argument is not known while its function is traced, so Python cannot branch on it. "
+            "Write ft.math.where(condition, a, b), or branch on a bool, an integer or None"
         )
 
     def __iter__(self) -> Iterator[Any]:
