@@ -82,6 +82,11 @@ class Call:
     @property
     def result_shapes(self) -> tuple[Shape, ...]:
         """After the values and indices of a top-k comes any state of its slices."""
+        if work := self.primitive.fused:
+            shape = self.x.shape
+            total = tuple(size if a in self.axes else 1 for a, size in enumerate(shape))
+            shapes = {"element": shape, "total": total, "slice": reduced_shape(shape, self.axes, True)}
+            return tuple(shapes[level] for level in work.levels)
         count = len(self.result_dtypes)
         if self.primitive.family != "topk":
             return (self.result_shape,) * count

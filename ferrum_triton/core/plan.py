@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from ..layout.alignment import SECTOR_BYTES, VECTOR_BYTES
 from ..layout.strides import broadcast_strides, common_power_of_2, dense_strides, offset_range
-from .call import ArrayInfo, Axes, Call, Shape
+from .call import ArrayInfo, Call, Shape
 
 # Tiles overshoot the ends of what they cover, and the padding's indices must not wrap either.
 _INT32_LIMIT = 2**31 - 2**20
@@ -184,24 +184,10 @@ def _fused_strides(call: Call) -> dict[str, tuple[int, ...]]:
     counted = {f"index{place}": axes for place, axes in enumerate(work.indexes + work.slice_indexes)}
     counted["slice"] = tuple(axis for axis in range(len(shape)) if axis not in call.axes and work.stages)
     counted["along"] = call.axes if work.totals.results or work.is_indexed else ()
-    return {name: broadcast_strides(*_dense_over(shape, axes), len(shape)) for name, axes in counted.items()}
-
-
-def _dense_over(shape: Shape, axes: Axes) -> tuple[Shape, tuple[int, ...]]:
-    """The shape and strides of a row-major array that has only those axes."""
-    own = tuple(size if axis in axes else 1 for axis, size in enumerate(shape))
-    return own, dense_strides(own)
-
-
-def result_layouts(call: Call, is_row_major: bool = False) -> list[tuple[Shape, tuple[int, ...]]]:
-    """The shape and strides of each result. Told that x is row-major, it compares no strides."""
-    strides = dense_strides(call.result_shape) if is_row_major else result_strides(call)
-    usual, work, shape = (call.result_shape, strides), call.primitive.fused, call.x.shape
-    if work is None:
-        return [usual] * len(call.result_dtypes)
-    kept = tuple(axis for axis in range(len(shape)) if axis not in call.axes)
-    layouts = {"element": usual, "total": _dense_over(shape, call.axes), "slice": _dense_over(shape, kept)}
-    return [layouts[level] for level in work.levels]
+    shapes = {
+        name: [size if a in axes else 1 for a, size in enumerate(shape)] for name, axes in counted.items()
+    }
+    return {name: broadcast_strides(own, dense_strides(own), len(own)) for name, own in shapes.items()}
 
 
 def _is_broadcast(x: ArrayInfo) -> bool:
@@ -219,11 +205,19 @@ def result_strides(call: Call) -> tuple[int, ...]:
     return dense_strides(shape, [next(by_stride) if size > 1 else a for a, size in enumerate(shape)])
 
 
-def result_layouts(call: Call) -> list[tuple[Shape, tuple[int, ...]]]:
-    """The shape and strides of each result."""
-    if call.primitive.elementwise:
-        return [(shape, result_strides(call)) for shape in call.result_shapes]
-    return [(shape, dense_strides(shape)) for shape in call.result_shapes]
+def result_layouts(call: Call, is_row_major: bool = False) -> list[tuple[Shape, tuple[int, ...]]]:
+    """The shape and strides of each result. Told that x is row-major, it compares no strides."""
+    work, shapes = call.primitive.fused, call.result_shapes
+    like_x = (
+        0
+        if is_row_major
+        else len(work.elements.results)
+        if work
+        else len(shapes) * call.primitive.elementwise
+    )
+    return [
+        (s, result_strides(call) if place < like_x else dense_strides(s)) for place, s in enumerate(shapes)
+    ]
 
 
 def _reduction_out_strides(call: Call) -> tuple[int, ...]:

@@ -8,7 +8,7 @@ from ..backends.selection import kernel_backend, select_backend
 from ..core.call import Arrays, Call, Operands
 from ..core.config import OVERRIDE, Config
 from ..core.gc_pause import paused_gc
-from ..core.plan import Plan, make_plan, result_layouts
+from ..core.plan import Plan, make_plan
 from ..trace.evaluate import results_of_nothing
 from .lookup import choose
 

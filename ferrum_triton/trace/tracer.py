@@ -50,10 +50,10 @@ class Traced:
     def __invert__(self) -> Any:
         return apply("invert", self)
 
-    def __mod__(self, other: Any) -> "Traced":
+    def __mod__(self, other: Any) -> Any:
         return self - apply("multiply", self // other, other)
 
-    def __rmod__(self, other: Any) -> "Traced":
+    def __rmod__(self, other: Any) -> Any:
         return traced(other) % self
 
     def __lshift__(self, bits: Any) -> "Traced":
@@ -72,7 +72,7 @@ class Traced:
                 return apply("sqrt", self)
         return apply("where", traced(exponent) == 0, 1.0, apply("exp", exponent * apply("log", self)))
 
-    def __rpow__(self, base: Any) -> "Traced":
+    def __rpow__(self, base: Any) -> Any:
         return traced(base) ** self
 
     def __bool__(self) -> NoReturn:

@@ -101,7 +101,7 @@ def _check_axes(folds: Sequence[tuple[Labels, tuple[int, ...], str]]) -> None:
             earlier = first.setdefault(squeezed(shape), (reduces, axes, line))
             if earlier[0] != reduces:
                 raise ValueError(
-                    "a fused function reduces its full-size values over one set of axes, and this one has two:"
+                    "a fused function reduces its full-size values over one set of axes, and here are two:"
                     f"\n  axes {earlier[1]} at {earlier[2]}\n  axes {axes} at {line}\n"
                     "Reduce the first one's result further instead, or write two fused functions"
                 )
