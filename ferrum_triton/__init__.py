@@ -26,6 +26,7 @@ from .ops.products import prod
 from .ops.softmax import log_softmax, softmax
 from .ops.sums import mean, sum
 from .ops.token_logprobs import token_logprobs
+from .ops.topk import topk, topk_logprobs
 from .ops.truths import all, any
 from .runtime import pipeline as _pipeline
 from .runtime.invariance import batch_invariant
@@ -67,6 +68,8 @@ __all__ = [
     "std",
     "sum",
     "token_logprobs",
+    "topk",
+    "topk_logprobs",
     "use_config",
     "var",
     "var_mean",

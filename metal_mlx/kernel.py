@@ -14,8 +14,8 @@ from .operands import INTEGERS, NUMBERS, ROLES
 from .ops import MetalOp
 from .sources import body, declarations_for
 
-# These two touch too little of x to need a flat path and a general one.
-_ONE_PATH = ("merge", "pick")
+# These have no flat path beside the general one.
+_ONE_PATH = ("merge", "pick", "topk")
 
 # MLX adds these to a kernel's parameters when its body names them.
 _POSITIONS = (
@@ -36,7 +36,7 @@ class Kernel(NamedTuple):
     inputs: tuple[str, ...]  # those before the launch's own
     token_type: str
     index_type: str
-    slots: int  # the steps that registers hold
+    slots: int  # the steps that registers hold, or the candidates of a top-k
 
     @property
     def name(self) -> str:
@@ -72,6 +72,8 @@ def source_of(kernel: Kernel) -> Source:
         "FOLDS": bool(op.monoid),
         "STATE_WORDS": op.state_words,
         "SLOTS": kernel.slots,
+        "MOST_CHOSEN": min(kernel.slots, 1024),
+        "LARGEST": int(op.finish == "largest"),
         "SCALES": bool(op.scaling),
         **{f"HAS_{name.upper()}": True for name in kernel.inputs},
         **{name.upper(): index for names in (NUMBERS, INTEGERS) for index, name in enumerate(names)},

@@ -48,6 +48,11 @@ class Tiling:
         return self.reduced_lanes * RESIDENT_ELEMENTS // self.slices_per_thread
 
 
+def topk_slots(length: int, element_bytes: int) -> int:
+    """The candidates that a threadgroup holds. They may take half of its 32 KB."""
+    return min(max(1 << _bits(length), 128), 2048 if element_bytes == 8 else 4096)
+
+
 class _Axis(NamedTuple):
     """`Axis` in axes.h."""
 

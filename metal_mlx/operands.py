@@ -17,7 +17,10 @@ ROLES: dict[str, Role] = {
 }
 
 NUMBERS = ("scale", "softcap", "divisor")  # in the order of the input `numbers`
-INTEGERS = ("token_count", "ignore_index")  # and of `integers`, which comes with tokens
+INTEGERS = (
+    "token_count",
+    "ignore_index",
+)  # and of `integers`, which comes with tokens, or with k as their count
 
 # Beyond this, or its inverse, float32 could not hold the cap, or a logit divided by it.
 _WIDEST_CAP = 1e30

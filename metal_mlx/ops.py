@@ -25,11 +25,13 @@ _FINISHES = {
     "log_softmax_backward": "LogSoftmaxBackward",
     "logits_backward": "LogitsBackward",
     "affine": "Affine",
+    **{order: order for order in ("largest", "smallest", "likeliest")},
 }
 _LOGITS_MONOIDS = {"logsumexp": ("LogSumExp", 3), "entropy": ("Entropy", 4), "mean_logit": ("MeanLogit", 5)}
 
-# The ops that fold nothing have a body each.
+# The ops that fold nothing have a body each, as has top-k.
 _OWN_BODIES = {"FinishPick": "pick", "LogitsBackward": "logits_backward", "Affine": "affine"}
+_OWN_BODIES |= dict.fromkeys(("largest", "smallest", "likeliest"), "topk")
 
 # What resident.h folds in place of the online state, and its words.
 _RESIDENT_MONOIDS = {"Softmax": ("Add<float>", 1), "LogSoftmax": ("TiesAndRest", 2)}
@@ -99,6 +101,8 @@ def builtin_op(
     backward = finish in ("softmax_backward", "log_softmax_backward")
     if finish == "affine":
         map_type, folding, scaling = "Identity<float>", ("", 0), ""
+    elif finish in ("largest", "smallest"):  # the monoid only makes room to join ranks
+        map_type, folding, scaling = "", ("Min<uint64_t>", 2), ""
     elif monoid == "none":
         map_type, folding = "", ("", 0)
     elif monoid in _LOGITS_MONOIDS:

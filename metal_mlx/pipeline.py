@@ -12,7 +12,7 @@ import mlx.core as mx
 
 from . import kernel as kernels
 from .kernel import Kernel, Source, source_of
-from .launch import Launch, Tiling
+from .launch import Launch, Tiling, topk_slots
 from .operands import ROLES, integers, numbers
 from .ops import MetalOp, metal_type
 
@@ -68,7 +68,7 @@ class Pipeline:
         op: MetalOp,
         operands: Mapping[str, Operand],
         axes: tuple[int, ...],
-        result_shape: tuple[int, ...],
+        result_shapes: Sequence[tuple[int, ...]],
         variant: str,
         tiling: Tiling,
     ) -> None:
@@ -81,7 +81,11 @@ class Pipeline:
             op, slots = op.in_registers(), launch.slots
 
         tokens = operands.get("tokens")
-        given = (*operands, "numbers", *(["integers"] if tokens else []))
+        self._token_count = tokens.shape[-1] if tokens else None
+        if bodies == ("topk",):
+            slots = topk_slots(launch.reduced_count, operands["x"].dtype.size)
+            self._token_count = result_shapes[0][axes[0]]
+        given = (*operands, "numbers", *([] if self._token_count is None else ["integers"]))
         inputs = {"merge": ("numbers", "partials"), "softmax_split": (*given, "partials")}
         token_type = metal_type(tokens.dtype if tokens else mx.int32)
         self.launches = [launch.merging() if body == "merge" else launch for body in bodies]
@@ -100,8 +104,10 @@ class Pipeline:
         ]
         self.partial_words = launch.kept_count * launch.parts * op.state_words if "partial" in bodies else 0
 
-        self._result_shape = result_shape
-        self._token_count = tokens.shape[-1] if tokens else None
+        self._result_shapes = list(result_shapes)
+        names = list(operands)
+        sorts = op.own_body == "logits_backward" and (self._token_count or 0) > 1
+        self._to_sort = (names.index("tokens"), names.index("token_weights")) if sorts else ()
         self._count = 0 if op.counts else launch.reduced_count
         self._corrected = op.corrected
         views = (_view(name, operand.shape, shape) for name, operand in operands.items())
@@ -117,6 +123,10 @@ class Pipeline:
         ignore_index: int,
     ) -> list[mx.array]:
         """Adds the kernels to the graph, on the current stream. It takes over the list."""
+        if self._to_sort:  # so that a thread passes each token once
+            order = mx.argsort(arrays[self._to_sort[0]].astype(mx.int64))
+            for index in self._to_sort:
+                arrays[index] = mx.take_along_axis(arrays[index], order, -1)
         for index, view in self._views:
             arrays[index] = view(arrays[index])
         arrays.append(numbers(scale, softcap, self._count - correction if self._corrected else self._count))
@@ -134,7 +144,7 @@ class Pipeline:
         dispatches = []
         for kernel, launch in zip(self.kernels, self.launches, strict=True):
             dtypes = list(kernel.outputs.values())
-            shapes = [(self.partial_words,) if kernel.body == "partial" else self._result_shape] * len(dtypes)
+            shapes = [(self.partial_words,)] if kernel.body == "partial" else self._result_shapes
             threadgroup = (launch.tiling.threads, 1, 1)
             dispatches.append(
                 _Dispatch(source_of(kernel), launch.arguments(), shapes, dtypes, launch.grid, threadgroup)

@@ -29,6 +29,8 @@ class _Precision(NamedTuple):
 
 def expected(name, x, axis="default", *, keepdims=False, dtype=None, mask=None, **options):
     """A tuple with one `Expected` per result of `ft.<name>(x, ...)`."""
+    if name == "topk":
+        return _topk(x, axis=-1 if isinstance(axis, str) else axis, **options)
     if name in _OF_LOGITS:
         given = {"axis": axis, "keepdims": keepdims, "mask": mask} if name == "entropy" else {}
         given |= {} if mask is None else {"mask": mask}
@@ -214,6 +216,32 @@ def _token_logprobs(x, tokens, with_entropy=False, ignore_index=None, **options)
     )
 
 
+def _best_first(rows, k, largest=True):
+    """Python's own sort, on exact values."""
+    rows = rows.astype(np.float64) if host.dtype_name(rows) in host.FLOATS else rows
+
+    def order(row):
+        keys = [(0, 0) if value != value else (1, -value if largest else value) for value in row]
+        return sorted(range(len(row)), key=keys.__getitem__)[:k]
+
+    return np.array([order(row) for row in rows.tolist()], np.int64).reshape(len(rows), k)
+
+
+def _topk(x, k, axis, largest=True):
+    moved = np.moveaxis(x, axis, -1)
+    index = _best_first(_rows(moved, (x.ndim - 1,)), k, largest).reshape(*moved.shape[:-1], k)
+    index = np.moveaxis(index, -1, axis)
+    return Expected(np.take_along_axis(x, index, axis), host.dtype_name(x)), Expected(index, "int64")
+
+
+def _topk_logprobs(x, k, mask=None, scale=1.0, softcap=None):
+    z = x.astype(np.float64) * np.sign(scale)
+    if softcap is not None:  # it keeps the order, and makes -inf finite
+        z = np.maximum(z, np.finfo(np.float64).min)
+    _, index = _topk(np.where(True if mask is None else mask, z, -np.inf), k, -1)
+    return *_token_logprobs(x, index.values, mask=mask, scale=scale, softcap=softcap), index
+
+
 def _cross_entropy(
     x, targets, ignore_index=-100, label_smoothing=0, z_loss=0, softcap=None, reduction="mean"
 ):
@@ -233,4 +261,9 @@ def _cross_entropy(
     return (Expected(values, dtype, bound * values),)
 
 
-_OF_LOGITS = {"entropy": _entropy, "token_logprobs": _token_logprobs, "cross_entropy": _cross_entropy}
+_OF_LOGITS = {
+    "entropy": _entropy,
+    "token_logprobs": _token_logprobs,
+    "topk_logprobs": _topk_logprobs,
+    "cross_entropy": _cross_entropy,
+}

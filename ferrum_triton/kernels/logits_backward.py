@@ -6,11 +6,24 @@ import triton
 import triton.language as tl
 
 from ..core.primitive import CONFIDENT
+from .launch_order import take_turn
 from .memory import load, load_per_slice, slice_pointers
-from .numerics import INF, exp_of_product, expm1, widen_vectors
+from .numerics import INF, exp_of_product, expm1, narrow, widen_vectors
+from .pick import at_tokens, token_pointers
 from .pointwise import PointOp
 from .softmax import Logits, Scaling, scaling_of, slope, squash
-from .tiles import VECTOR_AXIS, Operand, Site, Slices, axis_range, coordinates
+from .sorting import sort_with_places
+from .tiles import (
+    REDUCED_AXIS,
+    VECTOR_AXIS,
+    Operand,
+    Shape,
+    Site,
+    Slices,
+    axis_range,
+    coordinates,
+    locate_slices,
+)
 
 # Below this a probability is 0, in float64 too.
 _LEAST_LOG = tl.constexpr(-1000.0)
@@ -140,6 +153,44 @@ def _logits_gradient(inputs: LogitsGradient, loaded: tl.tuple, state: tl.tuple, 
     if len(inputs.logits.scale) + len(inputs.logits.scale_array) + len(inputs.logits.softcap) > 0:
         dz = tl.where(dz == 0, 0, dz * slope(inputs.logits, u, row.scaling))
     return tl.where(keep, dz, 0)
+
+
+@triton.jit
+def _add_in_run(token_a: tl.tensor, sum_a: tl.tensor, token_b: tl.tensor, sum_b: tl.tensor) -> tl.tuple:
+    return token_b, tl.where(token_a == token_b, sum_a + sum_b, sum_b)
+
+
+@triton.jit
+def rewrite_tokens(
+    inputs: LogitsGradient,
+    count: tl.tensor,
+    out: Operand,
+    shape: Shape,
+    TILE: tl.constexpr,
+    BITS: tl.constexpr,
+    OVERLAP: tl.constexpr,
+) -> None:
+    """Follows a pass that left the tokens out, and works out their gradients afresh, to be rounded once.
+
+    Sorted, a token's copies lie side by side, and the last has the sum of their weights.
+    """
+    take_turn(OVERLAP)
+    slices = locate_slices(tl.program_id(0).to(TILE.index), shape, TILE)
+    row = _begin(inputs, slices, inputs.top.pointer.dtype.element_ty, TILE)
+    classes, place = inputs.chosen.classes, axis_range(TILE.reduced, REDUCED_AXIS)
+    token = _token(inputs.chosen, row.token_places, tl.minimum(place, count - 1))[0]
+    token = tl.where((token >= 0) & (place < count), token, classes).to(TILE.index)
+    token, place = sort_with_places(tl.reshape(token, (TILE.outer, TILE.reduced)), BITS)
+    weight = tl.load(tl.reshape(row.token_places[1], (TILE.outer, 1)) + tl.minimum(place, count - 1))
+    weight = tl.associative_scan((token, weight), 1, _add_in_run)[1][None, :, :, None, None]
+    to_come = tl.associative_scan((token, tl.full(token.shape, 1, tl.int32)), 1, _add_in_run, reverse=True)[1]
+    token = token[None, :, :, None, None]
+    writes = slices.valid & (token < classes) & (to_come[None, :, :, None, None] == 1)
+
+    x, keep = at_tokens(inputs.logits, token, writes, slices)
+    row = _Row(row.scaling, row.top, row.log_sum, row.weight, row.log_weight, row.offset, (token, weight), ())
+    dx = _logits_gradient(inputs, (x, keep, (token, 0)), (), row)
+    tl.store(token_pointers(out, token, slices), narrow(dx, out.pointer.dtype.element_ty), writes)
 
 
 class Affine(NamedTuple):

@@ -7,14 +7,32 @@ from .launch_order import take_turn
 from .memory import load_per_slice, slice_pointers
 from .numerics import INF, widen
 from .softmax import Logits, scaling_of, squash
-from .tiles import Operand, Shape, Slices, locate_slices
+from .tiles import Operand, Shape, Slices, locate_slices, slice_offsets
 
 
 @triton.jit
-def _at(
-    operand: Operand, token: tl.tensor, valid: tl.tensor, slices: Slices, TILE: tl.constexpr
+def token_pointers(operand: Operand, token: tl.tensor, slices: Slices) -> tl.tensor:
+    return operand.pointer + slice_offsets(slices, operand.strides) + token * operand.strides.reduced[0]
+
+
+@triton.jit
+def at_tokens(inputs: Logits, token: tl.tensor, valid: tl.tensor, slices: Slices) -> tl.tuple:
+    """x at the tokens that are `valid`, and which of those the mask keeps."""
+    keep = valid
+    if len(inputs.mask) > 0:
+        keep = valid & tl.load(token_pointers(inputs.mask, token, slices), valid)
+    return tl.load(token_pointers(inputs.x, token, slices), valid), keep
+
+
+@triton.jit
+def log_probabilities(
+    inputs: Logits, token: tl.tensor, valid: tl.tensor, state: tl.tuple, slices: Slices, TILE: tl.constexpr
 ) -> tl.tensor:
-    return tl.load(slice_pointers(operand, slices, TILE) + token * operand.strides.reduced[0], valid)
+    top, log_sum = load_per_slice(state[0], slices, TILE), load_per_slice(state[1], slices, TILE)
+    scaling = scaling_of(inputs, slices, top.dtype, TILE)
+    x, keep = at_tokens(inputs, token, valid, slices)
+    u = tl.where(keep, squash(inputs, widen(x, top.dtype), scaling), -INF)
+    return (u - top) * scaling.gain - log_sum
 
 
 @triton.jit
@@ -35,17 +53,11 @@ def pick_tokens(
     With `counted` and `ignore_index`, which are optional, the results are losses.
     """
     take_turn(OVERLAP)
-    DTYPE: tl.constexpr = out.pointer.dtype.element_ty
     slices = locate_slices(tl.program_id(0).to(TILE.index), shape, TILE)
     token = load_per_slice(tokens, slices, TILE).to(tl.int64)
     in_range = slices.valid & (token >= 0) & (token < shape.reduced[0])
-
-    scaling = scaling_of(inputs, slices, DTYPE, TILE)
-    u = squash(inputs, widen(_at(inputs.x, token, in_range, slices, TILE), DTYPE), scaling)
-    if len(inputs.mask) > 0:
-        u = tl.where(_at(inputs.mask, token, in_range, slices, TILE), u, -INF)
-    below = u - load_per_slice(top, slices, TILE)
-    result = tl.where(in_range, below * scaling.gain - load_per_slice(log_sum, slices, TILE), float("nan"))
+    result = log_probabilities(inputs, token, in_range, (top, log_sum), slices, TILE)
+    result = tl.where(in_range, result, float("nan"))
     if len(counted) > 0:
         counts = token != ignore_index
         tl.store(slice_pointers(counted, slices, TILE), counts, slices.valid)

@@ -34,7 +34,7 @@ def _no_terms(zero: tl.tensor, zero_index: tl.tensor) -> tl.tuple:
 
 
 @triton.jit
-def _fold_terms(x: tl.tensor, context: tl.tuple, valid: tl.tensor, TILE: tl.constexpr) -> tl.tuple:
+def fold_terms(x: tl.tensor, context: tl.tuple, valid: tl.tensor, TILE: tl.constexpr) -> tl.tuple:
     gain = context[1].gain
     top, rest = logsumexp.fold((_slab(x, context, valid, TILE),), gain, TILE, WHOLE=False, PRECISE=True)
     return top, rest, tl.broadcast_to(gain, top.shape)
@@ -64,7 +64,7 @@ def _no_moment(zero: tl.tensor, zero_index: tl.tensor) -> tl.tuple:
 
 @triton.jit
 def _fold_moment(x: tl.tensor, context: tl.tuple, valid: tl.tensor, TILE: tl.constexpr) -> tl.tuple:
-    top, rest, gain = _fold_terms(x, context, valid, TILE)
+    top, rest, gain = fold_terms(x, context, valid, TILE)
     # Spelled as in `logsumexp.fold`, so that each exponential is computed once.
     u, vectors = _slab(x, context, valid, TILE)
     below = u - logsumexp.origin(top)
@@ -116,7 +116,7 @@ def _no_total(zero: tl.tensor, zero_index: tl.tensor) -> tl.tuple:
 
 @triton.jit
 def _fold_total(x: tl.tensor, context: tl.tuple, valid: tl.tensor, TILE: tl.constexpr) -> tl.tuple:
-    top, rest, gain = _fold_terms(x, context, valid, TILE)
+    top, rest, gain = fold_terms(x, context, valid, TILE)
     below = tl.where(valid, _slab(x, context, valid, TILE)[0] - logsumexp.origin(top), 0)
     return top, rest, gain, count_valid(x, valid, TILE), within_lanes(below, add, TILE)
 
@@ -171,7 +171,7 @@ def _with_mean_log(state: tl.tuple, counts: tl.tuple) -> tl.tuple:
 
 
 STATS_MONOIDS = {
-    "logsumexp": Monoid(_no_terms, _fold_terms, _terms, fields=3),
+    "logsumexp": Monoid(_no_terms, fold_terms, _terms, fields=3),
     "entropy": Monoid(_no_moment, _fold_moment, _moment, fields=4),
     "mean_logit": Monoid(_no_total, _fold_total, _total, fields=5),
 }

@@ -60,12 +60,12 @@ class TokenLogProbs(TokenOp):
 
     def evaluate(self, xp: Steps, args: Arguments) -> Arrays:
         picked, state = self._pick(xp, args)
-        picked = self._filtered(xp, args, picked)[0] if self.ignores else picked
+        picked = self.filtered(xp, args, picked)[0] if self.ignores else picked
         return picked.reshape(args.tokens.shape), *(entropy.reshape(args.shape[:-1]) for entropy in state[2:])
 
     def forward(self, xp: Steps, args: Arguments) -> tuple[Arrays, Arrays]:
         picked, state = self._pick(xp, args)
-        picked, *passes = self._filtered(xp, args, picked)
+        picked, *passes = self.filtered(xp, args, picked)
         copies = (xp.formula(unchanged, entropy, dtypes=[args.result_dtype])[0] for entropy in state[2:])
         results = picked.reshape(args.tokens.shape), *(entropy.reshape(args.shape[:-1]) for entropy in copies)
         return results, (*state, *passes)
@@ -80,7 +80,7 @@ class TokenLogProbs(TokenOp):
     def _filters(self, args: Arguments) -> bool:
         return self.ignores or args.mask is not None
 
-    def _filtered(self, xp: Steps, args: Arguments, picked: Array) -> Arrays:
+    def filtered(self, xp: Steps, args: Arguments, picked: Array) -> Arrays:
         if not self._filters(args):
             return (picked,)
         left_out = args.operands.get("ignore_index"), None if args.mask is None else -math.inf
@@ -140,7 +140,7 @@ class TokenLogProbs(TokenOp):
     def merge(self, xp: Namespace, split: Split, args: Arguments) -> tuple[Arrays, Arrays]:
         state = shard_stats(xp, self.primitive, args)
         merged = merge_stats(xp, split, args, *state, pick_in_shard(xp, split, args, *state[:2]))
-        picked, *passes = self._filtered(xp, args, merged_picks(xp, merged))
+        picked, *passes = self.filtered(xp, args, merged_picks(xp, merged))
         entropies = [merged_entropy(xp, merged)] if self.with_entropy else []
         return (picked, *(each.clone() for each in entropies)), (*merged[:2], *entropies, *passes)
 

@@ -76,41 +76,37 @@ struct Unscale {
   }
 };
 
-// The one-hot terms of a slice. A thread meets its elements in rising order, so it goes through the tokens
-// only at the steps that may have one.
+// The one-hot terms of a slice. Its tokens rise, as a thread's elements do, so the thread passes each once.
 template <typename Token>
 struct OneHot {
   const device Token* tokens;
   const device float* weights;
-  int64_t count;
+  int64_t left;
   Index next;  // no element of the thread's before this one has a token
+
+  METAL_FUNC void pass(int64_t count) thread {
+    tokens += count;
+    weights += count;
+    left -= count;
+  }
 
   METAL_FUNC Four<float> at(thread const Place& place, Step step) thread {
     Four<float> found = {};
     const Index index = place.first + step.skip, last = index + 3 * place.pitch;
-    const Index end = place.first + place.left;
-    if (count == 0 || next > last) {
+    if (left == 0 || next > last) {
       return found;
     }
-    // Its elements recur with a period that this power of two divides, which spares a division.
-    const uint period = place.pitch == 1 ? place.stride() : place.pitch, run = place.pitch == 1 ? 4 : 1;
-    const uint phase = (period & -period) - 1;
-    next = end;
-    FERRUM_ROLLED for (int64_t k = 0; k < count; ++k) {
-      const int64_t token = int64_t(tokens[k]);
-      if (token < int64_t(index) || token >= int64_t(end)) {
-        continue;
-      }
-      const Index ahead = Index(token) - index;
+    FERRUM_ROLLED while (left > 16 && int64_t(tokens[16]) < int64_t(index)) {
+      pass(16);
+    }
+    FERRUM_ROLLED for (; left > 0 && int64_t(tokens[0]) <= int64_t(last); pass(1)) {
       FERRUM_FOR(j, 4) {
-        if (ahead == j * place.pitch) {
-          found.at[j] += weights[k];
+        if (int64_t(tokens[0]) == int64_t(index + j * place.pitch)) {
+          found.at[j] += weights[0];
         }
       }
-      if (Index(token) > last && Index(token) < next && (ahead & phase) < run) {
-        next = Index(token);
-      }
     }
+    next = left > 0 ? Index(metal::min(int64_t(tokens[0]), int64_t(place.first + place.left))) : 0;
     return found;
   }
 };

@@ -73,7 +73,9 @@ def test_a_masked_element_is_not_folded(metal, names, results, reference, empty,
     operands = {
         name: Operand(each.shape, each.dtype) for name, each in zip(("x", "mask"), arrays, strict=True)
     }
-    found = Pipeline(op, operands, (axis,), (6,), variant, tiling).run(arrays, 1.0, None, 1.0, 0)
+    found = Pipeline(op, operands, (axis,), [(6,)] * len(op.results), variant, tiling).run(
+        arrays, 1.0, None, 1.0, 0
+    )
     np.testing.assert_allclose(np.array(found[-1]), wanted, rtol=1e-5)
 
 
@@ -87,6 +89,6 @@ def test_a_masked_token_has_no_probability(metal):
     }
     op = builtin_op("identity", "none", "pick", mx.float32, (mx.float32,), masked=True, capped=False)
     operands = {name: Operand(each.shape, each.dtype) for name, each in arrays.items()}
-    pipeline = Pipeline(op, operands, (1,), (1, 3), "stream", Tiling("rows", 8, 4, 3))
+    pipeline = Pipeline(op, operands, (1,), [(1, 3)] * len(op.results), "stream", Tiling("rows", 8, 4, 3))
     (picked,) = pipeline.run(list(arrays.values()), 1.0, None, 0.0, 0)
     np.testing.assert_array_equal(np.array(picked), [[-0.5, -np.inf, np.nan]])

@@ -75,6 +75,7 @@ CASES = [
     Case("capped", (5, 77), (1,), fused={"scale": "rows", "softcap": 4.0, "mask": True}),
     Case("columns", (2, 37, 24), (1,), torch.float16, fused={"scale": "rows", "mask": True}),
     Case("transposed", (8, 40), (1,), torch.float64, order=(1, 0), tokens=2, fused={"scale": 0.3}),
+    Case("many_tokens", (3, 21), (1,), order=(1, 0), tokens=37, fused={"scale": "rows", "mask": True}),
     Case("two_axes", (6, 3, 20), (0, 2), fused={"softcap": 30.0}),
 ]
 

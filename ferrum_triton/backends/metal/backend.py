@@ -79,7 +79,7 @@ class MetalBackend:
             "scales" if name == "scale" else name: Operand(each.shape, mlx_dtype(each.dtype))
             for name, each in arrays.items()
         }
-        pipeline = Pipeline(_spelled(call), operands, call.axes, call.result_shape, config.variant, tiling)
+        pipeline = Pipeline(_spelled(call), operands, call.axes, call.result_shapes, config.variant, tiling)
         if pipeline.partial_words > LONGEST_AXIS:
             raise ConfigError(
                 f"split={config.split} needs {pipeline.partial_words} words for partial states, more than an "

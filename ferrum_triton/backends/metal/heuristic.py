@@ -29,6 +29,8 @@ def heuristic(problem: Problem) -> Config:
     plan = problem.plan
     if problem.call.primitive.family == "pick":
         return _config(_threads(math.prod(problem.call.result_shape)), 1)
+    if problem.call.primitive.family == "topk":  # by the length alone, so that it is batch-invariant
+        return _config(1, _threads(cdiv(plan.reduced_count, _STEPS_PER_LANE)))
     config = _rows(problem) if walks_rows(problem) else _columns(problem)
     tiling = make_tiling(problem, config)
     if problem.call.primitive.family == "rowwise" and plan.reduced_count <= tiling.resident_length:

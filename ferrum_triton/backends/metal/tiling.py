@@ -4,7 +4,7 @@ A threadgroup has `32 * warps` threads. The block of the fast axis says how many
 axis, and the rest lie across it. A lane always reads four elements at a step, so `unroll` has no effect.
 
 A config that is forced on a function also reaches the primitives under it. Those that fold nothing have one
-kernel, and so take every variant.
+kernel, as top-k has, and so take every variant.
 """
 
 from dataclasses import astuple
@@ -31,6 +31,8 @@ def make_tiling(problem: Problem, config: Config) -> Tiling:
     if family == "pick":
         lanes = _in_a_line(min(next_power_of_2(problem.call.result_shape[-1]), SIMD_WIDTH), threads)
         return Tiling("rows", threads // lanes, lanes, plan.reduced_count)
+    if family == "topk":
+        return Tiling("rows", 1, threads, plan.reduced_count)
     length, each = plan.reduced_count, slices_per_thread(problem)
     if walks_rows(problem):
         lanes = _in_a_line(min(config.block_reduced, lanes_to_cover(length)), threads)

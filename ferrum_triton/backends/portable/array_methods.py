@@ -30,6 +30,9 @@ class ArrayMethods:
     def arg_extreme(self, which: Extreme, x: Array, axis: int) -> Array:
         return getattr(x, f"arg{which}")(axis, keepdims=True).astype(self.xp.int64)
 
+    def arange(self, start: int, stop: int) -> Array:
+        return self.xp.arange(start, stop, dtype=self.xp.int64)
+
     def take(self, x: Array, index: Array, axis: int) -> Array:
         return self.xp.take_along_axis(x, index, axis)
 

@@ -15,12 +15,14 @@ from .library import Library
 from .reduction import Reduction
 from .softmax import Softmax
 from .stats import Pick, Stats
+from .topk import Likeliest, TopK
 
 # By a primitive's family, or by its finish if it writes every element.
 _PROGRAMS: dict[str, Callable[[Call, Library], Program]] = {
     "reduce": Reduction,
     "stats": Stats,
     "pick": Pick,
+    "topk": TopK,
     "formula": FormulaProgram,
     **dict.fromkeys(("softmax", "log_softmax"), Softmax),
     **dict.fromkeys(("softmax_backward", "log_softmax_backward"), SoftmaxBackward),
@@ -31,6 +33,8 @@ _PROGRAMS: dict[str, Callable[[Call, Library], Program]] = {
 
 
 def prepare(call: Call) -> Program:
+    if call.primitive.finish == "likeliest":
+        return Likeliest(*map(prepare, Likeliest.calls(call)))
     program = _general(call)
     on_cpu = (call.x.framework, call.x.device) == ("torch", "cpu")
     if on_cpu and call.primitive.definition is None and not call.invariant:

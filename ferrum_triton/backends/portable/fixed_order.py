@@ -38,6 +38,8 @@ class FixedOrder:
         return self.library.extreme(which, x, axes) + 0  # either zero may win a tie; this makes it 0.0
 
     def add_at(self, scratch: Array, index: Array, values: Array) -> Array:
+        if str(getattr(index, "device", "cpu")) == "cpu":
+            return self.library.add_at(scratch, index, values)
         for k in range(index.shape[-1]):  # a GPU would add a row's repeated tokens in any order
             scratch = self.library.add_at(scratch, index[..., k : k + 1], values[..., k : k + 1])
         return scratch

@@ -63,6 +63,12 @@ class Library(Protocol):
     def arg_extreme(self, which: Extreme, x: Array, axis: int) -> Array:
         """The int64 index of the first NaN, else of the first extreme value."""
 
+    def arange(self, start: int, stop: int) -> Array:
+        """In int64."""
+
+    def argsort(self, x: Array) -> Array:
+        """Stable, along the last axis, and in int64."""
+
     def take(self, x: Array, index: Array, axis: int) -> Array: ...
 
     def add_at(self, scratch: Array, index: Array, values: Array) -> Array:

@@ -52,5 +52,8 @@ class MLXLibrary(ArrayMethods):
             return axis_by_axis(x, axes, staged_sum)
         return x.sum(axes, keepdims=True)
 
+    def argsort(self, x: Array) -> Array:
+        return mx.argsort(x).astype(mx.int64)
+
     def add_at(self, scratch: Array, index: Array, values: Array) -> Array:
         return scratch.at[self._rows_and(index)].add(values)

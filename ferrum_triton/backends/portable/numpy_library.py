@@ -55,6 +55,9 @@ class NumPyLibrary(ArrayMethods):
         run = () if broadcast else contiguous_run(x.shape, x.strides, axes, x.itemsize)
         return axis_by_axis(x.sum(run, keepdims=True) if run else x, axes, staged_sum)
 
+    def argsort(self, x: Array) -> Array:
+        return x.argsort(kind="stable").astype(np.int64, copy=False)
+
     def add_at(self, scratch: Array, index: Array, values: Array) -> Array:
         np.add.at(scratch, self._rows_and(index), values)
         return scratch

@@ -84,6 +84,12 @@ class TorchLibrary:
     def arg_extreme(self, which: Extreme, x: Array, axis: int) -> Array:
         return getattr(_ordered(x), f"arg{which}")(axis, True)
 
+    def arange(self, start: int, stop: int) -> Array:
+        return torch.arange(start, stop, device=self.device)
+
+    def argsort(self, x: Array) -> Array:
+        return x.argsort(stable=True)
+
     def take(self, x: Array, index: Array, axis: int) -> Array:
         if x.dtype in _SIGNED:
             return x.view(_SIGNED[x.dtype]).gather(axis, index).view(x.dtype)

@@ -34,6 +34,10 @@ class TritonBackend:
     def heuristic(self, problem: Problem) -> Config:
         if problem.call.primitive.family in _UNTUNABLE:
             return PICK_CONFIG
+        if problem.call.primitive.family == "topk":
+            from .topk import topk_config
+
+            return topk_config(problem)
         if is_ordered(problem.call):
             from .heuristics.ordered import ordered_config  # which imports the softmax kernels
 
@@ -44,6 +48,10 @@ class TritonBackend:
     def candidates(self, problem: Problem) -> Iterator[Config]:
         if problem.call.primitive.family in _UNTUNABLE:
             return iter([PICK_CONFIG])
+        if problem.call.primitive.family == "topk":
+            from .topk import topk_candidates
+
+            return topk_candidates(problem)
         return candidates(problem, self.heuristic(problem), self.prepare)
 
     def prepare(self, problem: Problem, config: Config) -> TritonProgram:
@@ -81,6 +89,10 @@ class TritonBackend:
                 from .fused import FusedProgram
 
                 return FusedProgram(problem, config)
+            case "topk":
+                from .topk import TopKProgram
+
+                return TopKProgram(problem, config)
             case "pick":
                 return PickProgram(problem, config)
         raise unknown("the Triton backend", problem.call.primitive.kernel_kind)

@@ -1,7 +1,10 @@
 """Launches of the kernel that picks tokens."""
 
+from dataclasses import replace
+
 from ...core.config import Config
 from ...core.dtypes import INT64
+from ...core.plan import UNIT
 from ...kernels.pick import pick_tokens
 from ...kernels.tiles import Operand, Shape, Strides, Tile
 from ...layout.strides import cdiv
@@ -13,6 +16,14 @@ from .tiling import WARP, Tiling
 
 # The kernel is all latency, so there is nothing to tune, and it runs this way under any config.
 PICK_CONFIG = Config(block_kept=2 * WARP, block_reduced=1, unroll=1, vector=1, warps=2)
+
+
+def as_rows(problem: Problem) -> Problem:
+    """For a kernel whose lanes go along the slices, however those lie in memory."""
+    plan = problem.plan
+    if plan.inner == UNIT:
+        return problem
+    return replace(problem, plan=replace(plan, outer=(*plan.outer, plan.inner), inner=UNIT))
 
 
 class PickProgram(TritonProgram):

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from ....core.call import Arrays, Call, Operands
+from ....core.call import Arrays, Operands
 from ....core.primitive import CONFIDENT
 from ..backward import LEAST_LOG
 from .exponentials import exp
@@ -38,11 +38,7 @@ class LogSoftmaxBackward(SoftmaxBackward):
 
 
 class LogitsBackward(Writing):
-    """For one token a row at most. It selects no zeros, so it needs every slice's weights to be finite."""
-
-    @classmethod
-    def takes(cls, call: Call) -> bool:
-        return super().takes(call) and (not call.has("tokens") or call.arrays["tokens"].shape[-1] == 1)
+    """It selects no zeros, so it needs every slice's weights to be finite."""
 
     def run(self, x: Tensor, operands: Operands) -> Arrays | None:
         top, log_sum, weight = operands["top"], operands["log_sum"], operands["weight"]
@@ -76,6 +72,10 @@ class LogitsBackward(Writing):
         tokens = as_type(operands["tokens"], torch.int64)
         index = tokens.clamp(0, x.shape[-1] - 1)
         own = torch.where(index == tokens, operands["token_weights"], 0)
+        if index.shape[-1] > 1:  # each copy of a token gets the sum of their weights
+            index, order = index.sort(stable=True)
+            runs = index.diff(prepend=index[..., :1]).ne(0).cumsum(-1)
+            own = torch.zeros_like(own).scatter_add_(-1, runs, own.gather(-1, order)).gather(-1, runs)
         log_p = x.gather(-1, index).float().sub_(operands["top"]).sub_(operands["log_sum"])
         factor = operands["weight"]
         if "log_weight" in operands:

@@ -1,0 +1,132 @@
+"""topk and topk_logprobs. Slices of up to 1,024 are chosen from directly, and longer ones by their blocks."""
+
+import math
+
+import numpy as np
+import pytest
+
+import ferrum_triton as ft
+
+from .. import host
+from ..oracle import limits
+
+INF, NAN = math.inf, math.nan
+
+
+def tied(shape, dtype="float32", seed=0):
+    """A few dozen distinct values."""
+    return host.array(np.round(8 * host.random(shape, seed=seed)), dtype)
+
+
+def test_every_config(target):
+    x = tied((3, 1501))
+    target.check(ft.topk, x, k=5)
+    target.check(ft.topk, x.T, axis=0, k=9, largest=False)
+    target.check(ft.topk_logprobs, x, k=5)
+
+
+@pytest.mark.parametrize("dtype", host.DTYPES)
+def test_every_type_to_its_limits(default_target, dtype):
+    if dtype not in default_target.dtypes:
+        pytest.skip(f"no {dtype} here")
+    x = host.random((2, 1100), dtype)
+    x[0, 3], x[0, -1], x[1, 70], x[1, 7] = (*limits(dtype), *limits(dtype))
+    default_target.check(ft.topk, x, k=6)
+    default_target.check(ft.topk, x[:, :40], k=40, largest=False)
+    if dtype in host.FLOATS:
+        default_target.check(ft.topk_logprobs, host.random((2, 1100), dtype), k=6)
+
+
+def hard_rows(length):
+    rising = np.linspace(-1, 1, length)
+    rows = np.stack([rising, -rising, 0 * rising, np.arange(length) % 3, *tied((5, length))])
+    rows[4], rows[5, :-3], rows[6, 5::97], rows[7, 9::50], rows[8] = -INF, -INF, NAN, INF, -NAN
+    return host.array(rows)
+
+
+@pytest.mark.parametrize(("length", "k"), [(70, 33), (1283, 20)])
+def test_sorted_constant_tied_and_special_rows(default_target, length, k):
+    x = hard_rows(length)
+    default_target.check(ft.topk, x, k=k)
+    default_target.check(ft.topk, x, k=k, largest=False)
+    default_target.check(ft.topk_logprobs, x, k=k)
+
+
+@pytest.mark.parametrize(("length", "k"), [(1, 1), (1024, 1024), (9001, 1000), (64 * 4096 + 65, 3)])
+def test_the_ends_of_the_range(default_target, length, k):
+    x = host.random(length, "float16")
+    x[-1] = 9
+    default_target.check(ft.topk, x, k=k)
+    default_target.check(ft.topk_logprobs, x, k=k)
+
+
+@pytest.mark.parametrize(
+    ("view", "axis"),
+    [
+        pytest.param(lambda x: x[:, 1:, 3:-1], -1, id="shifted"),
+        pytest.param(lambda x: x[::-1, :, 1::2], 2, id="stepped"),
+        pytest.param(lambda x: np.ascontiguousarray(x.transpose(0, 2, 1)), 1, id="columns"),
+        pytest.param(lambda x: x.transpose(2, 1, 0), 0, id="transposed"),
+        pytest.param(lambda x: x[:, :, :30], 1, id="short-columns"),
+        pytest.param(lambda x: np.broadcast_to(x[:1, :, :1], x.shape), -1, id="broadcast"),
+    ],
+)
+def test_any_axis_and_strides(default_target, view, axis):
+    x = view(tied((2, 5, 2200), "float16"))
+    default_target.check(ft.topk, x, axis=axis, k=4)
+    default_target.check(ft.topk_logprobs, np.moveaxis(x, axis, -1), k=4)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"scale": -2}, {"scale": 0}, {"scale": 3, "softcap": 5}, {"scale": host.array([[0.5], [-1], [2]])}],
+    ids=["plain", "negative", "zero", "softcap", "per-row"],
+)
+def test_scale_softcap_and_a_mask_that_leaves_too_few(default_target, options):
+    x, mask = tied((3, 1100)), host.random((3, 1100), "bool")
+    mask[1, :-4], mask[2] = False, False
+    x[~mask] = NAN
+    if "softcap" in options:
+        x[1, -1], mask[1, -1] = -INF, True
+    default_target.check(ft.topk_logprobs, x, k=7, mask=mask, **options)
+
+
+def test_a_whole_vocabulary(fast_target):
+    x = host.array(3 * host.random((3, 151936)), "float16")
+    fast_target.check(ft.topk_logprobs, x, k=64, scale=1 / 0.7)
+
+
+def test_empty_results(default_target):
+    for shape, k in [((2, 5), 0), ((0, 5), 3), ((2, 0), 0)]:
+        default_target.check(ft.topk, host.random(shape), k=k)
+        default_target.check(ft.topk_logprobs, host.random(shape), k=k)
+
+
+def test_a_row_has_the_same_bits_in_any_batch_and_layout(default_target):
+    x = host.random((5, 20001), "float16")
+    with ft.batch_invariant():
+        alone = default_target.run(ft.topk_logprobs, x[3].copy(), 9)
+        for batch in (x, np.asfortranarray(x)):
+            for own, together in zip(alone, default_target.run(ft.topk_logprobs, batch, 9), strict=True):
+                np.testing.assert_array_equal(own, together[3])
+
+
+@pytest.mark.parametrize(
+    ("fn", "arguments", "error", "message"),
+    [
+        (ft.topk, {"k": 6}, ValueError, r"k must be at most the length of axis 1, 5; got k=6"),
+        (ft.topk, {"k": 4, "dim": 0}, ValueError, r"axis 0, 3; got k=4"),
+        (ft.topk_logprobs, {"k": 6}, ValueError, "k must be at most the length"),
+        (ft.topk, {"k": -1}, ValueError, "k must be from 0 to 1024; got -1"),
+        (ft.topk_logprobs, {"k": 1025}, ValueError, "k must be from 0 to 1024"),
+        (ft.topk, {"k": 2.0}, TypeError, "k must be an integer; got float"),
+        (ft.topk, {"k": True}, TypeError, "k must be an integer; got bool"),
+        (ft.topk, {"k": 1, "axis": (0, 1)}, TypeError, "topk takes one axis"),
+        (ft.topk, {"k": 1, "axis": None}, TypeError, "topk takes one axis"),
+        (ft.topk, {"k": 1, "axis": 2}, ft.AxisError, "axis 2 is out of range"),
+        (ft.topk, {"k": 1, "largest": "no"}, TypeError, "largest must be True or False"),
+    ],
+)
+def test_bad_arguments(fast_target, fn, arguments, error, message):
+    with pytest.raises(error, match=message):
+        fast_target.run(fn, host.random((3, 5)), **arguments)
