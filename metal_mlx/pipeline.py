@@ -144,7 +144,9 @@ class Pipeline:
         dispatches = []
         for kernel, launch in zip(self.kernels, self.launches, strict=True):
             dtypes = list(kernel.outputs.values())
-            shapes = [(self.partial_words,)] if kernel.body == "partial" else self._result_shapes
+            shapes: list[tuple[int, ...]] = (
+                [(self.partial_words,)] if kernel.body == "partial" else self._result_shapes
+            )
             threadgroup = (launch.tiling.threads, 1, 1)
             dispatches.append(
                 _Dispatch(source_of(kernel), launch.arguments(), shapes, dtypes, launch.grid, threadgroup)

@@ -61,7 +61,7 @@ def result_dtype(name, element):
         return "int64"
     if name in ("any", "all"):
         return "bool"
-    if element in host.FLOATS or name in ("max", "min"):
+    if element in host.FLOATS or name in ("max", "min", "topk"):
         return element
     if name in ("sum", "prod"):
         return "uint64" if element == "uint64" else "int64"

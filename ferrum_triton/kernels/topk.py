@@ -127,7 +127,8 @@ def _apart(groups: tl.tensor) -> tl.tuple:
         return (groups,)
     else:
         even, odd = tl.split(groups)
-        evens, odds, parts = _apart(even), _apart(odd), ()
+        evens, odds = _apart(even), _apart(odd)
+        parts: tl.tuple = ()
         for i in tl.static_range(len(evens)):
             parts = parts + (evens[i], odds[i])
         return parts

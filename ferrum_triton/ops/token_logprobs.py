@@ -25,6 +25,7 @@ from .common.tokens import (
     TokenOp,
     checked_ignore_index,
     clipped,
+    defined_at,
     in_range,
     merged_picks,
     nan_if_out_of_range,
@@ -49,10 +50,10 @@ class TokenLogProbs(TokenOp):
     def define(self, slices: Slices) -> Arrays:
         lib, ignored = slices.lib, slices.given.get("ignore_index")
         if ignored is None:
-            picked = slices.at(slices.log_p(), slices.tokens)
+            picked = defined_at(slices, slices.tokens)
         else:
             counted = slices.tokens != ignored
-            picked = lib.where(counted, slices.at(slices.log_p(), lib.where(counted, slices.tokens, 0)), 0)
+            picked = lib.where(counted, defined_at(slices, lib.where(counted, slices.tokens, 0)), 0)
         return (picked, *ENTROPY.define(slices)) if self.with_entropy else (picked,)
 
     def result_shapes(self, args: Arguments) -> tuple[Shape, ...]:

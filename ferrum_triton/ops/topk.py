@@ -21,9 +21,10 @@ from .common.logits import checked_scale, checked_softcap
 from .common.ranking import merged_best, merged_likeliest, ranking
 from .common.slices import select
 from .common.spelling import LAST, Omitted, either
+from .common.tokens import defined_at
 from .token_logprobs import TOKEN_LOGPROBS
 
-MOST = 1024
+MOST_K = 1024
 
 
 class TopK(Op):
@@ -43,7 +44,7 @@ class TopK(Op):
         return slices.at(slices.x, index), index
 
     def _first(self, lib: Any, keys: Array) -> Array:
-        stable = {"torch": {"stable": True}, "numpy": {"kind": "stable"}}.get(lib.__name__, {})
+        stable: Any = {"torch": {"stable": True}, "numpy": {"kind": "stable"}}.get(lib.__name__, {})
         index = lib.argsort(keys, **stable)[..., : self.k]
         return lib.stop_gradient(index) if hasattr(lib, "stop_gradient") else index
 
@@ -67,8 +68,8 @@ class TopK(Op):
         return {"x": _placed(xp, tape.axes[0], grads[0], tape.results[1], tape.length)}
 
     def jvp(self, xp: Namespace, tape: Tape, tangents: Gradients) -> Arrays:
-        (axis,), move = tape.axes, xp.lib.moveaxis
-        return (move(xp.take(move(tangents["x"], axis, -1), move(tape.results[1], axis, -1)), -1, axis),)
+        tangent, index = (_swapped(xp, each, tape.axes[0]) for each in (tangents["x"], tape.results[1]))
+        return (_swapped(xp, xp.take(tangent, index), tape.axes[0]),)
 
     def merge(self, xp: Namespace, split: Split, args: Arguments) -> tuple[Arrays, Arrays]:
         self._check_whole(split, args)
@@ -94,8 +95,13 @@ class TopK(Op):
 
 def _placed(xp: Namespace, axis: int, values: Array, index: Array, length: int) -> Array:
     """Zeros, but for these values. No two meet, so there is no order of additions to fix."""
-    values, index = (xp.lib.moveaxis(each, axis, -1) for each in (values, index))
-    return xp.lib.moveaxis(invariance.run_in(False, xp.scatter, values, index, length), -1, axis)
+    values, index = _swapped(xp, values, axis), _swapped(xp, index, axis)
+    return _swapped(xp, invariance.run_in(False, xp.scatter, values, index, length), axis)
+
+
+def _swapped(xp: Namespace, array: Array, axis: int) -> Array:
+    """With the last. torch's `swapaxes` has no rule for the batched gradients of `torch.autograd`."""
+    return (array.transpose if xp.lib.__name__ == "torch" else array.swapaxes)(axis, -1)
 
 
 class TopKLogProbs(TopK):
@@ -105,7 +111,7 @@ class TopKLogProbs(TopK):
 
     def define(self, slices: Slices) -> Arrays:
         index = self._first(slices.lib, -slices.kept(slices.x, -math.inf))
-        return slices.at(slices.log_p(), index), index
+        return defined_at(slices, index), index
 
     def error_scales(self, slices: Slices, results: Arrays) -> Arrays:
         return TOKEN_LOGPROBS.error_scales(slices, results)
@@ -170,8 +176,8 @@ def _best(order: Finish, k: Any, values: Arrays, axis: Any, group: object) -> An
     if type(k) is not int and (not isinstance(k, numbers.Integral) or isinstance(k, bool)):
         raise TypeError(f"k must be an integer; got {type_name(k)}")
     k = operator.index(k)
-    if not 0 <= k <= MOST:
-        raise ValueError(f"k must be from 0 to {MOST}; got {k}")
+    if not 0 <= k <= MOST_K:
+        raise ValueError(f"k must be from 0 to {MOST_K}; got {k}")
     return apply(
         (_new if is_compiling() else op_for)(order, k, group is not None), values, axis, True, None, group
     )

@@ -15,12 +15,21 @@ from ferrum_triton.tools.bench.workload import Workload, parse_workload
 from .. import host, oracle
 
 OPS = sorted(FUNCTIONS)
-SOFTMAXES, LOGITS_OPS = ("softmax", "log_softmax"), ("entropy", "token_logprobs", "cross_entropy")
+SOFTMAXES, LOGITS_OPS = (
+    ("softmax", "log_softmax"),
+    ("entropy", "token_logprobs", "topk_logprobs", "cross_entropy"),
+)
 MASKED = [op for op in (*OPS, "value_range") if Workload(op=op, shape=(1,)).takes("mask")]
 RIGS = {rig.name: rig for rig in available_rigs()}
 CASES = [
     *({"op": op, "shape": [3, 5, 33], "axis": -1} for op in OPS),
-    *({"op": op, "shape": [3, 33, 5], "axis": 1, "mask": [33, 5]} for op in MASKED if op not in SOFTMAXES),
+    *(
+        {"op": op, "shape": [3, 33, 5], "axis": 1, "mask": [33, 5]}
+        for op in MASKED
+        if op not in SOFTMAXES and not Workload(op=op, shape=(1,)).function.last_axis
+    ),
+    {"op": "topk", "shape": [3, 33, 5], "axis": 1, "k": 4, "largest": False},
+    {"op": "topk_logprobs", "shape": [4, 30], "k": 5, "mask": [30], "scale": 0.5},
     {"op": "cross_entropy", "shape": [3, 4, 30], "reduction": "none"},
     {"op": "cross_entropy", "shape": [4, 30], "reduction": "sum", "softcap": 2},
     {"op": "sum", "shape": [4, 6, 5], "strides": [1, 40, 8], "offset": 3, "axis": [0, 2]},
@@ -143,6 +152,23 @@ def test_a_large_result_is_sampled_to_its_last_slice_and_searched_for_nan(monkey
         result = softmax(inputs)
         result[row, 3] = damage
         assert not reference.check(result).right
+
+
+@differentiable
+@pytest.mark.parametrize("values", ["sorted", "constant", "tied"])
+def test_only_a_peer_may_break_ties_its_own_way(rig, values):
+    workload = parse_workload(
+        {"op": "topk", "shape": [2, 4096], "k": 9, "dtype": "bfloat16", "values": values}
+    )
+    inputs, ours = rig.inputs(workload), CONTENDERS["ours"].build(rig.name, workload)
+    reference, (found, indices) = Reference(rig, workload, inputs), ours(inputs)
+    assert len(set(found[0].tolist())) < 9
+    assert reference.check((found, indices)).right
+    assert not reference.check((found, indices + 1)).right
+    assert reference.check((found, indices + 1), lenient=True).right
+    inputs = rig.inputs(workload, backward=True)
+    theirs = rig.with_backward(CONTENDERS["eager"].build(rig.name, workload))
+    assert Reference(rig, workload, inputs).check(theirs(inputs), lenient=True).right
 
 
 def test_a_result_of_another_shape_fails():

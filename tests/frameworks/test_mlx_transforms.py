@@ -78,6 +78,11 @@ CASES = {
         lambda x, s: ft.token_logprobs(x, mx.array(TOKENS), scale=s),
         lambda x, s: (x * s).log_softmax(-1).gather(-1, tokens),
     ),
+    "topk": (lambda x, s: ft.topk(x, 2, 1)[0], lambda x, s: x.topk(2, 1).values),
+    "topk_logprobs": (
+        lambda x, s: ft.topk_logprobs(x, 2, scale=s, mask=mx.arange(9) > 3)[0],
+        lambda x, s: (x * s)[..., 4:].log_softmax(-1).topk(2).values,
+    ),
     "with_entropy": (
         lambda x, s: mx.stack(ft.token_logprobs(x, mx.array(TOKENS[..., 0]), with_entropy=True)),
         lambda x, s: torch.stack([x.log_softmax(-1).gather(-1, tokens)[..., 0], entropy(x)]),

@@ -142,6 +142,16 @@ CASES = {
         lambda x, s: (x * s).log_softmax(-1).gather(-1, ids(x, 2)),
         True,
     ),
+    "topk": Case(lambda x: ft.topk(x, 2, 1, largest=False)[0], lambda x: x.topk(2, 1, False).values),
+    "topk_logprobs": Case(lambda x: ft.topk_logprobs(x, 4)[0], lambda x: x.log_softmax(-1).topk(4).values),
+    "topk_logprobs-options": Case(
+        lambda x, s: ft.topk_logprobs(x, 2, scale=s, softcap=1.5, mask=keep(x))[0],
+        lambda x, s: _kept(_cap(x * s), -math.inf).log_softmax(-1).topk(2).values,
+        True,
+    ),
+    "token_logprobs-many": Case(
+        lambda x: ft.token_logprobs(x, ids(x, 21)), lambda x: x.log_softmax(-1).gather(-1, ids(x, 21))
+    ),
     "cross_entropy": Case(
         lambda x: ft.cross_entropy(x, ids(x), ignore_index=0), lambda x: _loss(x).sum() / (ids(x) != 0).sum()
     ),

@@ -27,6 +27,7 @@ def _forget_compiled_code():
 @each_case(
     *("mean-masked", "prod", "max", "std", "norm-2", "logsumexp", "softmax", "entropy-scales"),
     *("token_logprobs-options", "cross_entropy", "cross_entropy-options"),
+    *("token_logprobs-ignoring", "topk", "topk_logprobs-options"),
 )
 def test_one_graph_serves_every_shape(fast_device, case):
     counter = CompileCounterWithBackend("aot_eager")

@@ -79,6 +79,14 @@ CASES = {
         [0, NAN, 0],
         [0.5, 0, -0.5],
     ),
+    "topk-ties": (lambda x: ft.topk(x, 3)[0], [1, 3, NAN, 3, 3], [0, 1, 1, 1, 0]),
+    "topk-none": (lambda x: ft.topk(x, 0)[0], [1, 3], [0, 0]),
+    "topk_logprobs-none": (lambda x: ft.topk_logprobs(x, 0)[0], [1, 3], [0, 0]),
+    "topk_logprobs-masked": (
+        lambda x: ft.topk_logprobs(x, 4, mask=_beside(x, [True, False, True, False]))[0],
+        [0, NAN, math.log(3), 7],
+        [0.5, 0, -0.5, 0],
+    ),
     "dropped-bad-token": (_dropping_bad_tokens, [[0, 0], [1, 2]], [[0.5, -0.5], [0, 0]]),
 }
 

@@ -50,8 +50,9 @@ def outcome(function, leaves, differentiate):
     wholes = [r.full_tensor() if isinstance(r, DTensor) else r for r in results]
     if not wholes[0].requires_grad:
         return wholes
-    weights = [(torch.arange(r.numel()) % 3 + 1).reshape(r.shape).to(r.dtype) for r in wholes]
-    return [*wholes, *torch.autograd.grad(wholes, leaves, weights)]
+    floats = [r for r in wholes if r.is_floating_point()]
+    weights = [(torch.arange(r.numel()) % 3 + 1).reshape(r.shape).to(r.dtype) for r in floats]
+    return [*wholes, *torch.autograd.grad(floats, leaves, weights)]
 
 
 def reference(function, leaves, differentiate):
@@ -259,6 +260,28 @@ def tokens_and_groups(line, grid):
     compare(masked, x, line, Shard(1))
 
 
+def best_of_shards(line, grid):
+    x, rank = sample(5, 7).round(), dist.get_rank()
+    edges = [0, 2, 7] if line.size() == 2 else [0, 1, 1, 5, 7]
+    own, mask = slice(edges[rank], edges[rank + 1]), torch.arange(7) > 3
+    x[1, :3] = -math.inf
+    for function in [
+        partial(ft.topk, k=4, largest=False),
+        partial(ft.topk_logprobs, k=4, scale=2, softcap=3),
+    ]:
+        compare(function, x, grid, Shard(0), Shard(1))
+        *results, gradient = reference(function, [x], True)
+        sharded = outcome(partial(function, group=dist.group.WORLD), [x[:, own]], True)
+        assert_same(sharded, [*results, gradient[:, own]], function)
+        with pytest.raises(ValueError, match="7 classes of the whole group"):
+            function(x[:, own], k=8, group=dist.group.WORLD)
+    compare(partial(ft.topk_logprobs, k=5, mask=mask), x, line, Shard(1))
+    compare(partial(ft.topk_logprobs, k=0), x, line, Shard(1))
+    compare(partial(ft.topk, k=3, axis=0), x, grid, Shard(0), Shard(0))
+    for dtype in (torch.int8, torch.uint16, torch.bool):
+        compare(partial(ft.topk, k=200), (sample(2, 300).abs() * 9).to(dtype), line, Shard(1))
+
+
 class Traffic(TorchDispatchMode):
     """The bytes that this rank sends into each collective."""
 
@@ -325,7 +348,13 @@ def batch_invariance(line, grid):
         return ft.token_logprobs(x, torch.tensor([3, 200]).expand(len(x), 2))
 
     columns = sample(301, 9).double().T
-    for function in (partial(ft.var, axis=1), ft.log_softmax, ft.entropy, two_tokens):
+    for function in (
+        partial(ft.var, axis=1),
+        ft.log_softmax,
+        ft.entropy,
+        two_tokens,
+        lambda x: ft.topk_logprobs(x, 9)[0],
+    ):
         alone, together = first_row(function, columns[:1].contiguous()), first_row(function, columns)
         assert all(map(torch.equal, alone, together)), function
 
@@ -342,6 +371,7 @@ CHECKS = [
     flattened_axes,
     partial_inputs,
     tokens_and_groups,
+    best_of_shards,
     batch_invariance,
     traffic,
     mistakes,

@@ -114,6 +114,7 @@ PRIMITIVES = [
     ("pick", _FUSED),
     ("pick_loss", _LLAMA),
     ("loss_backward", _FUSED),
+    ("loss_backward", Case("many tokens", (2048, 151936), (1,), torch.bfloat16, tokens=64)),
     ("entropy_backward", _LLAMA),
     ("affine", Case("columns", (128, 3136, 384), (1,), torch.bfloat16)),
     ("softmax_backward", _FUSED),
@@ -124,8 +125,21 @@ PRIMITIVES = [
 ]
 
 
+# The second argument is k. These choose among blocks, among vectors, and among the maxima of maxima.
+TOPK = {
+    "likeliest of a vocabulary": (ft.topk_logprobs, shaped(2048, 151936), 64, {}),
+    "best of short rows": (ft.topk, shaped(65536, 128), 8, {}),
+    "least of tall columns": (
+        ft.topk,
+        shaped(2**19, 64, dtype=torch.int32),
+        3,
+        {"axis": 0, "largest": False},
+    ),
+}
+
+
 def cases(capability):
-    return VARIANTS | OPS | INVARIANT | NARROW | MIXED | UNEVEN if capability == 90 else VARIANTS
+    return VARIANTS | OPS | INVARIANT | NARROW | MIXED | UNEVEN | TOPK if capability == 90 else VARIANTS
 
 
 def thread_order(ir):

@@ -16,6 +16,7 @@ KERNELS = {
     *("rowwise_resident", "rowwise_stream", "rowwise_fold_parts", "rowwise_write_parts", "rowwise_relay"),
     *("reduce_packed", "rowwise_packed", "rowwise_merge_parts", "pointwise"),
 }
+OF_TOKENS = {"pick_tokens", "rewrite_tokens", "choose_best"}
 
 
 def has_16_byte(access, kernel):
@@ -32,7 +33,7 @@ def test_every_variant_compiles_to_vector_accesses_and_the_parameters_we_pass_wi
     assert done.returncode == 0, done.stderr[-3000:]
     report = json.loads(done.stdout)
 
-    assert {kernel["name"] for kernels in report.values() for kernel in kernels} - {"pick_tokens"} == KERNELS
+    assert {kernel["name"] for kernels in report.values() for kernel in kernels} - OF_TOKENS == KERNELS
     for case, kernels in report.items():
         if case.startswith("narrow"):
             assert all(access.endswith("b32") for access in kernels[0]["accesses"] if "ld" in access), case

@@ -19,7 +19,7 @@ from ferrum_triton.tools.fuzz.draw import draw
 from ferrum_triton.tools.fuzz.ops import OPS
 from ferrum_triton.tools.fuzz.variants import variant_cases
 
-from .test_compiled import KERNELS
+from .test_compiled import KERNELS, OF_TOKENS
 
 DEVICE = "cuda" if has_gpu() else "cpu"
 VARIANTS = variant_cases(not has_gpu(), has_clusters())
@@ -101,7 +101,7 @@ def test_the_variants_launch_every_kernel_on_each_layout(layout, monkeypatch):
         if layout in name:
             verify.fault_of(case, DEVICE)
     unfit = {"reduce_packed", "rowwise_packed"} if layout == "stepped" else set()
-    assert launched == (KERNELS | {"pick_tokens"} | ({"cluster"} if has_clusters() else set())) - unfit
+    assert launched == (KERNELS | OF_TOKENS | ({"cluster"} if has_clusters() else set())) - unfit
 
 
 def test_every_function_is_fuzzed():

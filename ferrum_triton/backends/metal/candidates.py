@@ -25,6 +25,7 @@ def candidates(problem: Problem, prepare: Callable[[Problem, Config], object]) -
 
     resident = [("resident", 1)] if problem.call.primitive.family == "rowwise" else []
     variants = [("stream", 1), *resident, *(("split", split) for split in _SPLITS)]
+    variants = variants[:1] if problem.call.primitive.family == "topk" else variants
     powers = [2**power for power in range(MAX_THREADS.bit_length())]
     space = [
         replace(

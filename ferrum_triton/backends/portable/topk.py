@@ -2,9 +2,10 @@
 
 import math
 from dataclasses import replace
+from typing import Any
 
 from ...core.call import Array, Arrays, Call, Operands
-from ...core.dtypes import FLOAT64, INT64, UINT64
+from ...core.dtypes import FLOAT64, INT64, UINT64, DType
 from ...layout.strides import next_power_of_2
 from ..interface import Program
 from .library import Library
@@ -103,11 +104,11 @@ class Likeliest:
 
     @staticmethod
     def calls(call: Call) -> tuple[Call, ...]:
-        def step(family: str, *results: object) -> Call:
-            finish = "largest" if family == "topk" else family
+        def step(family: Any, *results: DType | None) -> Call:
+            finish: Any = "largest" if family == "topk" else family
             return replace(
                 call, primitive=replace(call.primitive, family=family, finish=finish, results=results)
-            )  # type: ignore[arg-type]
+            )
 
         tokens, top = replace(call.x, shape=call.result_shape), replace(call.x, dtype=call.result_dtype)
         return (

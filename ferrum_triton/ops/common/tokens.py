@@ -6,6 +6,7 @@ import operator
 from typing import Any
 
 from ...arrays.interface import type_name
+from ...arrays.plain import Slices
 from ...core.call import Array, Arrays, is_empty
 from ...core.dtypes import INT64
 from ...core.operands import Operand
@@ -44,6 +45,11 @@ class TokenOp(LogitsOp):
         if is_empty(tokens.shape):
             del weights["tokens"], weights["token_weights"]
         return logits_backward(xp, tape, **weights)
+
+
+def defined_at(slices: Slices, tokens: Array) -> Array:
+    """PICK, as a plain definition."""
+    return slices.lib.where(slices.log_sum() == -math.inf, math.nan, slices.at(slices.log_p(), tokens))
 
 
 def checked_ignore_index(value: Any) -> int:

@@ -33,7 +33,8 @@ def input_bytes(workload: Workload) -> int:
 
 
 def result_bytes(workload: Workload) -> int:
-    return sum(map(math.prod, workload.result_shapes)) * workload.result_dtype.size
+    typed = zip(workload.result_shapes, workload.result_dtypes, strict=True)
+    return sum(math.prod(shape) * dtype.size for shape, dtype in typed)
 
 
 def moved_bytes(workload: Workload, backward: bool = False) -> int:
@@ -47,6 +48,6 @@ def moved_bytes(workload: Workload, backward: bool = False) -> int:
         return forward
     if workload.gradient_is_view:
         return forward + result
-    saved = result if workload.elementwise else input_bytes(workload)
+    saved = result if workload.elementwise else input_bytes(workload) * (workload.op != "topk")
     gradient = math.prod(workload.shape) * workload.element.size
     return forward + saved + companions + result + gradient

@@ -29,6 +29,10 @@ class Verdict(NamedTuple):
     error: float  # the largest, relative to the result or, for sums, to the sum of magnitudes
 
 
+def _sorted(rows: Array) -> Array:
+    return np.sort(rows) if isinstance(rows, np.ndarray) else rows.sort().values
+
+
 class Reference:
     """What one call must give. Make it before the call, which may overwrite x.
 
@@ -87,6 +91,7 @@ class Reference:
         """The given slices of an array that broadcasts to x, or that has a few values each, as rows."""
         xp, workload = self._rig.xp, self._workload
         if per_slice:
+            array = xp.moveaxis(array, workload.axes[0], -1) if workload.function.ranks else array
             return array.reshape(math.prod(workload.kept_shape), -1)[rows]
         axes, rank = workload.axes, len(workload.shape)
         moved = xp.moveaxis(
@@ -103,7 +108,7 @@ class Reference:
         rig, workload = self._rig, self._workload
         arrays = list(results) if isinstance(results, (tuple, list)) else [results]
         shapes = [workload.result_shape, workload.shape] if self._backward else workload.result_shapes
-        dtypes = [workload.result_dtype, workload.element if self._backward else workload.result_dtype]
+        dtypes = [workload.result_dtype, workload.element] if self._backward else workload.result_dtypes
         if [tuple(array.shape) for array in arrays] != shapes:
             return Verdict(False, math.inf)
         verdicts = []
@@ -114,6 +119,10 @@ class Reference:
                 return Verdict(False, math.nan)
             is_total = workload.share_of_slice and not is_gradient
             got = rig.float64(array.reshape(1, 1) if is_total else self._slices(array, self._rows, not whole))
+            if lenient and workload.function.ranks and position == 1:  # a peer may break ties its own way
+                if not is_gradient:
+                    continue
+                got, expected = _sorted(got), expected._replace(value=_sorted(expected.value))
             with np.errstate(all="ignore"):
                 verdicts.append(self._compare(got, expected, dtypes[position], lenient, is_gradient))
         return Verdict(all(right for right, _ in verdicts), float(np.max([error for _, error in verdicts])))

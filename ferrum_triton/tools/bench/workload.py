@@ -11,6 +11,7 @@ from ...core.dtypes import DTYPES, FLOAT64, INT64, UINT64, DType
 from ...core.jsonfile import InputError, check_schema, read_json, write_json
 from ...layout.overlap import overlaps_itself
 from ...layout.strides import dense_strides, offset_range
+from ...ops.topk import MOST_K
 from ...runtime.arguments import Arguments
 from ...runtime.op import FUNCTIONS, Op
 from ..functions import Function
@@ -37,10 +38,15 @@ _KEYWORDS = {
             "with_entropy",
             "label_smoothing",
             "reduction",
+            "k",
+            "largest",
         )
     },
 }
-_PLAIN_KEYWORDS = ("ord", "softcap", "with_entropy", "label_smoothing", "reduction")
+_PLAIN_KEYWORDS = ("ord", "softcap", "with_entropy", "label_smoothing", "reduction", "largest")
+
+# What x holds: normal noise, rising runs of a slice's length, zeros, or that noise cut to whole numbers.
+VALUES = ("normal", "sorted", "constant", "tied")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,6 +69,9 @@ class Workload:
     with_entropy: bool = False
     label_smoothing: float = 0
     reduction: str = "mean"  # of a loss over its rows
+    k: int = 1
+    largest: bool = True
+    values: str = "normal"
     backward: bool = False  # measured with its backward too
     count: int = 1
     origin: str = ""  # "from" in the file
@@ -74,6 +83,7 @@ class Workload:
             return self.name
         axis = "all" if self.axis is None else "axis" + ",".join(map(str, self.axis))
         layout = ["strided"] if self.strides else []
+        layout += [f"k{self.k}"] * (self.k > 1) + [self.values] * (self.values != "normal")
         return "_".join([self.op, "x".join(map(str, self.shape)), axis, self.dtype, *layout])
 
     @property
@@ -84,7 +94,8 @@ class Workload:
     def keywords(self) -> dict[str, Any]:
         """Those of the call, but for its axis, its dtype and its arrays."""
         given = {name: getattr(self, name) for name in _PLAIN_KEYWORDS}
-        return {name: value for name, value in given.items() if value != getattr(Workload, name)}
+        given = {name: value for name, value in given.items() if value != getattr(Workload, name)}
+        return {**given, "k": self.k} if self.function.ranks else given
 
     @property
     def operation(self) -> Op:
@@ -111,6 +122,14 @@ class Workload:
     def result_dtype(self) -> DType:
         return (
             DTYPES[self.out_dtype] if self.out_dtype else self.function.primitive.default_result(self.element)
+        )
+
+    @property
+    def result_dtypes(self) -> list[DType]:
+        return (
+            [self.result_dtype, INT64]
+            if self.function.ranks
+            else [self.result_dtype] * len(self.result_shapes)
         )
 
     @property
@@ -230,6 +249,9 @@ _PARSERS: dict[str, Any] = {
     "with_entropy": lambda value: spelling.flag("with_entropy", value),
     "label_smoothing": lambda value: spelling.number("label_smoothing", value),
     "reduction": lambda value: spelling.choice("reduction", value, ("mean", "sum", "none")),
+    "k": lambda value: spelling.integer("k", value, least=1),
+    "largest": lambda value: spelling.flag("largest", value),
+    "values": lambda value: spelling.choice("values", value, VALUES),
     "backward": lambda value: spelling.flag("backward", value),
     "count": lambda value: spelling.integer("count", value, least=1),
 }
@@ -283,9 +305,15 @@ def _check_arguments(workload: Workload) -> None:
         if getattr(workload, field) != getattr(Workload, field) and not workload.takes(field):
             takers = [name for name in sorted(FUNCTIONS) if _takes(Function.named(name), field)]
             raise InputError(f"{op} takes no {field}; these do: {', '.join(takers)}")
+    if function.ranks and (workload.axis is None or len(workload.axis) > 1):
+        raise InputError(f"{op} takes one axis; got {workload.axis or 'all'}")
+    if workload.k > min(MOST_K, workload.reduced_count):
+        raise InputError(
+            f"k must be at most {MOST_K} and the axis's length, {workload.reduced_count}; got {workload.k}"
+        )
     if function.one_axis and workload.axis and len(workload.axis) > 1:
         raise InputError(f"{op} takes one axis, or all; got {workload.axis}")
-    if function.tokens and workload.axes != (len(workload.shape) - 1,):
+    if function.last_axis and workload.axes != (len(workload.shape) - 1,):
         raise InputError(f"{op} takes its classes on the last axis; got axis {workload.axis}")
     if not element.is_float and (workload.backward or not function.integers):
         what = "backward" if workload.backward else op

@@ -27,6 +27,7 @@ Axis = Annotated[
 Dtype = Annotated[str | None, typer.Option(metavar="TYPE", help="As in bf16 [default: float32].")]
 OutDtype = Annotated[str | None, typer.Option(metavar="TYPE", help="The result's type [default: the op's].")]
 Strides = Annotated[str | None, typer.Option(metavar="STEPS", help="In elements [default: row-major].")]
+K = Annotated[str | None, typer.Option("--k", metavar="COUNT", help="For a top-k [default: 1].")]
 Json = Annotated[bool, typer.Option("--json", help="Print the results as JSON.")]
 
 
@@ -128,6 +129,7 @@ def tune(
     dtype: Dtype = None,
     out_dtype: OutDtype = None,
     strides: Strides = None,
+    k: K = None,
     budget: Annotated[
         str | None,
         typer.Option(metavar="TIME", help="For all workloads, as in 90s or 5m [default: 25s each]."),
@@ -166,6 +168,7 @@ def bench(
     dtype: Dtype = None,
     out_dtype: OutDtype = None,
     strides: Strides = None,
+    k: K = None,
     against: Annotated[
         str | None,
         typer.Option(metavar="PEERS", help="As in eager,compile,quack,liger,flaggems [default: those five]."),
@@ -201,6 +204,7 @@ def explain(
     dtype: Dtype = None,
     out_dtype: OutDtype = None,
     strides: Strides = None,
+    k: K = None,
     device: Annotated[
         str | None, typer.Option(metavar="NAME", help="Another GPU, as in H100 or M3 Max.")
     ] = None,
@@ -228,6 +232,7 @@ def warmup(
     dtype: Dtype = None,
     out_dtype: OutDtype = None,
     strides: Strides = None,
+    k: K = None,
     as_json: Json = False,
 ) -> None:
     """Compile ahead of time, so that serving compiles nothing.

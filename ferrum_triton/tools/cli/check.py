@@ -37,6 +37,9 @@ def _workloads(rows: int, width: int, half: str) -> list[Workload]:
             reduction="none",
             backward=True,
         ),
+        Workload(
+            op="topk_logprobs", shape=(max(rows // 16, 2), 32 * width + 1), dtype=half, k=20, backward=True
+        ),
         Workload(op="softmax", shape=(rows // 2, 8, width // 4), axis=(1,), dtype=half),
         Workload(op="softmax", shape=(rows, width), in_place=True),
     ]

@@ -8,7 +8,7 @@ from ...core.jsonfile import InputError
 from ..bench.workload import Workload, load_workloads, parse_workload, with_unique_names
 from ..tuning.grid import standard_grid
 
-_FLAGS = ("op", "shape", "axis", "dtype", "out_dtype", "strides")
+_FLAGS = ("op", "shape", "axis", "dtype", "out_dtype", "strides", "k")
 
 
 def select(parameters: Mapping[str, Any]) -> list[Workload]:

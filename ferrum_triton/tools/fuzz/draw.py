@@ -7,11 +7,12 @@ from random import Random
 
 from ...core.config import VARIANTS, Config
 from ...layout.strides import next_power_of_2
+from ...ops.topk import MOST_K
 from .case import Case, View
 from .ops import OPS, OPTIONS
 
 # The softmaxes have the most kernels, and half types the most ways to load.
-_OPS = tuple(name for name, op in OPS.items() for _ in range(1 + 4 * op.primitive.elementwise + op.tokens))
+_OPS = tuple(name for name, op in OPS.items() for _ in range(1 + 4 * op.primitive.elementwise + op.last_axis))
 _FLOATS = ("bfloat16", "bfloat16", "float16", "float32", "float32", "float64")
 _INTEGERS = ("bool", "uint8", "int8", "int16", "int32", "int64")
 
@@ -24,11 +25,15 @@ def draw(seed: int, largest: int) -> Case:
     is_float = not op.integers or op.primitive.monoid == "multiply" or random.random() < 0.75
     keywords = [each for each in op.keywords if random.random() < (0.5 if each == "reduction" else 0.25)]
     options = {keyword: random.choice(OPTIONS[keyword]) for keyword in keywords if keyword in OPTIONS}
+    axes = (len(shape) - 1,) if op.last_axis else _axes(random, len(shape), op.one_axis)
+    if op.ranks:
+        axes = axes[-1:]
+        options["k"] = min(round(MOST_K ** random.random()), shape[axes[0]])
     case = Case(
         name,
         random.choice(_FLOATS if is_float else _INTEGERS),
         draw_view(random, shape),
-        (len(shape) - 1,) if op.tokens else _axes(random, len(shape), op.one_axis),
+        axes,
         options,
         gradient=is_float and op.differentiable and "out" not in keywords and random.random() < 0.35,
         strided_upstream=random.random() < 0.5,

@@ -82,13 +82,19 @@ class Inputs:
         axis = (case.axes[0] if len(case.axes) == 1 else None) if op.one_axis else case.axes
         arrays = {"mask": self.mask, "scale": self.scale}
         keywords = {name: array for name, array in arrays.items() if array is not None}
-        fixed = {"reduction": "none"} if "reduction" in op.keywords else {}
+        fixed: dict[str, Any] = {"reduction": "none"} if "reduction" in op.keywords else {}
         fixed |= self._ignoring
-        return (self.x, self.tokens if op.tokens else axis), {**fixed, **case.options, **keywords}
+        fixed |= {} if op.last_axis else {"axis": axis}
+        return (self.x, *[self.tokens] * op.tokens), {**fixed, **case.options, **keywords}
 
     def as_rows(self, tensor: Tensor) -> Tensor:
         """From a shape that broadcasts to x's to a matrix with one slice in each row."""
         return tensor.expand(self.case.x.shape).permute(self._order).reshape(-1, self.case.reduced_count)
+
+    def results_as_rows(self, result: Tensor) -> Tensor:
+        """The same for a result with one value for each slice, or k."""
+        ordered = result.permute(self._order) if OPS[self.case.op].ranks else result
+        return ordered.reshape(-1, self.case.options.get("k", 1))
 
     def slices(self, x: Tensor) -> Slices:
         """`x` is the rows of ours, in float64."""

@@ -19,6 +19,7 @@ OPTIONS: dict[str, tuple[object, ...]] = {
     "ord": (1, math.inf),
     "scale": (0.7, -1.5),
     "softcap": (30.0,),
+    "largest": (False,),
     "with_entropy": (True,),
     "label_smoothing": (0.1,),
     "z_loss": (1e-3,),

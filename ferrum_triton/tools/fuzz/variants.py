@@ -67,6 +67,13 @@ def _each_variant(batch: int) -> Iterator[tuple[str, Case]]:
         config = Config(variant=variant, block_kept=256 // lanes, block_reduced=lanes, unroll=2, split=split)
         name = f"{op} {variant}{f' in {split}' * (split > 1)}, {layout} {'columns' if columns else 'rows'}"
         yield name, replace(case, config=config)
+    for layout in _LAYOUTS:  # long enough to go by blocks, and with too many tokens to compare
+        odd = layout != "permuted"
+        for op, shape, axis in (
+            ("topk_logprobs", (batch, 2, 4160 + odd), 2),
+            ("topk", (batch, 4160, 8 + odd), 1),
+        ):
+            yield f"{op}, {layout}", replace(_laid_out(op, "bfloat16", shape, axis, layout), options={"k": 9})
     for op, layout in product(("sum", "softmax"), ("permuted", "misaligned")):  # packed rows have no steps
         case = _laid_out(op, "bfloat16", (99 * batch, 13), 1, layout)
         yield f"{op} packed, {layout} rows", replace(case, config=Config(variant="packed", block_kept=64))
@@ -75,7 +82,7 @@ def _each_variant(batch: int) -> Iterator[tuple[str, Case]]:
 def _laid_out(op: str, dtype: str, shape: tuple[int, ...], axis: int, layout: str) -> Case:
     """`shape` and `axis` are in the order of memory."""
     order = list(range(len(shape)))[:: -1 if layout == "permuted" else 1]
-    if OPS[op].tokens:
+    if OPS[op].last_axis:
         order.sort(key=lambda each: each == axis)
     strides = [stride * (2 if layout == "stepped" else 1) for stride in dense_strides(shape)]
     x = View(tuple(shape[a] for a in order), tuple(strides[a] for a in order), int(layout == "misaligned"))

@@ -46,7 +46,7 @@ def _verify(inputs: Inputs) -> None:
     wanted = op.define(slices)
     scales = op.error_scales(slices, tuple(each.double() for each in wanted))
     results = _run(inputs)
-    as_rows = inputs.as_rows if op.primitive.elementwise else lambda result: result.reshape(-1, 1)
+    as_rows = inputs.as_rows if op.primitive.elementwise else inputs.results_as_rows
     tolerance = _tolerance(inputs.x, results[0])
     for result, want, scale in zip(results, wanted, scales, strict=True):
         if share:
@@ -55,6 +55,8 @@ def _verify(inputs: Inputs) -> None:
     if not case.gradient:
         return
 
+    if OPS[case.op].ranks:  # indices have no gradient
+        results, wanted = results[:1], wanted[:1]
     upstream = [torch.randn_like(result) for result in results]
     if case.strided_upstream:
         upstream = [in_parent(draw_view(Random(case.seed), each.shape), each) for each in upstream]

@@ -34,7 +34,7 @@ def compose(framework: Framework, workload: Workload, op: Native | None) -> Subj
 def _neutral(workload: Workload) -> float:
     """What can stand in for a masked element, or NaN where nothing can."""
     primitive = workload.operation.primitive
-    if primitive.elementwise:
+    if primitive.elementwise or workload.function.ranks:
         return -math.inf
     if primitive.empty is None:
         return workload.element.limits[primitive.monoid.endswith("min")]
@@ -50,6 +50,7 @@ def _by_definition(framework: Framework, workload: Workload) -> Subject:
     )
     shape, axes, kept, element = workload.shape, workload.axes, workload.kept_shape, workload.element
     dtype, shapes, elementwise = workload.result_dtype, workload.result_shapes, workload.elementwise
+    dtypes, ranks = workload.result_dtypes, workload.function.ranks
     # The frameworks widen a plain sum by themselves.
     computed = dtype if op.primitive.monoid == "add" and dtype.is_float else wide(element, dtype)
     order = (*(axis for axis in range(len(shape)) if axis not in axes), *axes)
@@ -73,7 +74,11 @@ def _by_definition(framework: Framework, workload: Workload) -> Subject:
             results = (results[0].sum() * share,)
         if elementwise:
             results = tuple(permute(result.reshape(moved), back) for result in results)
-        results = tuple(framework.cast(results[at].reshape(shapes[at]), dtype) for at in range(len(shapes)))
+        if ranks:
+            results = tuple(permute(result, back) for result in results)
+        results = tuple(
+            framework.cast(results[at].reshape(shapes[at]), dtypes[at]) for at in range(len(shapes))
+        )
         return results if len(results) > 1 else results[0]
 
     return subject

@@ -32,6 +32,20 @@ def spelled(
 ) -> Native | None:
     """An op that is not listed here goes by its own name, if the library has that."""
     name, axes, order = workload.op, workload.axes, workload.ord
+
+    def topk(x: Array, _: Array) -> Any:
+        x = xp.moveaxis(x, axes[0], -1)
+        keys = getattr(xp, "stop_gradient", lambda keys: keys)(-x if workload.largest else x)
+        some = xp.argpartition(keys, workload.k - 1)[..., : workload.k]
+        indices = xp.take_along_axis(some, xp.argsort(xp.take_along_axis(keys, some, -1)), -1)
+        return tuple(xp.moveaxis(each, -1, axes[0]) for each in (xp.take_along_axis(x, indices, -1), indices))
+
+    def topk_logprobs(x: Array, _: Array) -> Any:
+        values, indices = topk(x, None)
+        return values - logsumexp(x, axes, keepdims=True), indices
+
+    if name == "topk":
+        return topk
     if workload.function.primitive.result_rule in ("same", "index", "truth") and hasattr(xp, name):
         return lambda x, _: getattr(xp, name)(x, workload.axis_argument)
 
@@ -62,6 +76,7 @@ def spelled(
         "logsumexp": lambda x, _: logsumexp(x, axes),
         "softmax": lambda x, _: softmax(x, axes),
         "log_softmax": lambda x, _: x - logsumexp(x, axes, keepdims=True),
+        "topk_logprobs": topk_logprobs,
         "entropy": entropy,
         "token_logprobs": token_logprobs,
         "cross_entropy": cross_entropy,

@@ -12,7 +12,7 @@ def build(workload: Workload, call: Callable[..., Any] | None = None) -> Subject
     """`call` stands in for the public function, and takes its arguments."""
     function, fixed = workload.function, workload.keywords
     run = call or function.call
-    if not function.tokens:
+    if not function.last_axis:
         fixed["axis"] = workload.axis_argument
     if workload.out_dtype and "dtype" in function.keywords:
         fixed["dtype"] = workload.out_dtype

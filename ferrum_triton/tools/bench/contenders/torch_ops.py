@@ -62,6 +62,12 @@ def _op(workload: Workload) -> Native | None:
         picked = log_p.gather(-1, tokens) if several else log_p.gather(-1, tokens[..., None])[..., 0]
         return (picked, entropy(x, tokens)) if with_entropy else picked
 
+    k, largest = workload.k, workload.largest
+
+    def topk_logprobs(x: Array, _: Array) -> Any:
+        values, indices = torch.topk(x, k)
+        return values.to(dtype) - torch.logsumexp(x.to(dtype), -1, keepdim=True), indices
+
     def value_range(x: Array, _: Array) -> Array:
         if len(axes) == 1:  # one pass, but only over one axis
             low, high = torch.aminmax(x, dim=axes[0])
@@ -85,6 +91,8 @@ def _op(workload: Workload) -> Native | None:
         "softmax": lambda x, _: log_softmax(x.float()).exp().to(dtype),
         "log_softmax": lambda x, _: log_softmax(x.float()).to(dtype),
         "value_range": value_range,
+        "topk": lambda x, _: tuple(torch.topk(x, k, axes[0], largest)),
+        "topk_logprobs": topk_logprobs,
         "entropy": entropy,
         "token_logprobs": token_logprobs,
         "cross_entropy": cross_entropy,

@@ -11,7 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ....arrays.adapters import framework_named
 from ....core.call import Array
+from ....core.dtypes import FLOAT32, INT32
 from ....layout.strides import cdiv, dense_strides
 from ..floor import Floor, input_bytes, result_bytes
 from ..workload import Workload
@@ -114,7 +116,7 @@ class Rig:
             storage = self.normal(workload.span, workload.dtype, 1, 0.2 / math.sqrt(workload.reduced_count))
         else:
             storage = self.normal(workload.span, workload.dtype)
-        inputs = Inputs(self.view(storage, workload))
+        inputs = Inputs(self.view(self._arranged(storage, workload), workload))
         if workload.mask:
             inputs = inputs._replace(mask=shaped(self.integers, workload.mask, "bool", 0, 8))
         if workload.scale == "rows":
@@ -129,6 +131,15 @@ class Rig:
             upstream = shaped(self.normal, workload.result_shape, workload.result_dtype.name, 0, loss_scale)
             inputs = inputs._replace(upstream=upstream)
         return inputs
+
+    def _arranged(self, noise: Array, workload: Workload) -> Array:
+        if workload.values == "normal":
+            return noise
+        cast, length = framework_named(self.framework).cast, workload.reduced_count
+        if workload.values == "sorted":
+            places = (self.integers(workload.span, "int64", 1, 2).cumsum(0) - 1) % length
+            return cast(cast(places, FLOAT32) * (8 / length), workload.element)
+        return cast(cast(noise, INT32) * (workload.values == "tied"), workload.element)
 
     def placeholders(self, workload: Workload) -> Inputs:
         """Inputs that take no memory, for a dry run."""

@@ -23,10 +23,10 @@ _OPS = {
     "foreach_norm": "norm",
 }
 _SAME = ("softmax", "log_softmax", "sum", "prod", "mean", "max", "min", "argmax", "argmin", "any", "all")
-_OPS |= {name: name for name in (*_SAME, "var", "std", "var_mean", "norm", "logsumexp")}
+_OPS |= {name: name for name in (*_SAME, "var", "std", "var_mean", "norm", "logsumexp", "topk")}
 
 # Autograd differentiates these with ordinary ops, so their backward shows only as a need for a gradient.
-_NO_BACKWARD_OP = ("prod", "max", "min", "var", "std", "var_mean", "norm", "logsumexp")
+_NO_BACKWARD_OP = ("prod", "max", "min", "var", "std", "var_mean", "norm", "logsumexp", "topk")
 
 
 class TorchCalls:
@@ -93,6 +93,8 @@ def _note(log: Log, torch: Any, func: Any, args: Any, kwargs: Any, result: Any) 
     op, axis, is_gradient = _OPS[name], given.get("dim"), name.endswith("backward_data")
     if name in ("max", "min") and axis is not None:  # these find the index too
         op = f"arg{name}"
+    if name == "topk":
+        axis, result = given.get("dim", -1), result[0]
     results = result if isinstance(result, (tuple, list)) else [result]
     for x, result in zip(args[0] if name == "foreach_norm" else args[:1], results, strict=False):
         if type(x) not in (torch.Tensor, torch.nn.Parameter) or x.is_meta or x.layout is not torch.strided:
@@ -105,6 +107,8 @@ def _note(log: Log, torch: Any, func: Any, args: Any, kwargs: Any, result: Any) 
             min(x.dim() - 1, 1) if name == "cross_entropy_loss" else None if axis == [] else axis,
             result=None if is_gradient else str(result.dtype),
             ord=None if order is None else str(order),
+            k=given.get("k"),
+            largest=given.get("largest"),
             gradient=is_gradient,
             backward=op in _NO_BACKWARD_OP and x.requires_grad and torch.is_grad_enabled(),
             gpu=x.device.type != "cpu",
