@@ -36,6 +36,10 @@ class MLXArrays(Framework):
     def cast(self, array: Array, dtype: DType) -> Array:
         return array.astype(mlx_dtype(dtype))
 
+    def take(self, array: Array, index: Array) -> Array:
+        """The indices of a top-k follow from x, so MLX would ask for their derivatives."""
+        return super().take(array, mx.stop_gradient(index))
+
     def scatter(self, values: Array, index: Array, length: int) -> Array:
         """MLX's scatter along an axis has every transform, but Python reaches it only as this gradient."""
         zeros = mx.zeros((*index.shape[:-1], length), values.dtype)

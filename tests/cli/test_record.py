@@ -151,6 +151,8 @@ def work():
     for _ in range(2):
         ft.token_logprobs(x, tokens[:, 0], with_entropy=True)
     ft.token_logprobs(x, tokens)
+    ft.topk_logprobs(x, 7)
+    x.topk(3, largest=False)
     ft.cross_entropy(x, tokens[:, 0], label_smoothing=0.1)
     ft.reduction(identity=0, combine=lambda a, b: a + b)(x)
 
@@ -177,6 +179,8 @@ def test_each_call_has_its_options_or_is_named_as_left_out_when_a_thread_imports
         {"op": "sum", "out_dtype": "int32"},
         {"op": "token_logprobs", "tokens": 64},
         {"op": "token_logprobs", "with_entropy": True, "count": 2},
+        {"op": "topk", "k": 3, "largest": False},
+        {"op": "topk_logprobs", "k": 7},
     ]
     remarks = capsys.readouterr().err
     assert "Left out 1 call (no file can hold a function made by ft.reduction" in remarks

@@ -73,7 +73,8 @@ def _each_variant(batch: int) -> Iterator[tuple[str, Case]]:
             ("topk_logprobs", (batch, 2, 4160 + odd), 2),
             ("topk", (batch, 4160, 8 + odd), 1),
         ):
-            yield f"{op}, {layout}", replace(_laid_out(op, "bfloat16", shape, axis, layout), options={"k": 9})
+            case = _laid_out(op, "bfloat16", shape, axis, layout)
+            yield f"{op}, {layout}", replace(case, options={"k": 9}, gradient=op != "topk")
     for op, layout in product(("sum", "softmax"), ("permuted", "misaligned")):  # packed rows have no steps
         case = _laid_out(op, "bfloat16", (99 * batch, 13), 1, layout)
         yield f"{op} packed, {layout} rows", replace(case, config=Config(variant="packed", block_kept=64))
