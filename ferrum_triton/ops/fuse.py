@@ -1,21 +1,20 @@
 """`fuse`: array code with reductions in it, as kernels that read each slice once."""
 
+import contextlib
 import functools
 import inspect
 import numbers
-import operator
-import uuid
-import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, Literal, ParamSpec, TypeVar
+from types import SimpleNamespace
+from typing import Any, Generic, Literal, NamedTuple, ParamSpec, TypeVar
 
-from ..arrays.interface import element_type, type_name
-from ..core.dtypes import DTYPES
+from ..arrays.adapters import is_instance
+from ..arrays.interface import type_name
 from ..integrations.route import INTERCEPTING, apply, intercepted, is_compiling, is_dtensor
-from ..runtime.fused import FusedOp, fused_op
-from ..trace.fused.program import NUMBER
-from ..trace.fused.recording import Recorded, Signature, call_with, record
+from ..runtime.fused import FusedOp, op_for
+from ..trace.fused.recording import Recorded, Recordings, call_with
 from ..trace.fused.schedule import schedule
+from ..trace.fused.signature import signature_of
 from ..trace.fused.values import Value
 
 _Arguments = ParamSpec("_Arguments")
@@ -23,11 +22,16 @@ _Result = TypeVar("_Result")
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 _CACHE_LIMIT = 4096
-_PLAIN_CONSTANTS = (int, bool, str, type(None))
 
 BUILT_ON_FUSE: dict[str, Callable[..., Any]] = {}
 
-_BY_SERIAL: "weakref.WeakValueDictionary[str, Fused[..., Any]]" = weakref.WeakValueDictionary()
+_array_types: set[type] = set()  # those that have been passed so far
+
+
+class _Call(NamedTuple):
+    op: FusedOp
+    recorded: Recorded
+    is_sharded: bool
 
 
 class Fused(Generic[_Arguments, _Result]):
@@ -37,107 +41,67 @@ class Fused(Generic[_Arguments, _Result]):
 
     def __init__(self, function: Callable[_Arguments, _Result]) -> None:
         functools.update_wrapper(self, function, updated=())
-        self._function, self.__name__ = function, getattr(function, "__name__", "fused")
-        self._parameters = inspect.signature(function)
+        self.__name__, self._recordings = getattr(function, "__name__", "fused"), Recordings(function)
         # A float is a run-time value even as a default, so that passing another compiles nothing.
         self._float_defaults = tuple(
             (each.name, place if each.kind is each.POSITIONAL_OR_KEYWORD else 2**31, each.default)
-            for place, each in enumerate(self._parameters.parameters.values())
+            for place, each in enumerate(inspect.signature(function).parameters.values())
             if type(each.default) is float and each.kind is not each.POSITIONAL_ONLY
         )
-        self._serial = uuid.uuid4().hex  # by which torch.compile's constants name it
-        _BY_SERIAL[self._serial] = self
-        self._recorded: dict[Any, Recorded | int] = {}
-        self._calls: dict[Any, tuple[FusedOp, Recorded]] = {}
+        self._calls: dict[Any, _Call] = {}
 
     def __call__(self, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+        given, keywords = self._with_defaults(args, kwargs)
+        result: _Result = (self._add_to_graph if is_compiling() else self._call)(given, keywords)
+        return result
+
+    def _with_defaults(
+        self, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> tuple[Sequence[Any], tuple[str, ...]]:
         for name, place, default in self._float_defaults:
             if place >= len(args) and name not in kwargs:
                 kwargs[name] = default
-        given = (*args, *kwargs.values())
-        if is_compiling():
-            return self._add_to_graph(given, tuple(kwargs))  # type: ignore[no-any-return]
-        return self._call(given, tuple(kwargs))  # type: ignore[no-any-return]
+        return (*args, *kwargs.values()), tuple(kwargs)
 
     def _call(self, given: Sequence[Any], keywords: tuple[str, ...]) -> Any:
         try:
-            key: Any = (keywords, *map(_facts, given))
-            found = self._calls.get(key)
-        except (TypeError, AttributeError):  # a size is symbolic, or an argument is traced or bad
-            key = found = None
-        if found is None:
-            if any(type(each) is Value for each in given):
-                return call_with(self._function, given, keywords)
-            found = self._prepare(given, keywords, key)
-        op, recorded = found
-        values = [given[place] for place in recorded.arrays]
-        values += [float(given[place]) for place in recorded.numbers]
-        return recorded.arranged(apply(op, values, ()))
+            call = self._calls.get((keywords, *map(_facts, given)))
+        except TypeError:  # a size is symbolic
+            call = None
+        if call is None:
+            if any(type(each) is Value for each in given):  # in another fused function
+                return call_with(self._recordings.function, given, keywords)
+            call = self._prepare(given, keywords)
+        op, recorded, is_sharded = call
+        if is_sharded and not INTERCEPTING.get():
+            from ..integrations.torch.sharded.fused import apply_on_mesh
+
+            return recorded.arranged(apply_on_mesh(op.program, recorded.values(given)))
+        return recorded.arranged(apply(op, recorded.values(given), ()))
+
+    def _prepare(self, given: Sequence[Any], keywords: tuple[str, ...]) -> _Call:
+        token = INTERCEPTING.set(False)  # or `explain` would stop at the first reduction in the function
+        try:
+            recorded = self._recordings.for_sizes(*signature_of(given, keywords))
+        finally:
+            INTERCEPTING.reset(token)
+        arrays = [given[place] for place in recorded.arrays]
+        call = _Call(op_for(recorded.program, arrays), recorded, any(map(is_dtensor, arrays)))
+        _array_types.update(map(type, arrays))
+        if len(self._calls) >= _CACHE_LIMIT:
+            self._calls.clear()
+        with contextlib.suppress(TypeError):
+            self._calls[(keywords, *map(_facts, given))] = call
+        return call
 
     def _add_to_graph(self, given: Sequence[Any], keywords: tuple[str, ...]) -> Any:
-        """torch.compile traces this. It guards on the signature, and takes the program as a constant."""
         import torch
 
-        from ..arrays.torch_private import in_forward_mode, in_torch_func
-        from ..integrations.torch.apply_op import add_fused_to_graph
+        from ..integrations.torch import fused_calls
 
-        tensors = [each for each in given if isinstance(each, torch.Tensor)]
-        if not tensors or any(map(is_dtensor, tensors)) or (in_forward_mode() and not in_torch_func()):
-            return torch.compiler.disable(self._call)(given, keywords)  # type: ignore[no-untyped-call]
-        signature, sizes = self.signature_of(given, keywords)
-        read: tuple[tuple[int, int], ...] = ()
-        while isinstance(found := _recorded_for_graph(self._serial, signature, read), int):
-            read += ((found, operator.index(sizes[found])),)
-        recorded = Recorded(*found)
-        recorded.check_sizes(sizes)
-        values = [given[place] for place in recorded.arrays + recorded.numbers]
-        return recorded.arranged(add_fused_to_graph(found[0], values))
-
-    def _prepare(self, given: Sequence[Any], keywords: tuple[str, ...], key: Any) -> tuple[FusedOp, Recorded]:
-        signature, sizes = self.signature_of(given, keywords)
-        read: tuple[tuple[int, int], ...] = ()
-        while isinstance(recorded := self.recorded(signature, read), int):
-            read += ((recorded, operator.index(sizes[recorded])),)
-        recorded.check_sizes(sizes)
-        tracked = (getattr(given[place], "requires_grad", False) for place in recorded.arrays)
-        found = fused_op(recorded.program, tuple(at for at, each in enumerate(tracked) if each)), recorded
-        if key is not None:
-            if len(self._calls) >= _CACHE_LIMIT:
-                self._calls.clear()
-            self._calls[key] = found
-        return found
-
-    def signature_of(self, given: Sequence[Any], keywords: tuple[str, ...]) -> tuple[Signature, list[Any]]:
-        """With the size that each label stands for. torch.compile traces this, so it stays plain Python."""
-        sizes: list[Any] = [0, 1]
-        kinds: list[tuple[str, Any]] = []
-        for value in given:
-            if isinstance(value, numbers.Real) and not isinstance(value, numbers.Integral):
-                kinds.append((NUMBER, ()))
-            elif (
-                hasattr(value, "ndim")
-                and hasattr(value, "dtype")
-                and not isinstance(value, (int, type, numbers.Integral))
-            ):
-                dtype = str(value.dtype).rpartition(".")[2]
-                kinds.append((dtype, tuple([_label(size, sizes) for size in value.shape])))
-            else:
-                kinds.append(("constant", _constant(value)))
-        return (tuple(kinds), keywords), sizes
-
-    def recorded(self, signature: Signature, read: tuple[tuple[int, int], ...]) -> Recorded | int:
-        """Or the label of a size that the function reads, and that is not among those `read`."""
-        key = repr((signature, read))  # in which True, 1 and 1.0 differ
-        if key not in self._recorded:
-            for kind, _ in signature[0]:
-                if kind not in (NUMBER, "constant"):
-                    element_type(kind, f"an array of {self.__name__}")
-            token = INTERCEPTING.set(False)
-            try:
-                self._recorded[key] = record(self._function, signature, dict(read))
-            finally:
-                INTERCEPTING.reset(token)
-        return self._recorded[key]
+        if fused_calls.fits_in_graph(given):
+            return fused_calls.add_call_to_graph(self._recordings.serial, given, keywords)
+        return torch.compiler.disable(self._call)(given, keywords)  # type: ignore[no-untyped-call]
 
     def source(self, language: Literal["triton", "metal"], *args: Any, **kwargs: Any) -> str:
         """The code that is generated for a call with these arguments, in `"triton"` or `"metal"`."""
@@ -153,64 +117,55 @@ class Fused(Generic[_Arguments, _Result]):
 
     def __reduce__(self) -> Any:
         """By name where it has taken its function's, as a function is pickled."""
-        module: Any = inspect.getmodule(self._function)
-        name = getattr(self._function, "__qualname__", "")
+        module: Any = inspect.getmodule(self._recordings.function)
+        name = getattr(self._recordings.function, "__qualname__", "")
         is_named = functools.reduce(lambda at, part: getattr(at, part, None), name.split("."), module) is self
-        return name if is_named else (Fused, (self._function,))
+        return name if is_named else (Fused, (self._recordings.function,))
 
     def __repr__(self) -> str:
         return f"<fused function {self.__name__}>"
 
 
-def _recorded_for_graph(serial: str, signature: Signature, read: tuple[tuple[int, int], ...]) -> Any:
-    """As plain tuples, with the program as its text."""
-    found = _BY_SERIAL[serial].recorded(signature, read)
-    return found if isinstance(found, int) else (found.program.text, *found[1:])
-
-
-# All that `torch.compiler.assume_constant_result` does. It cannot be called before torch is imported.
-vars(_recorded_for_graph)["_dynamo_marked_constant"] = True
-
-
 def _facts(value: Any) -> Any:
     """All of an argument that chooses the op."""
     kind = type(value)
-    if kind is float:
-        return kind
-    if kind in _PLAIN_CONSTANTS:
-        return kind, value
-    if kind is tuple:
-        return kind, repr(value)
-    return (
-        kind,
-        value.dtype,
-        tuple(value.shape) if kind is not Value else [],
-        getattr(value, "requires_grad", False),
+    if kind in _array_types:
+        return kind, value.dtype, value.shape, getattr(value, "requires_grad", False)
+    # Any other array is of a new type, and misses whatever its key. A float's value is not in the key.
+    is_constant = isinstance(value, (numbers.Integral, type)) or not (
+        kind is float or hasattr(value, "dtype")
     )
+    return (kind, repr(value)) if is_constant else kind
 
 
-def _label(size: Any, sizes: list[Any]) -> int:
-    for label in range(1, len(sizes)):
-        if size == sizes[label]:
-            return label
-    sizes.append(size)
-    return len(sizes) - 1
+def in_group(fused: Fused[..., Any], group: Any, split: Sequence[int], *args: Any, **kwargs: Any) -> Any:
+    """A call in which the last axis of the arguments at the places `split` is this rank's part of a whole one.
 
+    After the first of those, one may also be no array, or have a last axis of length 1 that broadcasts.
+    """
+    x = args[split[0]]
+    if not is_instance(group, "torch.distributed", "ProcessGroup"):
+        raise TypeError(f"group must be a torch process group that this rank is in; got {type_name(group)}")
+    if not is_instance(x, "torch", "Tensor") or is_dtensor(x) or not x.ndim:
+        raise TypeError(f"group goes with a plain torch tensor, this rank's classes; got {type_name(x)}")
+    import torch
 
-def _constant(value: Any) -> Any:
-    if value is None or isinstance(value, (bool, str)):
-        return value
-    if isinstance(value, numbers.Integral):
-        return operator.index(value)
-    if isinstance(value, (tuple, list)):
-        return tuple([item if type(item) is float else _constant(item) for item in value])
-    name = str(getattr(value, "__name__", value)).rpartition(".")[2]
-    if name in DTYPES:
-        return name
-    raise TypeError(
-        "a fused function takes arrays, floats, integers, bools, strings, dtypes, None and tuples of "
-        f"constants; got {type_name(value)}. Pass each array as an argument of its own"
-    )
+    from ..integrations.torch.sharded.fused import apply_in_group
+
+    if is_compiling():
+        return torch.compiler.disable(in_group)(fused, group, split, *args, **kwargs)  # type: ignore[no-untyped-call]
+    given, keywords = fused._with_defaults(args, kwargs)
+    # Its label is apart from all others, so that every rank traces one program whatever its width.
+    shapes = {place: given[place].shape for place in split if getattr(given[place], "ndim", 0)}
+    parts = {place: shape for place, shape in shapes.items() if shape[-1] == x.shape[-1]}
+    marked = [
+        SimpleNamespace(shape=(*parts[place][:-1], -1), dtype=each.dtype) if place in parts else each
+        for place, each in enumerate(given)
+    ]
+    signature, sizes = signature_of(marked, keywords)
+    label = sizes.index(-1)
+    recorded = fused._recordings.for_sizes(signature, [*sizes[:label], x.shape[-1], *sizes[label + 1 :]])
+    return recorded.arranged(apply_in_group(recorded.program, recorded.values(given), group, label))
 
 
 def built_on_fuse(function: _Function) -> _Function:

@@ -113,7 +113,7 @@ def describe(op: Op, values: Sequence[Any], in_memory: bool = False) -> list[Any
     """The values, with an `ArrayInfo` for each array. Only with `in_memory` do they need an address."""
     framework, described = framework_of(values[0]), []
     for operand, value in zip(op.operands, values, strict=True):
-        is_number = operand.role == "number" or (operand.or_number and type(value) is float)
+        is_number = operand.role == "number" or (operand.or_number and type(value) in (float, int))
         if is_number or (value is None and operand.optional):
             described.append(value)
             continue

@@ -61,24 +61,25 @@ class FusedOp(Op):
         return xp.fuse(self.program, list(args.operands.values()))
 
     @cached_property
-    def _with_state(self) -> tuple[Program, Program]:
+    def with_state(self) -> tuple[Program, Program]:
+        """The forward that saves values of each slice, and the backward that takes them."""
         return derivatives.gradients(self.program, self.wanted, saves=True)
 
     def forward(self, xp: Steps, args: Arguments) -> tuple[Arrays, Arrays]:
-        outputs = xp.fuse(self._with_state[0] if self.wanted else self.program, list(args.operands.values()))
+        outputs = xp.fuse(self.with_state[0] if self.wanted else self.program, list(args.operands.values()))
         return outputs[: len(self.program.results)], outputs[len(self.program.results) :]
 
     def fused(self, args: Arguments) -> tuple[str, ...]:
         return tuple(self.names[place] for place in self.wanted)
 
     def backward(self, xp: Steps, tape: Tape, grads: Arrays) -> Arrays:
-        return xp.fuse(self._with_state[1], [*self._with_grads(tape, grads), *tape.state])
+        return xp.fuse(self.with_state[1], [*self._with_grads(tape, grads), *tape.state])
 
     def vjp(self, xp: Namespace, tape: Tape, grads: Arrays, wanted: Collection[str]) -> Gradients:
         places, found = self._floats_among(wanted), dict[str, Any]()
         # A lazy framework asks for them all, and drops only the launches that nothing reads.
         for group in [(place,) for place in places] if xp.is_lazy else [places] * bool(places):
-            gradients = _call(xp, _backward(self.program, group), self._with_grads(tape, grads))
+            gradients = _call(xp, without_state(self.program, group), self._with_grads(tape, grads))
             found.update(zip((self.names[place] for place in group), gradients, strict=True))
         return found
 
@@ -117,8 +118,8 @@ _over_batch = functools.lru_cache(maxsize=1024)(Program.over_batch)
 
 
 @functools.lru_cache(maxsize=1024)
-def _backward(program: Program, wanted: tuple[int, ...]) -> Program:
-    """It folds the slices again, so that its own derivatives see how their states depend on the arguments."""
+def without_state(program: Program, wanted: tuple[int, ...]) -> Program:
+    """The backward that folds the slices again, so that its own derivatives can go through their states."""
     return derivatives.gradients(program, wanted, saves=False)[1]
 
 

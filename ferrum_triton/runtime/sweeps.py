@@ -2,10 +2,10 @@
 
 import functools
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Protocol
 
-from ..core.call import ArrayInfo, Arrays
+from ..core.call import ArrayInfo, Arrays, Shape
 from ..core.dtypes import DTYPES
 from ..core.operands import Operand, X
 from ..core.primitive import Primitive
@@ -18,12 +18,9 @@ from .op import Steps
 @functools.lru_cache(maxsize=4096)
 def primitive_of(work: Pass) -> Primitive:
     """Its x is one of its arrays again, broadcast to the frame."""
+    # Any number may come as an array: a float from torch.compile, and a size from other ranks.
     operands = [Operand(name, "element") for name in work.names[: work.arrays]]
-    for name, constant in zip(work.names[work.arrays :], work.constants, strict=True):
-        # torch.compile passes a float that changes as an array.
-        operands.append(
-            Operand(name, "number" if constant == "int" else "slice", or_number=constant == "float")
-        )
+    operands += [Operand(name, "slice", or_number=True) for name in work.names[work.arrays :]]
     revisits = len(work.stages) > 1 or work.elements.results or work.totals.results
     family: Any = "pointwise" if not work.stages else "rowwise" if revisits else "reduce"
     monoid: Any = work.heaviest_monoid
@@ -46,27 +43,36 @@ def sizes_by_label(program: Program, values: Sequence[Any]) -> dict[int, Any]:
     return found
 
 
-def sweeps_of(program: Program, sizes: dict[int, Any], carries_totals: bool, split: Any = ()) -> list[Sweep]:
+class Shards(Protocol):
+    """For a program whose arrays are this rank's parts of whole ones."""
+
+    labels: frozenset[int]  # those that are split
+    length: Callable[[int], Any]  # the whole size of a label
+
+    def merged(self, sweep: Sweep, shape: Shape, states: Arrays) -> Arrays: ...
+
+
+def sweeps_of(
+    program: Program, sizes: dict[int, Any], carries_totals: bool, split: Iterable[int] = ()
+) -> list[Sweep]:
     """A pass over an empty axis gives its states, which need no kernel."""
     empty = (label for label, size in sizes.items() if type(size) is int and size == 0)
     return schedule(program, carries_totals, frozenset((*empty, *split)))
 
 
 def run_program(
-    xp: Steps,
-    program: Program,
-    values: Sequence[Any],
-    carries_totals: bool,
+    xp: Steps, program: Program, values: Sequence[Any], carries_totals: bool, shards: Shards | None = None
 ) -> Arrays:
     sizes = sizes_by_label(program, values)
+    length = shards.length if shards else sizes.__getitem__
     known: dict[int, Any] = dict(enumerate(values))
     results: list[Any] = [None] * len(program.results)
-    for sweep in sweeps_of(program, sizes, carries_totals):
+    for sweep in sweeps_of(program, sizes, carries_totals, shards.labels if shards else ()):
         shape = tuple(sizes[label] for label in sweep.frame.labels)
 
         def given(placed: Placed, shape: tuple[int, ...] = shape) -> Any:
             if placed.step not in known:
-                return math.prod(sizes[label] for label in program.steps[placed.step].value)
+                return math.prod(map(length, program.steps[placed.step].value))
             value = known[placed.step]
             if not hasattr(value, "shape"):
                 return value
@@ -75,6 +81,7 @@ def run_program(
         operands = dict(zip(sweep.work.names, map(given, sweep.inputs), strict=True))
         x = xp.broadcast(given(sweep.anchor), shape)
         arrays = xp.launch(primitive_of(sweep.work), sweep.frame.axes, True, program.floats, x=x, **operands)
+        arrays = shards.merged(sweep, shape, arrays) if shards else arrays
         for (step, result), array in zip(sweep.outputs, arrays, strict=True):
             if result is not None:
                 labels = program.shapes[program.results[result][0]]

@@ -1,21 +1,17 @@
 """A pass of a fused function: its graphs, evaluated on one tile at a time."""
 
 import functools
-import operator
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any
 
 from ...core.call import Array, Arrays, Call, Operands
-from ...core.dtypes import BOOL, DTYPES, INT64
 from ...core.plan import result_layouts
 from ...layout.strides import cdiv
-from ...trace.evaluate import Evaluator
 from ...trace.fused.passes import Pass, Stage, StageFold
-from ...trace.graph import Graph, Kind, Number
-from .custom import ByHalves
-from .library import Extreme, Library
-from .monoids import STACKED, LogSumExp, Moments, Monoid, Simple, State, Tile, fold_tiles
+from ...trace.graph import Graph
+from .fused_monoids import evaluator, monoid_of
+from .library import Library
+from .monoids import Tile, fold_tiles
 from .program import PortableProgram
 from .tiling import Index, Reader, part
 
@@ -27,7 +23,6 @@ class FusedProgram(PortableProgram):
         assert call.primitive.fused is not None
         super().__init__(call, library)
         self.work: Pass = call.primitive.fused
-        self.dtypes = {**DTYPES, "bool": BOOL, "int": INT64, "float": call.accumulator}
         graphs = *(stage.graph for stage in self.work.stages), self.work.elements, self.work.totals
         self.shrink = cdiv(max(1, *(graph.width for graph in graphs)), _FULL_TILES)
 
@@ -86,24 +81,9 @@ class _Sweep:
     """One call's way over its bands. It holds the states of the band at hand."""
 
     def __init__(self, program: FusedProgram, operands: Operands) -> None:
-        self.work, self.library, self.frame, self.dtypes = (
-            program.work,
-            program.library,
-            program.frame,
-            program.dtypes,
-        )
+        work, library = self.work, self.library = program.work, program.library
+        self.frame, self.evaluate = program.frame, evaluator(library, work)
         self.added = len(program.frame.shape) - len(program.call.x.shape)
-        library, work = self.library, self.work
-        like = {kind: library.empty((1,), (1,), self.dtypes[kind]) for kind in ("bool", "int", "float")}
-
-        @functools.cache
-        def constant(value: Number, kind: Kind) -> Array:
-            return library.constant(value, like[kind])
-
-        def convert(x: Array, kind: str) -> Array:
-            return library.convert(x, self.dtypes[kind])
-
-        self.evaluate, self._like = Evaluator(library.xp, constant, convert), like
         given = [operands[name] for name in work.names]
         given = [self.frame.align(library, each) if hasattr(each, "shape") else each for each in given]
         self._inputs = [*given[: work.arrays], *work.indexes, *given[work.arrays :], *work.slice_indexes]
@@ -122,7 +102,7 @@ class _Sweep:
             if isinstance(given, tuple):
                 return self._counted(index, shape, [axis + self.added for axis in given])
             if not hasattr(given, "shape"):
-                return self.library.constant(given, self._like[kinds[place]])
+                return self.evaluate.constant(given, kinds[place])
             return self.evaluate.convert(part(given, index), kinds[place])
 
         shape = tuple(
@@ -139,7 +119,7 @@ class _Sweep:
         found, stride = self.evaluate.constant(0, "int"), 1
         for axis in reversed(axes):
             start = index[axis].start or 0
-            along = self.library.constant(range(start, start + shape[axis]), self._like["int"])
+            along = self.library.constant(range(start, start + shape[axis]), found)
             found = found + along.reshape(-1, *[1] * (len(shape) - 1 - axis)) * self.evaluate.constant(
                 stride, "int"
             )
@@ -153,9 +133,10 @@ class _Sweep:
         """Folds share their work where a slice is one tile. Otherwise each takes the tiles in turn."""
         shared, found = self.compute(stage.graph, tiles[0]) if len(tiles) == 1 else (), list[Array]()
         for place, fold in enumerate(stage.folds):
-            own, (monoid, in_order) = slice(2 * place, 2 * place + 2), self._monoid(fold)
+            own = slice(2 * place, 2 * place + 2)
+            monoid = monoid_of(self.library, self.work, fold, self.evaluate, self._indexes_of)
             load = functools.partial(self._load, fold, shared[own] or stage.graph.of_results(own))
-            found += in_order(fold_tiles(self.reader, monoid, load, tiles))
+            found += fold_tiles(self.reader, monoid, load, tiles)
         self.states += found
 
     def _load(self, fold: StageFold, source: Arrays | Graph, index: Index) -> Tile:
@@ -163,44 +144,3 @@ class _Sweep:
         if fold.masked and fold.definition is None:
             x = self.library.where(mask, x, self.library.constant(fold.identity[0], x))
         return Tile(x, self.frame.axes, index, mask if fold.masked else None)
-
-    def _monoid(self, fold: StageFold) -> tuple[Monoid, Callable[[State], State]]:
-        """With what puts its state in the order of `program.FIELDS`."""
-        library, name = self.library, fold.monoid
-        which: Any = name.removeprefix("arg")
-        if fold.definition is not None:
-            functions = fold.definition.of_kind(fold.kind)
-            return ByHalves(functions, self.evaluate, self._indexes_of, self.frame.invariant), tuple
-        if name in ("argmax", "argmin"):
-            return _Best(
-                library, which, self._indexes_of, self.evaluate.constant(fold.identity[1], "int")
-            ), tuple
-        if name == "moments":
-            return Moments(library, self.dtypes["float"], fold.masked), operator.itemgetter(3, 0, 2, 1)
-        if name == "logsumexp":
-            return LogSumExp(library), lambda s: (s[0], library.xp.maximum(s[1], library.constant(0, s[1])))
-        reduce = {"add": library.sum, "multiply": library.prod}.get(name)
-        return Simple(reduce or functools.partial(library.extreme, which)), tuple
-
-
-@dataclass(frozen=True)
-class _Best:
-    """The state is the extreme, and the lowest index that holds it."""
-
-    library: Library
-    which: Extreme
-    indexes: Callable[[Tile], Array]
-    never: Array
-
-    def fold(self, tile: Tile) -> State:
-        indexes = self.indexes(tile)
-        kept = indexes if tile.mask is None else self.library.where(tile.mask, indexes, self.never)
-        return self._best(tile.values, kept, tile.axes)
-
-    def merge(self, stacked: State) -> State:
-        return self._best(stacked[0], stacked[1], STACKED)
-
-    def _best(self, values: Array, indexes: Array, axes: tuple[int, ...]) -> State:
-        library, best = self.library, self.library.extreme(self.which, values, axes)
-        wins = library.xp.logical_or(values == best, values != values)
-        return best, library.extreme("min", library.where(wins, indexes, self.never), axes)

@@ -42,6 +42,10 @@ class Fold(NamedTuple):
     axes: tuple[int, ...]  # counted from the end
     field: int
 
+    @property
+    def is_indexed_by_user(self) -> bool:
+        return self.monoid not in FIELDS and Definition.from_text(self.monoid).indexed
+
 
 def field_kinds(monoid: str, element: Kind) -> tuple[Kind, ...]:
     if monoid in FIELDS:

@@ -1,6 +1,9 @@
 """Runs a user's function on stand-ins, and says where in it anything went wrong."""
 
+import operator
 import traceback
+import uuid
+import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from types import FrameType
@@ -9,13 +12,10 @@ from typing import Any, NamedTuple
 from ...core.dtypes import DTYPES, FLOAT32, FLOAT64, UINT64
 from ..tracer import Traced
 from .program import NUMBER, Labels, Program, ProgramBuilder, squeezed
+from .signature import CONSTANT, Signature
 from .values import SizeNeeded, Trace, TypeName, Value, promoted
 
 MAX_ARRAYS = 8
-
-# For each argument, its type's name and its labels, or NUMBER, or "constant" and its value. Then the names of
-# those that were given by keyword, which are the last.
-Signature = tuple[tuple[tuple[str, Any], ...], tuple[str, ...]]
 
 _PACKAGE = str(Path(__file__).parents[2])
 
@@ -27,6 +27,9 @@ class Recorded(NamedTuple):
     order: tuple[int, ...] | None  # of the function's results among the program's; None for a bare one
     must_have_elements: tuple[tuple[int, str], ...]  # as in `Trace`
 
+    def values(self, given: Sequence[Any]) -> list[Any]:
+        return [*map(given.__getitem__, self.arrays), *[float(given[place]) for place in self.numbers]]
+
     def arranged(self, results: Sequence[Any]) -> Any:
         return results[0] if self.order is None else tuple([results[place] for place in self.order])
 
@@ -36,9 +39,40 @@ class Recorded(NamedTuple):
                 raise ValueError(f"{name} of an empty axis has no value; the reduced axes need an element")
 
 
-def record(function: Callable[..., Any], signature: Signature, sizes: Mapping[int, int]) -> Recorded | int:
-    """Or the label of a size that it needs."""
+class Recordings:
+    """A function's traces. A serial names them, for callers that can hold only plain constants."""
+
+    _by_serial: "weakref.WeakValueDictionary[str, Recordings]" = weakref.WeakValueDictionary()
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function, self.serial = function, uuid.uuid4().hex
+        self._found: dict[str, Recorded | int] = {}
+        self._by_serial[self.serial] = self
+
+    @classmethod
+    def named(cls, serial: str) -> "Recordings":
+        return cls._by_serial[serial]
+
+    def lookup(self, signature: Signature, read: tuple[tuple[int, int], ...]) -> Recorded | int:
+        """Or the label of a size that the function reads, and that is not among those `read`."""
+        key = repr((signature, read))  # in which True, 1 and 1.0 differ
+        if key not in self._found:
+            self._found[key] = _record(self.function, signature, dict(read))
+        return self._found[key]
+
+    def for_sizes(self, signature: Signature, sizes: Sequence[Any]) -> Recorded:
+        read: tuple[tuple[int, int], ...] = ()
+        while isinstance(found := self.lookup(signature, read), int):
+            read += ((found, operator.index(sizes[found])),)
+        found.check_sizes(sizes)
+        return found
+
+
+def _record(function: Callable[..., Any], signature: Signature, sizes: Mapping[int, int]) -> Recorded | int:
     kinds, keywords = signature
+    for kind, _ in kinds:
+        if kind not in (*DTYPES, NUMBER, CONSTANT):
+            raise TypeError(f"an array has dtype {kind}; the accepted dtypes are {', '.join(DTYPES)}")
     arrays = tuple(place for place, (kind, _) in enumerate(kinds) if kind in DTYPES)
     numbers = tuple(place for place, (kind, _) in enumerate(kinds) if kind == NUMBER)
     dtypes = [DTYPES[kinds[place][0]] for place in arrays]

@@ -12,6 +12,7 @@ from ...core.errors import AxisError
 from ..graph import Graph, Kind, Step
 from ..tracer import Traced, apply, traced
 from .program import NUMBER, Fold, Labels, ProgramBuilder, broadcast, field_kinds, kind_of, padded
+from .signature import type_name_of
 
 MAX_OPERATIONS = 2000
 
@@ -26,7 +27,7 @@ class TypeName(str):
     """A traced array's `.dtype`. It equals its name, and that type in any framework."""
 
     def __eq__(self, other: object) -> bool:
-        return str(self) == _name_of(other)
+        return str(self) == type_name_of(other)
 
     def __ne__(self, other: object) -> bool:
         return not self == other
@@ -34,15 +35,11 @@ class TypeName(str):
     __hash__ = str.__hash__
 
 
-def _name_of(dtype: object) -> str:
-    return str(getattr(dtype, "__name__", dtype)).rpartition(".")[2].removesuffix("_")
-
-
 def named_type(dtype: object) -> DType:
-    if _name_of(dtype) not in DTYPES or _name_of(dtype) == UINT64.name:
+    if type_name_of(dtype) not in DTYPES or type_name_of(dtype) == UINT64.name:
         names = ", ".join(name for name in DTYPES if name != UINT64.name)
         raise TypeError(f"in a fused function, a dtype is a framework's or its name ({names}); got {dtype!r}")
-    return DTYPES[_name_of(dtype)]
+    return DTYPES[type_name_of(dtype)]
 
 
 def promoted(*dtypes: DType) -> DType:

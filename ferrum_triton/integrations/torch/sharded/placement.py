@@ -47,11 +47,11 @@ class Placement:
         if not isinstance(value, torch.Tensor):
             return value
         if operand.role == "token":
-            return _local(
+            return local_shard(
                 self._on_mesh(value), self._placements([None if a in self.axes else a for a in self.sharded])
             )
         return (
-            _local(value, self._placements(self.sharded))
+            local_shard(value, self._placements(self.sharded))
             if operand.name == "x"
             else self._shard_of_broadcast(value)
         )
@@ -67,7 +67,7 @@ class Placement:
             placement if axis is None or axis in spans or axis in self.axes else Partial()
             for axis, placement in zip(self.sharded, placements, strict=True)
         ]
-        return _local(self._on_mesh(array), placements, gradient)
+        return local_shard(self._on_mesh(array), placements, gradient)
 
     def whole(self, shard: Array, shape: tuple[int, ...], keepdims: bool, elementwise: bool = False) -> Array:
         """A result, from this rank's part of it."""
@@ -120,7 +120,7 @@ def _sharded_axis(placement: Any, rank: int, axes: Axes) -> int | None:
     )
 
 
-def _local(array: Array, placements: tuple[Any, ...], gradient: list[Any] | None = None) -> Array:
+def local_shard(array: Array, placements: tuple[Any, ...], gradient: list[Any] | None = None) -> Array:
     if array.placements != placements:
         array = array.redistribute(placements=placements)
     shard = array.to_local(grad_placements=gradient)
