@@ -139,7 +139,7 @@ def _facts(value: Any) -> Any:
 
 
 def in_group(fused: Fused[..., Any], group: Any, split: Sequence[int], *args: Any, **kwargs: Any) -> Any:
-    """A call in which the last axis of the arguments at the places `split` is this rank's part of a whole one.
+    """A call in which the last axis of the arguments at the places `split` is this rank's shard.
 
     After the first of those, one may also be no array, or have a last axis of length 1 that broadcasts.
     """
@@ -164,7 +164,7 @@ def in_group(fused: Fused[..., Any], group: Any, split: Sequence[int], *args: An
     ]
     signature, sizes = signature_of(marked, keywords)
     label = sizes.index(-1)
-    recorded = fused._recordings.for_sizes(signature, [*sizes[:label], x.shape[-1], *sizes[label + 1 :]])
+    recorded = fused._recordings.for_sizes(signature, [*sizes[:label], x.shape[-1] or 1, *sizes[label + 1 :]])
     return recorded.arranged(apply_in_group(recorded.program, recorded.values(given), group, label))
 
 

@@ -78,7 +78,7 @@ def shards_have_second_derivatives(line, grid):
 
 def a_group_splits_the_last_axis(line, grid):
     x, w, rank = sample(3, 9), sample(9), dist.get_rank()
-    edges = [0, 3, 4, 4][: dist.get_world_size()] + [9]
+    edges = [*[0, 3, 4, 4][: dist.get_world_size()], 9]
     own = slice(*edges[rank : rank + 2])
     got = outcome(lambda x, w: in_group(many, dist.group.WORLD, (0, 1), x, w), [x[:, own], w[own]], True)
     *results, dx, dw = reference(many, [x, w], True)

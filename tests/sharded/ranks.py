@@ -9,7 +9,10 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
-from .checks import CHECKS, meshes
+from . import checks, fused_checks
+from .checks import meshes
+
+CHECKS = [*checks.CHECKS, *fused_checks.CHECKS]
 
 
 def main(rank, size, folder):

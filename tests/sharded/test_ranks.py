@@ -17,7 +17,7 @@ ROOT = Path(__file__).parents[2]
 
 @pytest.mark.parametrize("size", [2, 4])
 def test_sharded_calls_match_unsharded_ones(size, tmp_path):
-    from .checks import CHECKS
+    from .ranks import CHECKS
 
     def start(rank):
         interpreted = size == 2 and rank == 1 and installed("triton")

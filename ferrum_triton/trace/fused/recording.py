@@ -19,6 +19,8 @@ MAX_ARRAYS = 8
 
 _PACKAGE = str(Path(__file__).parents[2])
 
+_by_serial: "weakref.WeakValueDictionary[str, Recordings]" = weakref.WeakValueDictionary()
+
 
 class Recorded(NamedTuple):
     program: Program
@@ -42,16 +44,14 @@ class Recorded(NamedTuple):
 class Recordings:
     """A function's traces. A serial names them, for callers that can hold only plain constants."""
 
-    _by_serial: "weakref.WeakValueDictionary[str, Recordings]" = weakref.WeakValueDictionary()
-
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function, self.serial = function, uuid.uuid4().hex
         self._found: dict[str, Recorded | int] = {}
-        self._by_serial[self.serial] = self
+        _by_serial[self.serial] = self
 
-    @classmethod
-    def named(cls, serial: str) -> "Recordings":
-        return cls._by_serial[serial]
+    @staticmethod
+    def named(serial: str) -> "Recordings":
+        return _by_serial[serial]
 
     def lookup(self, signature: Signature, read: tuple[tuple[int, int], ...]) -> Recorded | int:
         """Or the label of a size that the function reads, and that is not among those `read`."""

@@ -40,7 +40,7 @@ def _can_split(program: Program, axes: set[Axis]) -> bool:
 
 @functools.lru_cache(maxsize=1024)
 def split_along(program: Program, chosen: Sequence[Axis | None]) -> tuple[Program, tuple[int | None, ...]]:
-    """Gives each of the chosen axes, with all that meet it, a label of its own; or None if it must stay whole."""
+    """Gives each chosen axis, with all that meet it, a label of its own; or None if it must stay whole."""
     tied, first = _ties(program), 1 + max(itertools.chain([1], *program.shapes))
     relabelled: dict[Axis, int] = {}
     for label, axis in enumerate(chosen, first):

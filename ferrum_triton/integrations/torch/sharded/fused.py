@@ -1,4 +1,4 @@
-"""Fused functions on shards. A pass over a split axis ends with its states, which one collective exchanges."""
+"""Fused functions on shards. A pass over a split axis ends with states, which one collective exchanges."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
