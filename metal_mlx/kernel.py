@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple, cast
 
@@ -12,7 +12,7 @@ from .launch import LAUNCH_INPUTS, Walk
 from .minify import compact, shorten
 from .operands import INTEGERS, NUMBERS, ROLES
 from .ops import MetalOp
-from .sources import body, declarations_for
+from .sources import body, declarations_for, without_comments
 
 # These have no flat path beside the general one.
 _ONE_PATH = ("merge", "pick", "topk")
@@ -80,9 +80,8 @@ def source_of(kernel: Kernel) -> Source:
     }
     code = body(f"{kernel.body}.metal" if kernel.body in _ONE_PATH else "paths.metal", words)
 
-    # A kernel names only the types that it uses, so that ops share what they can: var and std one partial.
     types = {
-        "Flat": "Rows" if kernel.walk == "rows" else f"Columns<{kernel.slices_per_thread}>",
+        "Flat": flat_walk(kernel.walk, kernel.slices_per_thread),
         "Monoid": op.monoid,
         "T": op.element,
         "Map": op.map,
@@ -90,15 +89,34 @@ def source_of(kernel: Kernel) -> Source:
         "Finish": op.finish,
         "Token": kernel.token_type,
     }
+    parameters = kernel.inputs, tuple(kernel.outputs)
+    return assembled(kernel.name, *parameters, code, types, op.declarations, kernel.index_type)
+
+
+def flat_walk(walk: Walk, slices_per_thread: int) -> str:
+    return "Rows" if walk == "rows" else f"Columns<{slices_per_thread}>"
+
+
+def assembled(
+    name: str,
+    inputs: Sequence[str],
+    outputs: Sequence[str],
+    code: str,
+    types: Mapping[str, str],
+    declarations: str,
+    index_type: str,
+) -> Source:
+    """A body, with the `declarations` that were generated for it and those that it needs of the headers."""
+    # A kernel names only the types that it uses, so that ops share what they can: var and std one partial.
     used = set(re.findall(r"\w+", code))
-    aliases = "".join(f"using {alias} = {name};" for alias, name in types.items() if alias in used)
+    aliases = "".join(f"using {alias} = {type};" for alias, type in types.items() if alias in used)
     code = compact(f"using namespace ferrum;{aliases}{code}")
-    header = compact(declarations_for(op.declarations + code, kernel.index_type) + op.declarations)
+    declarations = without_comments(declarations)
+    header = compact(declarations_for(declarations + code, index_type) + declarations)
 
     # Each source has its own name, by which MLX and a profile tell them apart.
     digest = hashlib.sha256((header + code).encode()).hexdigest()[:12]
-    inputs = (*kernel.inputs, *LAUNCH_INPUTS)
-    return Source(f"ferrum_{kernel.name}_{digest}", inputs, tuple(kernel.outputs), code, header)
+    return Source(f"ferrum_{name}_{digest}", (*inputs, *LAUNCH_INPUTS), tuple(outputs), code, header)
 
 
 @cache

@@ -35,7 +35,7 @@ class Operand(NamedTuple):
     dtype: mx.Dtype
 
 
-class _Dispatch(NamedTuple):
+class Dispatch(NamedTuple):
     """A kernel with all of its arguments that are the same in every call."""
 
     source: Source
@@ -73,8 +73,7 @@ class Pipeline:
         tiling: Tiling,
     ) -> None:
         shape = operands["x"].shape
-        padding = len(_on_device(shape)) - len(shape)
-        launch = Launch((1,) * padding + shape, tuple(padding + axis for axis in axes), tiling)
+        launch = launch_over(shape, axes, tiling)
         bodies = (op.own_body,) if op.own_body else _BODIES[variant, op.rowwise]
         slots = 0
         if bodies == ("softmax_resident",):
@@ -112,7 +111,7 @@ class Pipeline:
         self._corrected = op.corrected
         views = (_view(name, operand.shape, shape) for name, operand in operands.items())
         self._views = [(index, view) for index, view in enumerate(views) if view]
-        self._partials_view = _broadcast((self.partial_words,), _on_device((self.partial_words,)))
+        self._partials_view = broadcaster((self.partial_words,), on_device((self.partial_words,)))
 
     def run(
         self,
@@ -140,7 +139,7 @@ class Pipeline:
         return dispatches[-1].run(arrays)
 
     @cached_property
-    def _dispatches(self) -> Sequence[_Dispatch]:
+    def _dispatches(self) -> Sequence[Dispatch]:
         dispatches = []
         for kernel, launch in zip(self.kernels, self.launches, strict=True):
             dtypes = list(kernel.outputs.values())
@@ -149,7 +148,7 @@ class Pipeline:
             )
             threadgroup = (launch.tiling.threads, 1, 1)
             dispatches.append(
-                _Dispatch(source_of(kernel), launch.arguments(), shapes, dtypes, launch.grid, threadgroup)
+                Dispatch(source_of(kernel), launch.arguments(), shapes, dtypes, launch.grid, threadgroup)
             )
         return dispatches
 
@@ -160,15 +159,21 @@ _View = Callable[[mx.array], mx.array]
 def _view(name: str, shape: tuple[int, ...], x_shape: tuple[int, ...]) -> _View | None:
     """What makes an operand as the kernels expect it, or None if it is so already."""
     if ROLES[name] != "table":
-        return _broadcast(shape, _on_device(x_shape))
+        return broadcaster(shape, on_device(x_shape))
     # MLX copies only an array that is not row-major already.
-    pad = _broadcast(shape, _on_device(shape))
+    pad = broadcaster(shape, on_device(shape))
     return (lambda array: pad(mx.contiguous(array))) if pad else mx.contiguous
 
 
-def _broadcast(shape: tuple[int, ...], wanted: tuple[int, ...]) -> _View | None:
+def broadcaster(shape: tuple[int, ...], wanted: tuple[int, ...]) -> _View | None:
     return None if shape == wanted else lambda array: mx.broadcast_to(array, wanted)
 
 
-def _on_device(shape: tuple[int, ...]) -> tuple[int, ...]:
+def on_device(shape: tuple[int, ...]) -> tuple[int, ...]:
     return shape if math.prod(shape) >= _SMALLEST_DEVICE_ARRAY else (_SMALLEST_DEVICE_ARRAY, *shape)
+
+
+def launch_over(shape: tuple[int, ...], axes: tuple[int, ...], tiling: Tiling) -> Launch:
+    """For operands that have been broadcast to `on_device(shape)`."""
+    padding = len(on_device(shape)) - len(shape)
+    return Launch((1,) * padding + shape, tuple(padding + axis for axis in axes), tiling)

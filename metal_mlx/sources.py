@@ -39,9 +39,13 @@ class _Declaration(NamedTuple):
     uses: frozenset[str]
 
 
+def without_comments(source: str) -> str:
+    return re.sub(r" *//.*", "", source)
+
+
 @cache
 def _read(file: str) -> str:
-    return re.sub(r" *//.*", "", (_FOLDER / file).read_text(encoding="utf-8"))
+    return without_comments((_FOLDER / file).read_text(encoding="utf-8"))
 
 
 @cache

@@ -108,6 +108,12 @@ class Fused(Generic[_Arguments, _Result]):
         if language not in ("triton", "metal"):
             raise ValueError(f"language must be 'triton' or 'metal'; got {language!r}")
         program = intercepted(self, *args, **kwargs)[0].program
+        if language == "metal":
+            from ..trace.fused.metal_source import metal_source
+
+            if program.floats == "float64":
+                raise ValueError("Metal has no float64, so such a call takes the portable path")
+            return "\n\n".join(metal_source(sweep.work) for sweep in schedule(program, False))
         from ..trace.fused.triton_source import triton_source
 
         return "\n\n".join(triton_source(sweep.work) for sweep in schedule(program, True))

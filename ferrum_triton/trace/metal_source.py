@@ -14,6 +14,7 @@ _SPELLINGS = {
     **{name: f"metal::precise::{name}({{0}})" for name in ("exp", "log", "sqrt", "tanh")},
     "constant": "{literal}",
     "convert": "static_cast<{type}>({0})",
+    "cast": "static_cast<{type}>(static_cast<{literal}_t>({0}))",
     "divide": "{0} / {1}",
     "quotient": "{0} / {1}",
     "abs": "metal::fabs({0})",
@@ -31,9 +32,7 @@ _SPELLINGS = {
 }
 
 _STRUCT = """\
-namespace ferrum {{
-
-struct Custom {{
+struct {name} {{
   using Value = {value};
   struct State {{
     {fields}
@@ -50,14 +49,14 @@ struct Custom {{
   static METAL_FUNC State combine(State a, State b) {{
     {combine}
   }}
+{store}}};
+"""
 
+_STORE = """
   template <{result_types}>
   static METAL_FUNC void store(State state, float count, int64_t at, {results}) {{
     {finish}
   }}
-}};
-
-}}  // namespace ferrum
 """
 
 
@@ -70,7 +69,7 @@ def _literal(value: Number) -> str:
     return {"inf": "INFINITY", "-inf": "-INFINITY", "nan": "NAN"}.get(repr(rounded), f"{rounded!r}f")
 
 
-_METAL = Language(
+METAL = Language(
     {"bool": "bool", "int": "int64_t", "float": "float"},
     _SPELLINGS,
     _literal,
@@ -90,30 +89,46 @@ def state_words(functions: Functions) -> int:
     return sum(2 if kind == "int" else 1 for kind, _ in _members(functions))
 
 
-def metal_source(functions: Functions, element: Kind) -> str:
-    members, results = _members(functions), range(len(functions.finish.results))
+def _body(graph: Graph, arguments: Sequence[str], ending: Callable[[list[str]], list[str]]) -> str:
+    lines, values = METAL.lines(graph, arguments)
+    return "\n    ".join(lines + ending(values))
 
-    def body(graph: Graph, arguments: Sequence[str], ending: Callable[[list[str]], list[str]]) -> str:
-        lines, values = _METAL.lines(graph, arguments)
-        return "\n    ".join(lines + ending(values))
+
+def _fields_of(state: str, functions: Functions) -> list[str]:
+    return [f"{state}.field{field}" for field in range(len(functions.fields))]
+
+
+def monoid_source(name: str, functions: Functions, element: Kind, store: str = "") -> str:
+    members = _members(functions)
 
     def returns(values: list[str]) -> list[str]:
         return [f"return State{{{', '.join('0.0f' if at is None else values[at] for _, at in members)}}};"]
 
+    names = (f"{METAL.types[kind]} {'spare' if at is None else f'field{at}'};" for kind, at in members)
+    return _STRUCT.format(
+        name=name,
+        value=METAL.types[element],
+        fields="\n    ".join(names),
+        identity=_body(functions.identity, [""], returns),
+        map=_body(functions.map, ["x", "index"], returns),
+        combine=_body(functions.combine, _fields_of("a", functions) + _fields_of("b", functions), returns),
+        store=store,
+    )
+
+
+def metal_source(functions: Functions, element: Kind) -> str:
+    results = range(len(functions.finish.results))
+
     def stores(values: list[str]) -> list[str]:
         return [f"result{i}[at] = static_cast<R{i}>({value});" for i, value in enumerate(values)]
 
-    def fields_of(state: str) -> list[str]:
-        return [f"{state}.field{field}" for field in range(len(functions.fields))]
-
-    names = (f"{_METAL.types[kind]} {'spare' if at is None else f'field{at}'};" for kind, at in members)
-    return _STRUCT.format(
-        value=_METAL.types[element],
-        fields="\n    ".join(names),
-        identity=body(functions.identity, [""], returns),
-        map=body(functions.map, ["x", "index"], returns),
-        combine=body(functions.combine, fields_of("a") + fields_of("b"), returns),
+    store = _STORE.format(
         result_types=", ".join(f"typename R{i}" for i in results),
         results=", ".join(f"device R{i}* result{i}" for i in results),
-        finish=body(functions.finish, [*fields_of("state"), "count"], stores),
+        finish=_body(functions.finish, [*_fields_of("state", functions), "count"], stores),
     )
+    return in_namespace(monoid_source("Custom", functions, element, store))
+
+
+def in_namespace(source: str) -> str:
+    return f"namespace ferrum {{\n\n{source}\n}}  // namespace ferrum\n"

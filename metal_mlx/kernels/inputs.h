@@ -10,13 +10,13 @@
 namespace ferrum {
 
 // An array's elements.
-template <typename W, typename T>
+template <typename W, typename T, typename Strides = const constant int64_t*>
 struct Reader {
   using Walk = W;
   using Value = T;
   enum : uint { slots = 0, masked = 0 };
 
-  Cursor<const device T*, const constant int64_t*> cursor;
+  Cursor<const device T*, Strides> cursor;
 
   METAL_FUNC PerSlice<Walk, Batch<T>> read(thread const Place& place, Step step) const thread {
     const PerSlice<Walk, Four<T>> items = load_step<T>(Walk{}, cursor, place, step);
@@ -28,9 +28,8 @@ struct Reader {
   }
 };
 
-template <typename Walk, typename T>
-METAL_FUNC Reader<Walk, T>
-reader(const device T* data, const constant int64_t* strides, thread const Place& place) {
+template <typename Walk, typename T, typename Strides>
+METAL_FUNC Reader<Walk, T, Strides> reader(const device T* data, Strides strides, thread const Place& place) {
   return {open_cursor(data, strides, place)};
 }
 

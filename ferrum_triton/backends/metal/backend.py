@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import mlx.core as mx
 
+from metal_mlx.launch import Tiling
 from metal_mlx.ops import MetalOp, builtin_op
 from metal_mlx.pipeline import Operand, Pipeline
 
@@ -15,6 +16,7 @@ from ...core.errors import ConfigError
 from ..interface import Device, Problem, unknown
 from .candidates import candidates
 from .custom import custom_op
+from .fused import FusedProgram, fused_program
 from .heuristic import heuristic
 from .tiling import make_tiling
 
@@ -54,6 +56,16 @@ def _spelled(call: Call) -> MetalOp:
         raise unknown("the Metal backend", missing.args[0]) from None
 
 
+def _program(call: Call, variant: str, tiling: Tiling) -> MetalProgram:
+    arrays = {name: each for name, each in call.arrays.items() if name != "out"}  # which MLX rebinds
+    operands = {
+        "scales" if name == "scale" else name: Operand(each.shape, mlx_dtype(each.dtype))
+        for name, each in arrays.items()
+    }
+    pipeline = Pipeline(_spelled(call), operands, call.axes, call.result_shapes, variant, tiling)
+    return MetalProgram(pipeline, tuple(arrays), "scale" in call.numbers)
+
+
 def apple_gpu(name: str) -> Device:
     return Device(name, _CORES.get(name.split()[-1], _BASE_CORES))
 
@@ -72,20 +84,15 @@ class MetalBackend:
     def candidates(self, problem: Problem) -> Iterator[Config]:
         return candidates(problem, self.prepare)
 
-    def prepare(self, problem: Problem, config: Config) -> MetalProgram:
+    def prepare(self, problem: Problem, config: Config) -> MetalProgram | FusedProgram:
         call, tiling = problem.call, make_tiling(problem, config)
-        arrays = {name: each for name, each in call.arrays.items() if name != "out"}  # which MLX rebinds
-        operands = {
-            "scales" if name == "scale" else name: Operand(each.shape, mlx_dtype(each.dtype))
-            for name, each in arrays.items()
-        }
-        pipeline = Pipeline(_spelled(call), operands, call.axes, call.result_shapes, config.variant, tiling)
-        if pipeline.partial_words > LONGEST_AXIS:
+        program = (fused_program if call.primitive.fused else _program)(call, config.variant, tiling)
+        if (words := program.pipeline.partial_words) > LONGEST_AXIS:
             raise ConfigError(
-                f"split={config.split} needs {pipeline.partial_words} words for partial states, more than an "
+                f"split={config.split} needs {words} words for partial states, more than an "
                 "MLX array holds; use a smaller split, or variant='stream'"
             )
-        return MetalProgram(pipeline, tuple(arrays), "scale" in call.numbers)
+        return program
 
 
 METAL = MetalBackend()

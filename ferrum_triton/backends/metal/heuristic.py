@@ -8,6 +8,7 @@ from metal_mlx.launch import MAX_THREADS, RESIDENT_ELEMENTS, SIMD_WIDTH, VECTOR
 from ...core.config import Config
 from ...layout.strides import cdiv, next_power_of_2
 from ..interface import Problem
+from .fused import fits_in_registers
 from .tiling import (
     GROUPS_PER_CORE,
     LINE_LANES,
@@ -33,7 +34,8 @@ def heuristic(problem: Problem) -> Config:
         return _config(1, _threads(cdiv(plan.reduced_count, _STEPS_PER_LANE)))
     config = _rows(problem) if walks_rows(problem) else _columns(problem)
     tiling = make_tiling(problem, config)
-    if problem.call.primitive.family == "rowwise" and plan.reduced_count <= tiling.resident_length:
+    holds = plan.reduced_count <= tiling.resident_length and fits_in_registers(problem.call, tiling)
+    if problem.call.primitive.family == "rowwise" and holds:
         return replace(config, variant="resident")
 
     steps = cdiv(plan.reduced_count, VECTOR * tiling.reduced_lanes)

@@ -82,6 +82,7 @@ def slices_per_thread(problem: Problem) -> int:
         call.has("mask")
         or call.has("softcap")
         or call.primitive.monoid == "custom"
+        or call.primitive.fused is not None
         or call.accumulator.size > 4
     )
     return 1 if walks_rows(problem) or heavy or problem.plan.inner.size % VECTOR else VECTOR
@@ -96,7 +97,9 @@ def tile_swizzle(width: int, height: int) -> Swizzle:
 
 def _check_supported(problem: Problem, config: Config) -> None:
     op = problem.call.primitive
-    variants = ("stream", "split") if op.family in ("reduce", "stats") else ("stream", "split", "resident")
+    variants = (
+        ("stream", "split") if op.kernel_kind in ("reduce", "stats") else ("stream", "split", "resident")
+    )
     if config.variant not in variants:
         raise ConfigError(
             f"{op.name} on Metal has the variants {', '.join(variants)}; got {config.variant!r}"

@@ -9,4 +9,5 @@ shards.py         from a program to the one that a rank runs on its shards
 schedule.py       from a program to passes, each of which reads its arrays in one sweep
 passes.py         a pass, as the graphs that backends print or evaluate
 triton_source.py  those graphs in Triton
+metal_source.py   a whole pass in Metal
 """
