@@ -56,6 +56,11 @@ def footprint(source):
     return Footprint(*map(int, figures), assembly.count("s_swappc"))
 
 
+def multiply_adds(source):
+    """The fused ones, from a compiler that also fuses across statements."""
+    return len(re.findall(r"v_fmac?_f32", _compile(source, "-Xclang", "-ffp-contract=fast-honor-pragmas")))
+
+
 def flat_path(source):
     """The same kernel with its general path left out. It must have been traced with `full_names`."""
     assert "if(flat){" in source or "Strided" not in source
