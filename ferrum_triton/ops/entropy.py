@@ -7,11 +7,10 @@ from ..arrays.formulas import unchanged
 from ..arrays.plain import Slices
 from ..core.call import Array, Arrays, Shape
 from ..core.dtypes import wide
-from ..math import exp, where
 from ..runtime.arguments import Arguments, Tape
 from ..runtime.op import Namespace, Split, Steps, public
-from .common.fused_logits import log_probabilities, scaled
-from .common.hints import ArrayLike, Axis, Mask, Result, Scale
+from .common.fused_logits import entropy_of, logits
+from .common.hints import ArrayLike, Axis, Mask, Result, Scale, Temperature
 from .common.logits import checked_scale, checked_softcap, logits_backward, stats_primitive
 from .common.logits_rules import LogitsOp
 from .common.slices import over_ranks, select, total_across
@@ -51,11 +50,7 @@ class Entropy(LogitsOp):
         return entropy_slope(xp, tape, LOG_SOFTMAX.of_logits(xp, tape))
 
     def in_fuse(self, args: Arguments) -> Arrays:
-        z = scaled(args)
-        log_p = log_probabilities(z, args.axes, args.mask)
-        terms = where(log_p == -math.inf, 0.0, exp(log_p) * log_p)
-        top = z.fold("logsumexp", args.axes, args.mask)[0]
-        return ((top * 0.0 - terms.total(args.axes)).guarded().named(args.result_dtype),)
+        return (entropy_of(logits(args), args.axes, args.mask).named(args.result_dtype),)
 
     def merge(self, xp: Namespace, split: Split, args: Arguments) -> tuple[Arrays, Arrays]:
         merged = merge_stats(xp, split, args, *shard_stats(xp, STATS_ENTROPY, args))
@@ -89,6 +84,7 @@ def entropy(
     *,
     scale: Scale = 1,
     softcap: float | None = None,
+    temperature: Temperature = 1,
     mask: Mask = None,
     keepdims: bool = FALSE,
     group: object = None,
@@ -103,6 +99,7 @@ def entropy(
         keepdims: keep the reduced axes, with length 1. `keepdim` is another spelling.
         scale: a number, or an array that broadcasts to x with length 1 on the reduced axes.
         softcap: a positive bound on the logits, or None.
+        temperature: divides the logits last: 0 or more, or an array with a value for each slice.
         mask: a bool array that broadcasts to x. False gives probability 0, whatever x holds there.
         group: a torch process group over which the last axis is split, in rank order, or None.
 
@@ -114,5 +111,5 @@ def entropy(
         array(0.69314718)
     """
     values = x, mask, checked_scale(scale), checked_softcap(softcap)
-    result: Result = reduce(ENTROPY, values, axis, dim, keepdims, keepdim, None, group)
+    result: Result = reduce(ENTROPY, values, axis, dim, keepdims, keepdim, None, group, temperature)
     return result

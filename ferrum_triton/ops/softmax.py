@@ -13,8 +13,8 @@ from ..core.primitive import Primitive
 from ..runtime.arguments import Arguments, Tape
 from ..runtime.op import Namespace, Split, Steps, public, register
 from .common.affine import AFFINE
-from .common.fused_logits import log_probabilities, probabilities, scaled
-from .common.hints import ArrayLike, Axis, DTypeLike, Mask, Result, Scale
+from .common.fused_logits import log_probabilities, logits, probabilities
+from .common.hints import ArrayLike, Axis, DTypeLike, Mask, Result, Scale, Temperature
 from .common.logits import (
     LOGITS,
     LOGITS_BACKWARD,
@@ -104,7 +104,7 @@ class Softmax(LogitsOp):
         return (select(xp, tape.mask, dlog if self.is_log else result * dlog),)
 
     def in_fuse(self, args: Arguments) -> Arrays:
-        return ((log_probabilities if self.is_log else probabilities)(scaled(args), args.axes, args.mask),)
+        return ((log_probabilities if self.is_log else probabilities)(logits(args), args.axes, args.mask),)
 
     def of_logits(self, xp: Namespace, tape: Tape) -> Array:
         """Of the logits on another op's tape, unrounded and differentiable."""
@@ -150,18 +150,20 @@ def softmax(
     *,
     scale: Scale = 1,
     softcap: float | None = None,
+    temperature: Temperature = 1,
     mask: Mask = None,
     dtype: DTypeLike = None,
     out: ArrayLike[Any] | None = None,
     dim: Axis = LAST,
 ) -> Result:
-    """`exp(z) / sum(exp(z))` over `axis`, where `z = x * scale`, then `z = softcap * tanh(z / softcap)`.
+    """`exp(z) / sum(exp(z))` over `axis`, where `z = softcap * tanh(x * scale / softcap) / temperature`.
 
     Args:
         x: a floating-point torch tensor, MLX array or NumPy array, with any strides.
         axis: an axis, several, or None for all of them. `dim` is another spelling.
         scale: a number, or an array that broadcasts to x with length 1 on the reduced axes.
         softcap: a positive bound on the logits, or None.
+        temperature: divides the logits last: 0 or more, or an array with a value for each slice.
         mask: a bool array that broadcasts to x. False gives probability 0, whatever x holds there.
         dtype: the result's type, as the framework's object or its name.
         out: where to write the result: x itself, or an array that does not overlap it.
@@ -174,7 +176,7 @@ def softmax(
         array([0.25, 0.75])
     """
     values = x, mask, checked_scale(scale), checked_softcap(softcap), out
-    result: Result = reduce(SOFTMAX, values, axis, dim, FALSE, FALSE, dtype)
+    result: Result = reduce(SOFTMAX, values, axis, dim, FALSE, FALSE, dtype, None, temperature)
     return result
 
 
@@ -185,6 +187,7 @@ def log_softmax(
     *,
     scale: Scale = 1,
     softcap: float | None = None,
+    temperature: Temperature = 1,
     mask: Mask = None,
     dtype: DTypeLike = None,
     out: ArrayLike[Any] | None = None,
@@ -197,6 +200,7 @@ def log_softmax(
         axis: an axis, several, or None for all of them. `dim` is another spelling.
         scale: a number, or an array that broadcasts to x with length 1 on the reduced axes.
         softcap: a positive bound on the logits, or None.
+        temperature: divides the logits last: 0 or more, or an array with a value for each slice.
         mask: a bool array that broadcasts to x. False gives -inf, whatever x holds there.
         dtype: the result's type, as the framework's object or its name.
         out: where to write the result: x itself, or an array that does not overlap it.
@@ -209,5 +213,5 @@ def log_softmax(
         array([-2.06115362e-09, -2.00000000e+01])
     """
     values = x, mask, checked_scale(scale), checked_softcap(softcap), out
-    result: Result = reduce(LOG_SOFTMAX, values, axis, dim, FALSE, FALSE, dtype)
+    result: Result = reduce(LOG_SOFTMAX, values, axis, dim, FALSE, FALSE, dtype, None, temperature)
     return result

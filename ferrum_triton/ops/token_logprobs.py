@@ -9,15 +9,16 @@ from ..arrays.probabilities import less_share
 from ..core.call import Array, Arrays, Shape
 from ..core.dtypes import BOOL, INT64, wide
 from ..core.operands import MASK, X
-from ..integrations.route import apply
 from ..runtime import checks
 from ..runtime.arguments import Arguments, Tape
 from ..runtime.op import Namespace, Split, Steps, public
-from .common.hints import ArrayLike, Mask, Result, Scale
+from .common.fused_logits import picked_log_probabilities
+from .common.hints import ArrayLike, Mask, Result, Scale, Temperature
 from .common.logits import SCALE, SOFTCAP, STATS, checked_scale, checked_softcap, logits_of
 from .common.logits_rules import log_softmax_tangent
 from .common.slices import across, per_slice, select, total_across
 from .common.split_logits import merge_stats, shard_stats
+from .common.temperature import apply_tempered
 from .common.tokens import (
     IGNORE_INDEX,
     PICK,
@@ -138,6 +139,9 @@ class TokenLogProbs(TokenOp):
             else (picked,)
         )
 
+    def in_fuse(self, args: Arguments) -> Arrays:
+        return picked_log_probabilities(args, self.with_entropy)
+
     def merge(self, xp: Namespace, split: Split, args: Arguments) -> tuple[Arrays, Arrays]:
         state = shard_stats(xp, self.primitive, args)
         merged = merge_stats(xp, split, args, *state, pick_in_shard(xp, split, args, *state[:2]))
@@ -179,6 +183,7 @@ def token_logprobs(
     *,
     scale: Scale = 1,
     softcap: float | None = None,
+    temperature: Temperature = 1,
     mask: Mask = None,
     ignore_index: int | None = None,
     with_entropy: Literal[False] = False,
@@ -193,6 +198,7 @@ def token_logprobs(
     *,
     scale: Scale = 1,
     softcap: float | None = None,
+    temperature: Temperature = 1,
     mask: Mask = None,
     ignore_index: int | None = None,
     with_entropy: Literal[True],
@@ -207,6 +213,7 @@ def token_logprobs(
     *,
     scale: Scale = 1,
     softcap: float | None = None,
+    temperature: Temperature = 1,
     mask: Mask = None,
     ignore_index: int | None = None,
     with_entropy: bool,
@@ -221,6 +228,7 @@ def token_logprobs(
     *,
     scale: Scale = 1,
     softcap: float | None = None,
+    temperature: Temperature = 1,
     mask: Mask = None,
     ignore_index: int | None = None,
     with_entropy: bool = False,
@@ -233,6 +241,7 @@ def token_logprobs(
         tokens: integers of shape `x.shape[:-1]`, or that plus `(k,)`. One out of range gives NaN.
         scale: a number, or an array that broadcasts to x with a last axis of length 1.
         softcap: a positive bound on the logits, or None.
+        temperature: divides the logits last: 0 or more, or an array with a value for each row.
         mask: a bool array that broadcasts to x. False gives probability 0: such a token gives -inf.
         ignore_index: a token that gives 0 and passes no gradient, or None.
         with_entropy: also give each row's entropy, from the same pass.
@@ -248,5 +257,5 @@ def token_logprobs(
     ignored = () if ignore_index is None else (checked_ignore_index(ignore_index),)
     op = _OPS[checks.flag("with_entropy", with_entropy)][len(ignored)]
     values = x, tokens, mask, checked_scale(scale), checked_softcap(softcap), *ignored
-    results = apply(op, values, -1, False, None, group)
+    results = apply_tempered(op, values, temperature, -1, False, None, group)
     return results if op.with_entropy else results[0]

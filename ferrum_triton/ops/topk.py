@@ -11,16 +11,17 @@ from ..arrays.interface import type_name
 from ..arrays.plain import Slices
 from ..core.call import Array, Arrays, Shape
 from ..core.primitive import Finish
-from ..integrations.route import apply, is_compiling
+from ..integrations.route import is_compiling
 from ..runtime import checks, invariance
 from ..runtime.arguments import Arguments, Tape
 from ..runtime.op import Gradients, Namespace, Op, Split, Steps, public
 from ..runtime.registry import RESOLVERS
-from .common.hints import ArrayLike, Mask, Result, Scale
+from .common.hints import ArrayLike, Mask, Result, Scale, Temperature
 from .common.logits import checked_scale, checked_softcap
 from .common.ranking import merged_best, merged_likeliest, ranking
 from .common.slices import select
 from .common.spelling import LAST, Omitted, either
+from .common.temperature import apply_tempered
 from .common.tokens import defined_at
 from .token_logprobs import TOKEN_LOGPROBS
 
@@ -172,15 +173,14 @@ def _spelled(key: str) -> TopK:
 RESOLVERS["topk"] = _spelled
 
 
-def _best(order: Finish, k: Any, values: Arrays, axis: Any, group: object) -> Any:
+def _best(order: Finish, k: Any, values: Arrays, axis: Any, group: object, temperature: Any = 1) -> Any:
     if type(k) is not int and (not isinstance(k, numbers.Integral) or isinstance(k, bool)):
         raise TypeError(f"k must be an integer; got {type_name(k)}")
     k = operator.index(k)
     if not 0 <= k <= MOST_K:
         raise ValueError(f"k must be from 0 to {MOST_K}; got {k}")
-    return apply(
-        (_new if is_compiling() else op_for)(order, k, group is not None), values, axis, True, None, group
-    )
+    op = (_new if is_compiling() else op_for)(order, k, group is not None)
+    return apply_tempered(op, values, temperature, axis, True, None, group)
 
 
 @public(op_for("largest", 1, False))
@@ -225,6 +225,7 @@ def topk_logprobs(
     *,
     scale: Scale = 1,
     softcap: float | None = None,
+    temperature: Temperature = 1,
     mask: Mask = None,
     group: object = None,
 ) -> tuple[Result, Result]:
@@ -235,6 +236,7 @@ def topk_logprobs(
         k: from 0 to the number of classes, and at most 1,024.
         scale: a number, or an array that broadcasts to x with a last axis of length 1.
         softcap: a positive bound on the logits, or None.
+        temperature: divides the logits last: 0 or more, or an array with a value for each row.
         mask: a bool array that broadcasts to x. False gives probability 0, whatever x holds there.
         group: a torch process group over which the classes are split, in rank order, or None.
 
@@ -247,5 +249,5 @@ def topk_logprobs(
         (array([-0.69314718, -1.38629436]), array([1, 0]))
     """
     values = x, mask, checked_scale(scale), checked_softcap(softcap)
-    results: tuple[Result, Result] = _best("likeliest", k, values, -1, group)
+    results: tuple[Result, Result] = _best("likeliest", k, values, -1, group, temperature)
     return results

@@ -55,12 +55,12 @@ def is_number(value: object) -> bool:
     return isinstance(value, numbers.Real) and not isinstance(value, bool)
 
 
-def number(name: str, value: Any) -> float:
+def number(name: str, value: Any, or_else: str = "") -> float:
     if type(value) in (int, float) or is_number(value):  # asking an abstract class is slow
         return float(value)
     if type(value) is Value and not value.is_array:  # a float argument of a fused function
         return cast(float, value)
-    raise TypeError(f"{name} must be a number; got {type_name(value)}")
+    raise TypeError(f"{name} must be a number{or_else}; got {type_name(value)}")
 
 
 def is_within(value: float, low: float, high: float) -> bool:
@@ -68,18 +68,23 @@ def is_within(value: float, low: float, high: float) -> bool:
     return type(value) is Value or low <= value <= high  # type: ignore[comparison-overlap]
 
 
-def axes(op: Op, axis: AxisSpec, shape: Shape) -> Axes:
+def axes_of(axis: AxisSpec, shape: Shape) -> Axes:
     rank = len(shape)
     given = tuple(range(rank)) if axis is None else (axis,) if isinstance(axis, int) else axis
     for item in given:
         if not -rank <= item < rank:
-            if not rank and any(operand.role == "token" for operand in op.operands):
-                raise ValueError("x must have a last axis of classes; got a 0-d array")
             accepted = f"axes {-rank} to {rank - 1}" if rank else "only axis=None"
             raise AxisError(f"axis {item} is out of range for shape {shape}, which has {accepted}")
     reduced = tuple(sorted(operator.index(item) % rank for item in given))  # pins a symbolic axis
     if len(set(reduced)) < len(reduced):
         raise ValueError(f"axis {axis} has a repeated axis for shape {shape}; name each axis once")
+    return reduced
+
+
+def axes(op: Op, axis: AxisSpec, shape: Shape) -> Axes:
+    if not shape and axis == -1 and any(operand.role == "token" for operand in op.operands):
+        raise ValueError("x must have a last axis of classes; got a 0-d array")
+    reduced = axes_of(axis, shape)
     if op.primitive.empty is None and any(shape[item] == 0 for item in reduced):
         raise ValueError(
             f"{op.name} of an empty axis has no value: axis={axis} of shape {shape}; "

@@ -10,8 +10,11 @@ from .arguments import Arguments
 from .op import Op
 
 
-def apply_traced(op: Op, values: Sequence[Any], axis: Any, keepdims: Any, dtype: Any) -> Arrays:
-    """The `Route` of traced arrays. In `Arguments`, the shape holds labels and axes count from the end."""
+def apply_traced(op: Op, values: Sequence[Any], axis: Any, keepdims: Any, dtype: Any, **more: Any) -> Arrays:
+    """The `Route` of traced arrays. In `Arguments`, the shape holds labels and axes count from the end.
+
+    `more` are operands that the op takes only here.
+    """
     x: Value = values[0]
     if op.takes_out and values[-1] is not None:
         raise TypeError("out= does not go inside a fused function; return the result instead")
@@ -22,7 +25,7 @@ def apply_traced(op: Op, values: Sequence[Any], axis: Any, keepdims: Any, dtype:
         for operand, value in zip(op.operands, values, strict=True)
     }
     args = Arguments(
-        operands, axes, keepdims, None, x.labels, element, checks.result_dtype(op, element, named)
+        operands | more, axes, keepdims, None, x.labels, element, checks.result_dtype(op, element, named)
     )
     for operand in op.operands[1:]:
         if isinstance(value := operands[operand.name], Value) and operand.role != "number":

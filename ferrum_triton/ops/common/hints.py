@@ -41,3 +41,4 @@ Axis = SupportsIndex | Sequence[SupportsIndex] | None
 DTypeLike = DTypeName | _TorchOrNumPyDType | _MLXDType | type | None
 Mask = ArrayLike[Any] | None
 Scale = ArrayLike[Any] | float
+Temperature = ArrayLike[Any] | float

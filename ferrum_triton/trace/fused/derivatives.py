@@ -54,7 +54,7 @@ _SLOPES: dict[str, Callable[..., Sequence[Slope | None]]] = {
     "tanh": lambda y, x: (Slope(1 - y * y),),
     "sigmoid": lambda y, x: (Slope(y * (1 - y)),),
     **dict.fromkeys(("broadcast", "cast", "guard", "view"), lambda y, x: (Slope(),)),
-    **dict.fromkeys(("floor", "round"), lambda y, x: (None,)),
+    **dict.fromkeys(("detach", "floor", "round"), lambda y, x: (None,)),
 }
 
 

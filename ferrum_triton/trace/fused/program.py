@@ -6,6 +6,7 @@ label have one size. Beside the steps of `trace/graph.py`, a program has these:
     view       its operand, with axes of length 1 added or dropped
     broadcast  its operand, repeated to the step's shape
     guard      its operand. Where that is not finite, a gradient of 0 passes exactly 0
+    detach     its operand, which passes no gradient
     cast       its operand, rounded or wrapped to the type that the value names
     size       the product of the sizes whose labels are the value
     index      each element's row-major index over the step's shape

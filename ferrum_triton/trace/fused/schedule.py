@@ -16,7 +16,7 @@ from .program import NUMBER, Labels, Program, padded, squeezed
 
 Span = tuple[int, ...]
 
-_UNCHANGED = ("view", "broadcast", "guard")
+_UNCHANGED = ("view", "broadcast", "guard", "detach")
 
 
 class Placed(NamedTuple):

@@ -296,6 +296,10 @@ class Value(Traced):
     def guarded(self) -> "Value":
         return self.trace.add(Step("guard", (self.number,)), self.labels, self.declared)
 
+    def detached(self) -> "Value":
+        step = Step("detach", (self.number,), kind=self.kind)
+        return self.trace.add(step, self.labels, self.declared)
+
     def axes(self, axis: Any) -> tuple[int, ...]:
         """Sorted, and counted from the end."""
         given = range(self.ndim) if axis is None else axis if isinstance(axis, (tuple, list)) else [axis]

@@ -1,0 +1,17 @@
+"""These tests check against torch in float64."""
+
+import pytest
+
+from ..targets import all_targets, installed
+
+collect_ignore_glob = [] if installed("torch") else ["*.py"]
+
+# One for each backend and framework. The fused kernels' variants have tests of their own.
+_BACKENDS = ("numpy", "torch", "mlx", "triton")
+_TARGETS = [target for target in all_targets() if target.name in _BACKENDS]
+
+
+@pytest.fixture(params=_TARGETS, ids=lambda target: target.name)
+def backend(request):
+    with request.param.active():
+        yield request.param
