@@ -1,8 +1,11 @@
-"""A training step of unchanged models, with and without `ft.enable()`: `pytest benchmarks/test_models.py`."""
+"""A step of unchanged models under `ft.enable()` and `ft.patch`: `pytest benchmarks/test_models.py`."""
 
 import contextlib
 import functools
+import importlib.util
 import statistics
+import sys
+from unittest import mock
 
 import pytest
 from races import Race, ReplayClock, disagreement, take_turns, wall_time
@@ -16,6 +19,7 @@ from eager_calls import synchronize  # noqa: E402
 pytestmark = pytest.mark.benchmark(timer=ReplayClock.read)
 
 TITLE = "A training step with random weights in bfloat16: under ft.enable() / without"
+PATCH_TITLE = "A training step with random weights in bfloat16: ms; peak MiB"
 
 # By name: transformers' class, and what differs from the defaults of its config.
 MODELS = {
@@ -84,3 +88,68 @@ def test_a_step(publish, device, rehearsing, monkeypatch, name, batch, rounds):
     }
     publish(race, TITLE, f"{name}, {batch[0]} x {batch[1]}", cells)
     assert disagreement(*map(losses.get, switches)) < 0.01
+
+
+@contextlib.contextmanager
+def patched(model):
+    report = ft.patch(model)
+    yield model
+    assert not report.left
+    report.undo()
+
+
+@contextlib.contextmanager
+def under_liger(model):
+    """Its patch replaces the classes and functions of the model's module, so it needs a model built anew."""
+    from liger_kernel.transformers import apply_liger_kernel_to_qwen2
+
+    kind = type(model)
+    with (
+        mock.patch.dict(vars(sys.modules[kind.__module__])),
+        mock.patch.object(kind, "forward", kind.forward),
+    ):
+        apply_liger_kernel_to_qwen2()
+        with torch.device(model.device):
+            twin = kind(model.config).bfloat16().train()
+        twin.load_state_dict(model.state_dict(), assign=True)  # which shares the memory
+        twin.tie_weights()
+        yield twin
+
+
+@pytest.mark.parametrize(
+    ("name", "batch", "rounds"), STEPS[:2], ids=[f"{n} {b[0]}x{b[1]}" for n, b, _ in STEPS[:2]]
+)
+def test_a_patched_step(publish, device, rehearsing, name, batch, rounds):
+    model = model_named(name, device, rehearsing)
+    tokens = torch.randint(model.config.vocab_size, (1, 4) if rehearsing else batch, device=device)
+    switches = {"ft.patch": patched, "torch": contextlib.nullcontext}
+    if device == "cuda" and importlib.util.find_spec("liger_kernel"):
+        switches["Liger's whole patch"] = under_liger
+    finish, times, peaks, losses = (
+        functools.partial(synchronize, device),
+        {who: [] for who in switches},
+        {},
+        {},
+    )
+
+    def step(model):
+        loss = model(input_ids=tokens, labels=tokens).loss
+        loss.backward()
+        model.zero_grad()
+        return loss.detach()
+
+    for turn in range(1 if rehearsing else rounds):
+        for who in list(switches)[:: -1 if turn % 2 else 1]:
+            with switches[who](model) as switched:
+                losses[who] = [step(switched) for _ in range(WARM_STEPS)][-1]
+                if device == "cuda":
+                    torch.cuda.reset_peak_memory_stats()
+                timed = functools.partial(step, switched)
+                times[who].append(statistics.median(wall_time(timed, 1, finish) for _ in range(TIMED_STEPS)))
+                peaks[who] = torch.cuda.max_memory_allocated() >> 20 if device == "cuda" else 0
+    race = Race(times["ft.patch"], times["torch"])
+    cells = {who: f"{statistics.median(times[who]) / 1e3:.1f}; {peaks[who]}" for who in switches}
+    publish(
+        race, PATCH_TITLE, f"{name}, {batch[0]} x {batch[1]}", {**cells, "ours / torch": f"{race.ratio:.2f}"}
+    )
+    assert max(disagreement(loss, losses["torch"]) for loss in losses.values()) < 0.01

@@ -2,7 +2,7 @@
 
 python examples/train_mlx.py
 
-It needs huggingface_hub and tokenizers, and checks its first loss and gradients against MLX's own.
+It needs huggingface_hub and tokenizers, and checks its first loss and gradients against a float64 loss.
 """
 
 import argparse
@@ -59,9 +59,14 @@ def main() -> None:
         return ft.linear_cross_entropy(hidden, weights["wte.weight"], tokens[:, 1:])
 
     def theirs(weights: Weights) -> mx.array:
-        logits = hidden_states(weights, config, tokens[:, :-1]) @ weights["wte.weight"].T
-        logits -= mx.stop_gradient(logits.max(-1, keepdims=True))  # GPT-2's are near -100, which costs digits
-        return nn.losses.cross_entropy(logits, tokens[:, 1:], reduction="mean")
+        hidden = hidden_states(weights, config, tokens[:, :-1])
+        with mx.stream(
+            mx.cpu
+        ):  # for float64: GPT-2's logits are near -100, where MLX's float32 loss is rough
+            logits = (hidden @ weights["wte.weight"].T).astype(mx.float64)
+            logits -= mx.stop_gradient(logits.max(-1, keepdims=True))
+            chosen = mx.take_along_axis(logits, tokens[:, 1:, None], -1)
+            return (logits.exp().sum(-1, keepdims=True).log() - chosen).mean().astype(mx.float32)
 
     optimizer = Adam(5e-5)
     for step in range(options.steps):
@@ -72,7 +77,7 @@ def main() -> None:
                 mx.linalg.norm(gradients[name] - each) / mx.linalg.norm(each) for name, each in wanted.items()
             )
             gap = max(abs(loss / wanted_loss - 1).item(), *(each.item() for each in gaps))
-            print(f"largest relative gap from MLX's own loss and gradients: {gap:.1e}")
+            print(f"largest relative gap from a float64 loss and its gradients: {gap:.1e}")
             if not gap < 1e-3:
                 raise SystemExit("they differ")
         weights = optimizer.apply_gradients(gradients, weights)

@@ -28,6 +28,7 @@ from .ops.sums import mean, sum
 from .ops.token_logprobs import token_logprobs
 from .ops.topk import topk, topk_logprobs
 from .ops.truths import all, any
+from .patching import patch
 from .runtime import pipeline as _pipeline
 from .runtime.invariance import batch_invariant
 
@@ -61,6 +62,7 @@ __all__ = [
     "mean",
     "min",
     "norm",
+    "patch",
     "prod",
     "reduction",
     "rms_norm",

@@ -36,6 +36,8 @@ def use(tensor: torch.Tensor, weight: torch.nn.Parameter, lazy: mx.array, values
     assert_type(ft.cross_entropy(tensor, tensor, reduction="none"), torch.Tensor)
     assert_type(ft.token_logprobs(lazy, lazy), mx.array)
     assert_type(ft.token_logprobs(lazy, lazy, with_entropy=True), tuple[mx.array, mx.array])
+    assert_type(ft.linear_cross_entropy(tensor, weight, tensor), torch.Tensor)
+    assert_type(ft.linear_token_logprobs(lazy, lazy, lazy, with_entropy=True), tuple[mx.array, mx.array])
     ft.sum([1, 2])  # rejected
     ft.sum(tensor, dtype="float33")  # rejected
     ft.sum(tensor, mask=[True])  # rejected
@@ -72,8 +74,9 @@ def test_help_gives_the_arguments_the_result_and_an_example_that_runs(fn):
         name for name in inspect.signature(fn).parameters if not re.search(f"    {name}:|`{name}`", text)
     ] == []
     assert "Returns:" in text
-    if "torch" in text.partition("Example:")[2]:
-        pytest.importorskip("torch")
+    for package in ("torch", "transformers"):
+        if package in text.partition("Example:")[2]:
+            pytest.importorskip(package)
     example = doctest.DocTestParser().get_doctest(text, {"ft": ft, "np": np}, fn.__name__, None, 0)
     failed, attempted = doctest.DocTestRunner().run(example)
     assert (failed, attempted > 0) == (0, True)
