@@ -143,6 +143,8 @@ def test_a_failed_call_leaves_the_model_whole():
 
 @pytest.mark.parametrize("fullgraph", [True, False])
 def test_under_torch_compile(fullgraph):
+    if fullgraph and torch.__version__ < "2.13":
+        pytest.skip("torch 2.10 breaks the graph where an attribute is deleted")
     model = tiny("Granite", num_hidden_layers=0)
     if not fullgraph:
         model.model.norm.register_forward_pre_hook(lambda *_: torch._dynamo.graph_break())
