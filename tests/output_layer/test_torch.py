@@ -31,6 +31,15 @@ def test_results_and_gradients_are_those_of_the_whole_logits(device, small_block
     assert {each.dtype for each in ours} == {torch.float32}
 
 
+@each_case("sum-bias-softcap", "none-frozen")
+def test_bfloat16_gradients_are_scaled_and_rounded_alike_on_each_backend(device, case, monkeypatch):
+    ours = outcome(case.ours, tensors(case, device, torch.bfloat16))
+    monkeypatch.setenv("FERRUM_BACKEND", "cpu")
+    for found, wanted in zip(ours, outcome(case.whole, tensors(case, device, torch.bfloat16)), strict=True):
+        assert found.dtype is wanted.dtype
+        assert (found - wanted).norm() <= 2**-7 * wanted.norm()  # each side rounds twice
+
+
 def layer(rows, features, classes, dtype=torch.float32, device="cpu"):
     generator = torch.Generator().manual_seed(0)
     x, weight = (

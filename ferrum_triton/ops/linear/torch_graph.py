@@ -14,7 +14,8 @@ from ...arrays.torch_private import has_storage, in_forward_mode, in_torch_func
 from ...core.call import Arrays
 from ...integrations.torch import schemas
 from ...integrations.torch.launch_op import is_traced
-from ...runtime import checks
+from ...runtime import checks, pipeline
+from ..common.affine import AFFINE
 from ..sums import sum as our_sum
 from .layer import FACTORS, Layer, check
 from .torch_sweep import has_room_for_wide, sweep, wide_dtype, x_gradient_dtype
@@ -98,14 +99,24 @@ def _scaled(layer: Layer, gradients: Mapping[str, Tensor], grad: Tensor, in_plac
         dtype = layer.arrays[name].dtype
         # A 0-d factor would first be rounded to the gradient's type.
         factor = grad.reshape((1,) * gradient.ndim if layer.summed else (*layer.rows, 1))
-        if in_place:  # through `data`, since autograd would refuse a second backward if it saw the write
-            out = gradient.data if gradient.dtype is dtype else torch.empty_like(gradient, dtype=dtype)
-            scaled[name] = torch.mul(gradient, factor, out=out)
-        else:
+        if not in_place:
             scaled[name] = (gradient * factor).to(dtype)
+        elif gradient.dtype is dtype:  # through `data`, or autograd would refuse a second backward
+            scaled[name] = gradient.data.mul_(factor)
+        else:
+            scaled[name] = _rounded_product(gradient, factor, dtype)
         if not layer.summed:  # a row that the caller has dropped may be NaN
             scaled[name].masked_fill_(factor == 0, 0)
     return scaled
+
+
+def _rounded_product(gradient: Tensor, factor: Tensor, dtype: torch.dtype) -> Tensor:
+    """In one pass of whole vectors. torch's kernel takes single elements where it changes the type."""
+    rows = torch.atleast_1d(gradient)
+    weight = factor.to(rows.dtype).expand(*rows.shape[:-1], 1).contiguous()
+    return pipeline.launch(AFFINE, (rows.ndim - 1,), True, dtype, x=rows, weight=weight)[0].view(
+        gradient.shape
+    )  # type: ignore[no-any-return]
 
 
 def _composite(
