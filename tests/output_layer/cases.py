@@ -20,6 +20,7 @@ FACTORS = {"x": normal(*ROWS, FEATURES), "linear_weight": normal(CLASSES, FEATUR
 BIAS = {"linear_bias": normal(CLASSES)}
 TOKENS = _random.integers(CLASSES, size=ROWS)
 SOME_IGNORED = np.where(_random.random(ROWS) < 0.3, -100, TOKENS)
+LIKELIEST = (FACTORS["x"] @ FACTORS["linear_weight"].T).argmax(-1)
 SEVERAL = _random.integers(CLASSES, size=(*ROWS, 3))
 PER_ROW = 0.5 + _random.random((*ROWS, 1), "float32")
 KEEP = (_random.random((*ROWS, CLASSES)) < 0.7) | (np.arange(CLASSES) == TOKENS[..., None])
@@ -80,6 +81,12 @@ CASES = {
     "log_probs-several": log_probs(SEVERAL, ("x",)),
     "log_probs-entropy-mask": log_probs(**BIAS, mask=KEEP, with_entropy=True),
     "log_probs-broadcast-mask": log_probs(mask=KEEP_BY_SEQUENCE),
+    "log_probs-temperature": log_probs(scale=PER_ROW, softcap=4.0, temperature=0.7),
+    "log_probs-temperatures": log_probs(
+        trained=("x", "temperature"), softcap=4.0, temperature=PER_ROW[..., 0]
+    ),
+    "log_probs-greedy": log_probs(LIKELIEST, temperature=0, with_entropy=True),
+    "log_probs-some-greedy": log_probs(LIKELIEST, ("x",), temperature=PER_ROW * (PER_ROW > 1)),
     "log_probs-trained-scale": log_probs(trained=("x", "scale"), scale=PER_ROW[0]),
 }
 

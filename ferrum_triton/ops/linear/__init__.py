@@ -13,7 +13,7 @@ mlx_route.py      the same on MLX
 from typing import Any, Literal, overload
 
 from ...runtime import checks
-from ..common.hints import ArrayLike, Mask, Result, Scale
+from ..common.hints import ArrayLike, Mask, Result, Scale, Temperature
 from ..cross_entropy import Reducing
 from .route import layer_of, loss_of, results_of
 
@@ -69,6 +69,7 @@ def linear_token_logprobs(
     linear_bias: ArrayLike[Any] | None = None,
     scale: Scale = 1,
     softcap: float | None = None,
+    temperature: Temperature = 1,
     mask: Mask = None,
     ignore_index: int | None = None,
     with_entropy: Literal[False] = False,
@@ -85,6 +86,7 @@ def linear_token_logprobs(
     linear_bias: ArrayLike[Any] | None = None,
     scale: Scale = 1,
     softcap: float | None = None,
+    temperature: Temperature = 1,
     mask: Mask = None,
     ignore_index: int | None = None,
     with_entropy: Literal[True],
@@ -101,6 +103,7 @@ def linear_token_logprobs(
     linear_bias: ArrayLike[Any] | None = None,
     scale: Scale = 1,
     softcap: float | None = None,
+    temperature: Temperature = 1,
     mask: Mask = None,
     ignore_index: int | None = None,
     with_entropy: bool,
@@ -116,6 +119,7 @@ def linear_token_logprobs(
     linear_bias: ArrayLike[Any] | None = None,
     scale: Scale = 1,
     softcap: float | None = None,
+    temperature: Temperature = 1,
     mask: Mask = None,
     ignore_index: int | None = None,
     with_entropy: bool = False,
@@ -128,7 +132,8 @@ def linear_token_logprobs(
         linear_weight: of shape `(classes, features)`, and of x's type unless autocast is on.
         tokens: integers of shape `x.shape[:-1]`, or that plus `(k,)`.
         linear_bias: of shape `(classes,)`, or None.
-        scale: as in `token_logprobs`, as are `softcap`, `mask`, `ignore_index` and `with_entropy`.
+        scale: as in `token_logprobs`, as are `softcap`, `temperature`, `mask`, `ignore_index` and
+            `with_entropy`.
         group: a torch process group over which the weight's classes are split, in rank order, or None.
 
     Returns:
@@ -139,7 +144,14 @@ def linear_token_logprobs(
         array([-0.28768207])
     """
     with_entropy = checks.flag("with_entropy", with_entropy)
-    options = {"scale": scale, "softcap": softcap, "mask": mask, "with_entropy": with_entropy, "group": group}
+    options = {
+        "scale": scale,
+        "softcap": softcap,
+        "temperature": temperature,
+        "mask": mask,
+        "with_entropy": with_entropy,
+        "group": group,
+    }
     if ignore_index is not None:
         options["ignore_index"] = ignore_index
     results = results_of(layer_of("token_logprobs", x, linear_weight, linear_bias, tokens, options))

@@ -7,12 +7,13 @@ from typing import Any
 
 from ...arrays.adapters import framework_of, is_instance
 from ...core.call import Array, Arrays
+from ..common.temperature import checked_temperature
 from ..common.tokens import checked_ignore_index
 from ..sums import sum as our_sum
 from .layer import Layer, blocks, check
 
-_ARRAY_OPTIONS = ("scale", "mask")
-_MAY_BE_NONE = ("softcap", "mask", "group")
+_ARRAY_OPTIONS = ("weight", "scale", "temperature", "mask")
+_MAY_BE_NONE = ("weight", "softcap", "mask", "group")
 _NUMPY_LOGITS = 2**25  # in a block
 
 
@@ -25,7 +26,7 @@ def layer_of(
         arrays["linear_bias"] = bias
     for name, value in options.items():
         if name in _ARRAY_OPTIONS and _is_array(value):
-            arrays[name] = value
+            arrays[name] = checked_temperature(value, x, -1) if name == "temperature" else value
         elif value is not None or name not in _MAY_BE_NONE:
             constants[name] = value
     layer = Layer(function, arrays, constants)

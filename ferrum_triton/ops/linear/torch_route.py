@@ -53,7 +53,11 @@ def _with_changing_floats_as_arrays(layer: Layer) -> Layer:
 
     x, arrays, constants = layer.arrays["x"], dict(layer.arrays), {}
     for name, value in layer.constants.items():
-        if name == "scale" and isinstance(value, (float, torch.SymFloat)) and not has_static_value(value):
+        if (
+            name in ("scale", "temperature")
+            and isinstance(value, (float, torch.SymFloat))
+            and not has_static_value(value)
+        ):
             arrays[name] = x.new_ones((), dtype=torch.float32 if x.is_mps else torch.float64) * value
         else:
             constants[name] = value

@@ -11,7 +11,7 @@ from ...arrays.torch_private import autograd_restored
 from ...layout.alignment import VECTOR_BYTES, align_up
 from ..sums import sum as our_sum
 from .layer import FACTORS, Block, Layer, blocks
-from .one_pass import OnePass, plain_call
+from .one_pass import OnePass, is_plain
 
 # For all that a block needs. Each block adds to the whole of the weight's gradient, so a GPU wants few.
 GPU_BYTES = 1248 * 2**20
@@ -19,7 +19,7 @@ OTHER_BYTES = 256 * 2**20
 SHARED_ROWS = 2048  # under `group=`, since ranks with shards of any widths must agree on the blocks
 
 _PADDED_CLASSES = 64  # cuBLAS is several times slower on rows that are not aligned
-_COMPOSITE_BYTES = 32  # for each logit, in the temporaries of an option's gradient
+_COMPOSITE_BYTES = 32  # for each logit, in the float32 temporaries of the few calls that make any
 
 
 def wide_dtype(dtype: torch.dtype) -> torch.dtype:
@@ -55,8 +55,8 @@ def sweep(
         layer = layer.with_arrays({name: array.detach() for name, array in layer.arrays.items()})
         products = _Products(layer, dtype, wanted, wide_x)
         fits = len(upstream) == 1 and set(wanted) <= set(FACTORS)
-        if fits and upstream[0] is not None and (call := plain_call(layer, dtype)):
-            one_pass = OnePass(layer, call, upstream[0])
+        if fits and upstream[0] is not None and is_plain(layer):
+            one_pass = OnePass(layer, upstream[0])
             for block, logits in products.logits(0):
                 one_pass.overwrite(block, logits)
                 products.pull(block, logits)
@@ -89,9 +89,9 @@ def _through_function(
         products.pull(block, gradient)
         return parts
 
-    for block, logits in products.logits(
-        _COMPOSITE_BYTES if options else products.dtype.itemsize * bool(wanted)
-    ):
+    is_composite = options or ("temperature" in layer.arrays and "softcap" in layer.constants)
+    more_bytes = _COMPOSITE_BYTES if is_composite else products.dtype.itemsize * bool(wanted)
+    for block, logits in products.logits(more_bytes):
         for result, part in zip(results, run(block, logits), strict=True):
             result[block] = part
     return results, totals
@@ -122,10 +122,8 @@ class _Products:
         """Each block's, in one buffer. The caller needs `more_bytes` for each logit."""
         layer, size, features = self._layer, self.dtype.itemsize, self._x.shape[-1]
         row_bytes = self._width * (size + more_bytes) + features * (size + wide_dtype(self.dtype).itemsize)
-        buffer = None
-        for block in blocks(
-            layer.rows, SHARED_ROWS if "group" in layer.constants else self._budget // row_bytes
-        ):
+        limit, buffer = SHARED_ROWS if "group" in layer.constants else self._budget // row_bytes, None
+        for block in blocks(layer.rows, limit):
             x = self._x[block]
             count = math.prod(x.shape[:-1])
             if buffer is None:  # no block is larger than the first
