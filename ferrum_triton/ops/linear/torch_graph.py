@@ -112,11 +112,10 @@ def _scaled(layer: Layer, gradients: Mapping[str, Tensor], grad: Tensor, in_plac
 
 def _rounded_product(gradient: Tensor, factor: Tensor, dtype: torch.dtype) -> Tensor:
     """In one pass of whole vectors. torch's kernel takes single elements where it changes the type."""
-    rows = torch.atleast_1d(gradient)
+    rows = gradient if gradient.ndim else gradient[None]
     weight = factor.to(rows.dtype).expand(*rows.shape[:-1], 1).contiguous()
-    return pipeline.launch(AFFINE, (rows.ndim - 1,), True, dtype, x=rows, weight=weight)[0].view(
-        gradient.shape
-    )  # type: ignore[no-any-return]
+    product: Tensor = pipeline.launch(AFFINE, (rows.ndim - 1,), True, dtype, x=rows, weight=weight)[0]
+    return product.view(gradient.shape)
 
 
 def _composite(
