@@ -31,6 +31,13 @@ def test_a_kernel_is_at_most_15_kb_of_source(emulator, fn):
             assert "//" not in source
 
 
+def test_top_k_is_one_kernel_that_keeps_its_states_in_registers(emulator):
+    (source,) = sources(emulator, lambda x: ft.topk_logprobs(x, 64, mask=x > 0)[0], (8, 151936), mx.bfloat16)
+    footprint = proxy.footprint(source)
+    assert len(source) <= 15 * KB
+    assert footprint.stack_bytes == footprint.calls == 0
+
+
 def test_the_resident_softmax_leaves_room_for_a_full_core(emulator):
     (source,) = sources(emulator, ft.softmax, (8, 4096))
     footprint = proxy.footprint(source)
