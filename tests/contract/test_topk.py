@@ -95,6 +95,15 @@ def test_scale_softcap_and_a_mask_that_leaves_too_few(default_target, options):
     default_target.check(ft.topk_logprobs, x, k=7, mask=mask, **options)
 
 
+def test_a_few_ties_and_nans_among_the_best(fast_target):
+    x = host.random((9, 300, 2), "float16")
+    x[:, [250, 7]], x[0, [99, 3]] = 9, NAN
+    for view in (x, x.transpose(2, 1, 0)):
+        values, indices = fast_target.check(ft.topk, view, k=20, axis=1)
+        assert values.flags.c_contiguous
+        assert indices[0, :4, 0].tolist() == [3, 99, 7, 250]
+
+
 def test_a_whole_vocabulary(fast_target):
     x = host.array(3 * host.random((3, 151936)), "float16")
     fast_target.check(ft.topk_logprobs, x, k=64, scale=1 / 0.7)

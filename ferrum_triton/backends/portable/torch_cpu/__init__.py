@@ -12,12 +12,14 @@ from .reduction import Folded, LongNorm, MaskedMean, Moments, OneOp
 from .shortcut import Shortcut
 from .softmax import LogSoftmax, Softmax
 from .stats import LogSumExp, Pick, Stats
+from .topk import Largest
 
 # By `Primitive.kernel_kind`. The first that takes a call runs it.
 _SHORTCUTS: dict[str, tuple[type[Shortcut], ...]] = {
     "reduce": (FirstExtreme, OneOp, LongNorm, Folded, MaskedMean, Moments, LogSumExp),
     "stats": (Stats,),
     "pick": (Pick,),
+    "topk": (Largest,),
     "softmax": (Softmax,),
     "log_softmax": (LogSoftmax,),
     "softmax_backward": (SoftmaxBackward,),
