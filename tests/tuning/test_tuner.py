@@ -320,3 +320,12 @@ def test_an_option_that_changes_the_kernel_gets_its_own_entry(space, fn, options
     x, tokens = torch.ones(4, 64, device=DEVICE), torch.arange(4, device=DEVICE)
     assert ft.explain(fn, x, tokens, **options).config == FIRST
     assert ft.explain(fn, x, tokens).config_source == "heuristic"
+
+
+def test_a_top_k_is_tuned_by_its_pass_over_x():
+    workload = Workload(op="topk_logprobs", shape=(1, 8200), k=5)
+    *_, last = kernel_backend("triton").candidates(problem_of(rig_with({}), workload))
+    tune(rig := rig_with({last: 50.0}), workload)
+    assert last in rig.timed
+    pipeline.clear_cache()
+    assert ft.explain(ft.topk_logprobs, torch.ones(1, 8200, device=DEVICE), 9).config == last

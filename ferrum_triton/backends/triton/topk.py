@@ -11,6 +11,7 @@ from typing import Any
 
 from ...core.call import Call
 from ...core.config import Config
+from ...core.dtypes import DType
 from ...core.errors import ConfigError
 from ...core.plan import UNIT, Dim, Plan
 from ...kernels.maxima import BLOCK, Ranked, maxima_op
@@ -32,6 +33,8 @@ from .vectors import widest_vector
 
 _BLOCK, _VECTOR = BLOCK.value, PARTS.value
 _STEPS_IN_A_PART = 4
+_FEWEST_BLOCKS = 64  # that repay a pass of their own
+_MOST_WARPS = 8  # that choose together. With 16, k = 1,024 takes a quarter more instructions
 
 
 def _has_logits(call: Call) -> bool:
@@ -52,7 +55,7 @@ def topk_config(problem: Problem) -> Config:
     plan, vector = _as_read(problem).plan, _vector(problem.call)
     if plan.fast_axis == "kept":
         lanes, unroll = _BLOCK // _VECTOR, _VECTOR
-        steps = cdiv(plan.reduced_count, _BLOCK)
+        steps = cdiv(plan.reduced_count, 2 * _BLOCK)  # a part leaves a state for each column, so it is longer
     else:
         along, unroll = cdiv(plan.reduced_count, vector), 4
         lanes = clamp(previous_power_of_2(cdiv(along, unroll)), _BLOCK // vector, THREADS)
@@ -74,7 +77,7 @@ def topk_candidates(problem: Problem) -> Iterator[Config]:
     found = [default]
     if _has_logits(problem.call) or _lengths(problem.call)[1:]:
         fast = "block_kept" if _as_read(problem).plan.fast_axis == "kept" else "block_reduced"
-        for parts, wider in product((1, 0.5, 2, 0.25), (1, 2)):
+        for parts, wider in product((1, 0.5, 0.25), (1, 2)):
             lanes: dict[str, Any] = {
                 fast: wider * getattr(default, fast),
                 "warps": min(wider * default.warps, MAX_WARPS),
@@ -91,7 +94,7 @@ def _lanes(call: Call) -> int:
 def _lengths(call: Call) -> list[int]:
     """Of x's slices, and of each level of maxima. All of the last is read, for the cost of k blocks."""
     lengths = [call.reduced_count]
-    while lengths[-1] > _BLOCK * max(_lanes(call), 64):
+    while lengths[-1] > _BLOCK * max(_lanes(call), _FEWEST_BLOCKS):
         lengths.append(cdiv(lengths[-1], _BLOCK))
     return lengths
 
@@ -198,7 +201,7 @@ class TopKProgram(TritonProgram):
         self.results = (*self.results[:2], *done.results) if keeps else self.results
 
 
-def _stored(call: Call) -> Any:
+def _stored(call: Call) -> DType:
     return call.x.dtype if call.x.dtype.is_float else accumulator(call)
 
 
@@ -210,11 +213,11 @@ def _of_maxima(rows: Problem, length: int) -> Problem:
 
 
 def _choosing(rows: Problem, lanes: int, groups: int) -> Tiling:
-    """A thread has a group or two of candidates. Short slices share a warp, whose sums need no barrier."""
+    """A thread has up to four groups of candidates. Short slices share a warp, whose sums need no barrier."""
     plan, outer = rows.plan, max(WARP // groups, 1)
     if rows.device == interpreter.DEVICE:
         outer = min(max(1024 // max(groups, lanes), 1), next_power_of_2(plan.kept_count))
     tile = Tile(
         1, outer, lanes, 1, _VECTOR, False, False, plan.index_bits, overhangs=plan.reduced_count % _VECTOR > 0
     )
-    return Tiling(rows, tile, min(cdiv(groups, WARP), 8), _shape(plan, 1))
+    return Tiling(rows, tile, min(cdiv(groups, WARP), _MOST_WARPS), _shape(plan, 1))
