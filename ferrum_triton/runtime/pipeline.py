@@ -15,6 +15,7 @@ from . import checks, invariance
 from .arguments import Arguments
 from .checked import Checked
 from .family import Family, Recorder, or_planned_again, resized, sizes_of
+from .fused import FusedOp
 from .invariance import REQUESTED
 from .launches import Launch
 from .op import Op
@@ -112,12 +113,16 @@ class Prepared(Checked):
             )
             routine = _from_family(family, self.sizes)
         else:
-            if tuning and (first := self.record(stage)[0].launches[0]).untuned:
-                final = all(tune(self.op, first, x) for tune in TUNERS)
+            final = not tuning or self._tune(self.record(stage)[0].launches, x)
             routine = self._afresh(stage, functools.partial(self.record, stage, None))
         if final:
             setattr(self, stage, routine)
         return routine
+
+    def _tune(self, launches: Sequence[Launch], x: Array) -> bool:
+        """Offers the pass over x, or each pass of a fused function. False if this was no time to tune."""
+        offered = (each for each in launches if each is launches[0] or each.call.primitive.fused)
+        return all(tune(self.op, each, x) for each in offered if each.untuned for tune in TUNERS)
 
     def _make_backward(self, key: tuple[Any, ...], arrays: Arrays, saved: int) -> Routine:
         kinds, sizes = sizes_of(key[3:])
@@ -128,6 +133,9 @@ class Prepared(Checked):
                 [*self.described.operands.values(), *located],
                 functools.partial(self._record_backward, saved),
             )
+            if isinstance(self.op, FusedOp) and environment.autotuning():  # which no workload could name
+                self._tune(record(described, False)[0].launches, arrays[0])
+                return self._afresh("backward", functools.partial(record, described))
             if self.sizes is None or not _may_use_templates(described):
                 return self._afresh("backward", functools.partial(record, described))
             family = self._family(kinds, "backward", described, record)

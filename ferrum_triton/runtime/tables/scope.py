@@ -23,6 +23,7 @@ def kind_of(problem: Problem) -> Kind:
         "family": "reduce" if call.primitive.family == "reduce" else call.primitive.finish,
         "monoid": call.primitive.monoid,
         "definition": call.primitive.definition is not None and call.primitive.definition.digest,
+        "fused": call.primitive.fused is not None and call.primitive.fused.digest,
         "integers": call.primitive.definition is not None and not call.x.dtype.is_float,
         "element_bytes": call.x.dtype.size,
         "result_bytes": call.result_dtype.size,

@@ -9,6 +9,7 @@ from ...core.jsonfile import to_text
 from .console import progress, say
 
 _LARGEST_ON_A_GPU, _LARGEST_INTERPRETED = 10_000_000, 4000
+_EVERY = 5  # one seed in so many is a fused function
 
 
 def fuzz(
@@ -18,13 +19,17 @@ def fuzz(
     on_gpu = _choose_device()
     from ..fuzz.campaign import has_clusters, run_cases, usual_workers
     from ..fuzz.draw import draw
+    from ..fuzz.programs import draw_program
     from ..fuzz.variants import variant_cases
 
     largest = largest or (_LARGEST_ON_A_GPU if on_gpu else _LARGEST_INTERPRETED)
     if variants:
         cases = list(variant_cases(not on_gpu, has_clusters()).values())
     else:
-        cases = [draw(each, largest) for each in range(seed, seed + calls)]
+        cases = [
+            (draw if (each + 1) % _EVERY else draw_program)(each, largest)
+            for each in range(seed, seed + calls)
+        ]
     outcomes = run_cases(cases, usual_workers(largest) if workers is None else workers, not variants)
     failures = []
     with progress("fuzzing") as advance:

@@ -10,6 +10,7 @@ import torch
 from ...core.environment import interpreting
 from ..bench.workers import Worker, WorkerError, close_all, one_line, usable_cores
 from .case import Case
+from .programs import FusedCase
 from .verify import fault_of
 
 _BYTES_PER_WORKER = 2**30  # for its CUDA context
@@ -37,7 +38,9 @@ def usual_workers(largest: int) -> int:
     return max(min(usable_cores(), room), 1)
 
 
-def run_cases(cases: Sequence[Case], workers: int, configs_may_not_fit: bool = False) -> Iterator[Outcome]:
+def run_cases(
+    cases: Sequence[Case | FusedCase], workers: int, configs_may_not_fit: bool = False
+) -> Iterator[Outcome]:
     """Their outcomes, in order. With no GPU they run in the interpreter; with no workers, in this process."""
     device = "cuda" if has_gpu() else "cpu"
     if workers == 0:
@@ -49,7 +52,7 @@ def run_cases(cases: Sequence[Case], workers: int, configs_may_not_fit: bool = F
     for worker in team:
         idle.put(worker)
 
-    def in_a_worker(case: Case) -> Outcome:
+    def in_a_worker(case: Case | FusedCase) -> Outcome:
         worker = idle.get()
         try:
             outcome = worker.call(_outcome, case, device, configs_may_not_fit)
@@ -68,7 +71,7 @@ def run_cases(cases: Sequence[Case], workers: int, configs_may_not_fit: bool = F
         close_all(team)
 
 
-def _outcome(case: Case, device: str, config_may_not_fit: bool) -> Outcome:
+def _outcome(case: Case | FusedCase, device: str, config_may_not_fit: bool) -> Outcome:
     try:
         fault = fault_of(case, device, config_may_not_fit)
     except Exception as error:

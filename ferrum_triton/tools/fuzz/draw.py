@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from random import Random
 
-from ...core.config import VARIANTS, Config
+from ...core.config import VARIANTS, Config, Variant
 from ...layout.strides import next_power_of_2
 from ...ops.topk import MOST_K
 from .case import Case, View
@@ -21,11 +21,11 @@ def draw(seed: int, largest: int) -> Case:
     """A case of up to about `largest` elements."""
     random = Random(seed)
     name = random.choice(_OPS)
-    op, shape = OPS[name], _shape(random, largest)
+    op, shape = OPS[name], draw_shape(random, largest)
     is_float = not op.integers or op.primitive.monoid == "multiply" or random.random() < 0.75
     keywords = [each for each in op.keywords if random.random() < (0.5 if each == "reduction" else 0.25)]
     options = {keyword: random.choice(OPTIONS[keyword]) for keyword in keywords if keyword in OPTIONS}
-    axes = (len(shape) - 1,) if op.last_axis else _axes(random, len(shape), op.one_axis)
+    axes = (len(shape) - 1,) if op.last_axis else draw_axes(random, len(shape), op.one_axis)
     if op.ranks:
         axes = axes[-1:]
         options["k"] = min(round(MOST_K ** random.random()), shape[axes[0]])
@@ -55,7 +55,7 @@ def draw(seed: int, largest: int) -> Case:
     return replace(case, config=_config(random, case)) if random.random() < 0.3 else case
 
 
-def _shape(random: Random, largest: int) -> list[int]:
+def draw_shape(random: Random, largest: int) -> list[int]:
     elements = largest ** random.uniform(0.45, 1)
     shares = [random.random() ** 2 + 0.01 for _ in range(random.choice((1, 2, 2, 2, 3, 3, 4)))]
     sizes = [round(elements ** (share / sum(shares))) for share in shares]
@@ -65,7 +65,7 @@ def _shape(random: Random, largest: int) -> list[int]:
     ]
 
 
-def _axes(random: Random, rank: int, one_axis: bool) -> tuple[int, ...]:
+def draw_axes(random: Random, rank: int, one_axis: bool) -> tuple[int, ...]:
     if random.random() < 0.25:
         return tuple(sorted(random.sample(range(rank), rank if one_axis else random.randint(1, rank))))
     return (rank - 1 if random.random() < 0.4 else random.randrange(rank),)
@@ -90,8 +90,12 @@ def _broadcast(random: Random, view: View) -> View:
 def _config(random: Random, case: Case) -> Config:
     """One that a tuner might try, in any variant. It need not fit."""
     variants = VARIANTS if "out" in OPS[case.op].keywords else ("stream", "split", "packed")
+    return draw_blocks(random, variants, case.reduced_count)
+
+
+def draw_blocks(random: Random, variants: Sequence[Variant], length: int) -> Config:
     warps = random.choice((1, 2, 4, 8))
-    along = next_power_of_2(case.reduced_count // random.choice((8, 32, 128)))
+    along = next_power_of_2(length // random.choice((8, 32, 128)))
     reduced = min(along, 32 * warps)
     return Config(
         variant=random.choice(variants),

@@ -8,6 +8,7 @@ from ...core.config import Config, Variant
 from ...layout.strides import dense_strides
 from .case import Case, View
 from .ops import OPS
+from .programs import VARIANTS, FusedCase
 
 _LAYOUTS = ("permuted", "stepped", "misaligned")
 
@@ -45,9 +46,10 @@ _LARGE_REGRESSIONS = {
 }
 
 
-def variant_cases(interpreted: bool, clusters: bool = True) -> dict[str, Case]:
+def variant_cases(interpreted: bool, clusters: bool = True) -> dict[str, Case | FusedCase]:
     """By name. The interpreter gets few slices, since it runs one program at a time."""
-    cases = dict(_each_variant(1 if interpreted else 19)) | _REGRESSIONS
+    batch = 1 if interpreted else 19
+    cases: dict[str, Case | FusedCase] = {**dict(_each_variant(batch)), **dict(_fused(batch)), **_REGRESSIONS}
     cases |= {} if interpreted else _LARGE_REGRESSIONS
     return {
         name: case
@@ -98,3 +100,32 @@ def _laid_out(op: str, dtype: str, shape: tuple[int, ...], axis: int, layout: st
         in_place=in_place,
         gradient=OPS[op].differentiable and not in_place,
     )
+
+
+def _fused(batch: int) -> Iterator[tuple[str, FusedCase]]:
+    """Three stages. The weight's gradient is a total across slices, which a cluster does not keep."""
+    steps = (
+        ("multiply", (0, 1)),
+        ("log_softmax", (3,)),
+        ("var", (4,)),
+        ("divide", (4, 5)),
+        ("masked mean", (6, 2)),
+    )
+    for (place, variant), columns in product(enumerate(VARIANTS), (False, True)):
+        layout, lanes = _LAYOUTS[(place + 2 * columns + 2) % 3], 4 if columns else 16
+        length = 5 * lanes * (1 if columns or layout == "stepped" else 8) + (layout != "permuted")
+        like = _laid_out(
+            "sum", "bfloat16", (2 * batch, length, 24) if columns else (batch, 2, length), 2 - columns, layout
+        )
+        weight = View.dense(*(size if axis in like.axes else 1 for axis, size in enumerate(like.x.shape)))
+        case = FusedCase(
+            (like.x, weight, like.x._replace(offset=3)),
+            ("bfloat16", "bfloat16", "bool"),
+            like.axes,
+            steps,
+            results=(6, 7),
+            trained=(0,) if variant == "cluster" else (0, 1),
+            best=True,
+            config=Config(variant=variant, block_kept=128 // lanes, block_reduced=lanes, unroll=2, split=3),
+        )
+        yield f"fuse {variant}, {layout} {'columns' if columns else 'rows'}", case

@@ -13,21 +13,23 @@ from .case import Case
 from .draw import draw_view
 from .inputs import Inputs, in_parent, parent_of
 from .ops import OPS
+from .programs import FusedCase
+from .verdicts import Fault, compare, is_same
+from .verify_fused import verify_fused
 
 # The error that arithmetic may add before a result is rounded. docs/api.md promises that of float32.
 _IN_FLOAT32, _IN_FLOAT64 = 1e-5, 1e-12
 
 
-class Fault(Exception):
-    """A call returned, and was wrong."""
-
-
-def fault_of(case: Case, device: str, config_may_not_fit: bool = False) -> str | None:
+def fault_of(case: Case | FusedCase, device: str, config_may_not_fit: bool = False) -> str | None:
     """What is wrong with the call, if anything. An error that it raises is passed on."""
     try:
         # On another thread, a backward would not see the config.
         with torch.autograd.set_multithreading_enabled(False), ft.use_config(case.config):
-            _verify(Inputs(case, device))
+            if isinstance(case, FusedCase):
+                verify_fused(case, device)
+            else:
+                _verify(Inputs(case, device))
     except Fault as fault:
         return str(fault)
     except ft.ConfigError:
@@ -51,7 +53,7 @@ def _verify(inputs: Inputs) -> None:
     for result, want, scale in zip(results, wanted, scales, strict=True):
         if share:
             want, scale = (share * each.sum(0, keepdim=True) for each in (want, scale))
-        _compare("the result", as_rows(result), want, tolerance * scale * result.is_floating_point())
+        compare("the result", as_rows(result), want, tolerance * scale * result.is_floating_point())
     if not case.gradient:
         return
 
@@ -70,7 +72,7 @@ def _verify(inputs: Inputs) -> None:
     drift = max(case.reduced_count / 100, 1) if op.primitive.monoid == "multiply" else 1
     moved = op.rounding_in_gradient(slices, upstream[0]) * abs(slices.given.get("scale", 1))
     allowed = _tolerance(gradient) * drift * terms + torch.finfo(results[0].dtype).eps * moved
-    _compare("the gradient", inputs.as_rows(gradient), want, allowed)
+    compare("the gradient", inputs.as_rows(gradient), want, allowed)
 
 
 def _tolerance(*typed: Tensor) -> float:
@@ -89,36 +91,15 @@ def _run(inputs: Inputs) -> list[Tensor]:
     with ft.batch_invariant(inputs.case.invariant):
         results = _several(function(*arguments, **keywords))
         may_race = inputs.x.is_cuda
-        if may_race and not all(map(_same, results, _several(function(*arguments, **keywords)))):
+        if may_race and not all(map(is_same, results, _several(function(*arguments, **keywords)))):
             raise Fault("a second call gave other results")
-        if not _same(parent_of(inputs.x), untouched):
+        if not is_same(parent_of(inputs.x), untouched):
             raise Fault("it wrote to x")
         if inputs.out is None:
             return results
         expected = parent_of(inputs.out).clone()
         out = function(*arguments, **keywords, out=inputs.out)
     expected.as_strided(out.shape, out.stride(), out.storage_offset()).copy_(out)
-    if not _same(parent_of(out), expected):
+    if not is_same(parent_of(out), expected):
         raise Fault("it wrote outside out")
     return [out]
-
-
-def _same(a: Tensor, b: Tensor) -> bool:
-    return bool(((a == b) | (a.isnan() & b.isnan())).all())
-
-
-@torch.no_grad()
-def _compare(name: str, got: Tensor, want: Tensor, allowed: Tensor) -> None:
-    """`allowed` is the error before rounding to the type of `got`."""
-    want = want.double()
-    if got.is_floating_point():
-        limits = torch.finfo(got.dtype)
-        allowed = allowed + limits.eps * want.abs() + limits.tiny
-    close = ((got.double() - want).abs() <= allowed) & want.isfinite()
-    wrong = ~(close | (got == want.to(got.dtype)))
-    if wrong.any():
-        row, column = wrong.nonzero()[0].tolist()
-        raise Fault(
-            f"{int(wrong.sum())} of {wrong.numel()} elements of {name} are wrong; in slice {row}, "
-            f"element {column} is {got[row, column].item():.9g} and not {want[row, column].item():.9g}"
-        )
