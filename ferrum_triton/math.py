@@ -86,7 +86,7 @@ def round(x: _Any) -> _Any:
 
 
 def rsqrt(x: _Any) -> _Any:
-    return 1 / sqrt(x)
+    return _apply("rsqrt", x)
 
 
 def expm1(x: _Any) -> _Any:

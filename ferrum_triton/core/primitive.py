@@ -85,9 +85,9 @@ class Primitive:
 
     @cached_property
     def streams(self) -> int:
-        """How many arrays of x's size it always reads, or sums that it keeps for each element."""
+        """How many arrays of x's size it always reads. A fused pass's totals take as many registers."""
         if self.fused:
-            return max(self.fused.whole + len(self.fused.totals.results), min(self.fused.arrays, 2), 1)
+            return max(self.fused.arrays + len(self.fused.totals.results), 1)
         return sum(operand.role == "element" and not operand.optional for operand in self.operands)
 
     def default_result(self, element: DType) -> DType:

@@ -24,6 +24,14 @@ def expm1(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def rsqrt(x: tl.tensor) -> tl.tensor:
+    if numerics.INTERPRETED or x.dtype != tl.float32:
+        return 1 / tl.sqrt(x)
+    else:
+        return tl.inline_asm_elementwise("rsqrt.approx.f32 $0, $1;", "=f,f", [x], tl.float32, True, 1)
+
+
+@triton.jit
 def sigmoid(x: tl.tensor) -> tl.tensor:
     return numerics.reciprocal(1 + numerics.exp_of_product(x, -1.0))
 
@@ -58,12 +66,12 @@ def number(given: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
 def quotient(a: tl.tensor, b: tl.tensor) -> tl.tensor:
     """`a / b` from b's reciprocal, which elements that share a divisor compute once.
 
-    The second product corrects the first one's rounding. It is NaN where either number is infinite or b is 0.
+    The second product corrects the first one's error. It is NaN where either number is infinite or b is 0.
     """
     if numerics.INTERPRETED or a.dtype != tl.float32:
         return a / b
     else:
-        inverse = tl.div_rn(tl.full(b.shape, 1, b.dtype), b)
+        inverse = tl.inline_asm_elementwise("rcp.approx.f32 $0, $1;", "=f,f", [b], tl.float32, True, 1)
         rough = a * inverse
         fine = tl.fma(tl.fma(-b, rough, a), inverse, rough)
         return tl.where(fine == fine, fine, rough)

@@ -7,11 +7,12 @@ import triton.language as tl
 
 from . import logsumexp
 from .compiled_in import CompiledIn
-from .folding import dot_within_lanes, within_lanes
+from .folding import across_lanes, dot_within_lanes, within_lanes
 from .numerics import (
     INF,
     add,
     add_pairs,
+    divide,
     highest,
     is_finite,
     lowest,
@@ -243,6 +244,29 @@ def _fold_moments(x: tl.tensor, index: tl.tensor, valid: tl.tensor, TILE: tl.con
     squares = maximum(dot_within_lanes(below, below, (), TILE) - total * shift, 0.0)
     mean, error = _sum_and_error(pivot, shift)
     return count, mean, error, squares
+
+
+@triton.jit
+def moments_of_slices(slabs: tl.tuple, TILE: tl.constexpr) -> tl.tuple:
+    """The state of all lanes' `(x, valid)`. Two plain sums across lanes cost less than merging their states."""
+    count, total = 0.0, 0.0
+    for k in tl.static_range(len(slabs)):
+        x, valid = slabs[k]
+        count, total = count + count_valid(x, valid, TILE), total + _fold_add(x, x, valid, TILE)[0]
+    count, total = across_lanes((count, total), add_pairs, TILE)
+    divisor = tl.maximum(count, 1)
+    centre = tl.where(is_finite(total), total * reciprocal(divisor), 0)
+    total, squares = 0.0, 0.0
+    for k in tl.static_range(len(slabs)):
+        below = tl.where(slabs[k][1], slabs[k][0] - centre, 0)
+        total, squares = (
+            total + within_lanes(below, add, TILE),
+            squares + dot_within_lanes(below, below, (), TILE),
+        )
+    total, squares = across_lanes((total, squares), add_pairs, TILE)
+    shift = divide(total, divisor)  # exact for constant data, whose squares then come to exactly 0
+    mean, error = _sum_and_error(centre, shift)
+    return count, mean, error, maximum(squares - total * shift, 0.0)
 
 
 @triton.jit

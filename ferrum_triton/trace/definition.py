@@ -17,7 +17,19 @@ MAX_FIELDS = 8  # the lanes of a Metal threadgroup exchange their states through
 
 # A light reduction takes this many steps of one instruction for each element, and has this many fields.
 _LIGHT_STEPS, _LIGHT_FIELDS = 4, 2
-_COSTLY = ("divide", "floor_divide", "exp", "log", "log1p", "sqrt", "tanh", "expm1", "sigmoid", "logaddexp")
+_COSTLY = (
+    "divide",
+    "floor_divide",
+    "exp",
+    "log",
+    "log1p",
+    "sqrt",
+    "tanh",
+    "rsqrt",
+    "expm1",
+    "sigmoid",
+    "logaddexp",
+)
 
 
 class Functions(NamedTuple):

@@ -37,7 +37,11 @@ def _logaddexp(xp: ModuleType, a: Any, b: Any) -> Any:
     return xp.maximum(a, b) + xp.log1p(xp.exp(gap))
 
 
-_COMPOSED: dict[str, Callable[..., Any]] = {"sigmoid": _sigmoid, "logaddexp": _logaddexp}
+_COMPOSED: dict[str, Callable[..., Any]] = {
+    "rsqrt": lambda xp, x: 1 / xp.sqrt(x),
+    "sigmoid": _sigmoid,
+    "logaddexp": _logaddexp,
+}
 
 
 class Evaluator(NamedTuple):

@@ -12,6 +12,7 @@ _OF_FLOATS = (
     "sqrt",
     "tanh",
     "floor",
+    "rsqrt",
     "expm1",
     "sigmoid",
     "logaddexp",

@@ -1,7 +1,7 @@
 """A pass of a fused function: its graphs, evaluated on one tile at a time."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ...core.call import Array, Arrays, Call, Operands
@@ -26,6 +26,14 @@ class FusedProgram(PortableProgram):
         graphs = *(stage.graph for stage in self.work.stages), self.work.elements, self.work.totals
         self.shrink = cdiv(max(1, *(graph.width for graph in graphs)), _FULL_TILES)
 
+    @property
+    def holds_slices(self) -> bool:
+        """A slice that is one tile stays in the cache from stage to stage."""
+        return len(next(self._bands())[1]) == 1
+
+    def _bands(self) -> Iterator[tuple[Index, list[Index]]]:
+        return self.frame.bands(cdiv(self.library.tile_elements(), self.shrink))
+
     def __call__(self, operands: Operands) -> Arrays:
         call, library, frame, work = self.call, self.library, self.frame, self.work
         with library.scope():
@@ -40,7 +48,7 @@ class FusedProgram(PortableProgram):
                 for level in work.levels
             }
             sweep, totals = _Sweep(self, operands), dict[Any, tuple[Index, list[Array]]]()
-            for band, tiles in frame.bands(cdiv(library.tile_elements(), self.shrink)):
+            for band, tiles in self._bands():
                 sweep.states = []
                 for stage in work.stages:
                     sweep.fold(stage, tiles)

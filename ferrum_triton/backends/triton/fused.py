@@ -41,9 +41,9 @@ _THREADS_PER_CORE = 512  # that fit with 128 registers each
 def _fold(fold: StageFold, floats: DType) -> Fold:
     element = floats if fold.kind == "float" else INT64
     if fold.definition is None:
-        return Fold(MONOIDS[fold.monoid], triton_dtype(element), fold.monoid == "logsumexp")
+        return Fold(MONOIDS[fold.monoid], triton_dtype(element), fold.monoid)
     custom: Any = custom_reduction(fold.definition, element, floats)
-    return Fold(custom.monoid, triton_dtype(element), module=custom.module)
+    return Fold(custom.monoid, triton_dtype(element), custom.module)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -69,9 +69,10 @@ class FusedProgram(TritonProgram):
             )
         super().__init__(fit(problem, config if work.stages else replace(config, variant="stream")))
         self.work, self.op, tiling = work, _op_of(work, self.call.accumulator), self.tiling
+        self.holds_slices = variant in ("resident", "cluster") or (variant == "stream" and tiling.steps == 1)
         if not work.stages:
             self._add_write(())
-        elif variant in ("resident", "cluster") or (variant == "stream" and tiling.steps == 1):
+        elif self.holds_slices:
             self._add_resident(config)
         elif variant == "stream" and not work.totals.results:
             tiling.check_steps(config)

@@ -15,7 +15,7 @@ from ..coalescing import NORMALLY
 from ..collectives import combine_states
 from ..compiled_in import CompiledIn
 from ..memory import load, load_per_slice, store, store_per_slice
-from ..monoids import Monoid, index_in_two
+from ..monoids import MONOIDS, Monoid, index_in_two, moments_of_slices
 from ..ordering import fold_threads
 from ..tiles import (
     REDUCED_AXIS,
@@ -36,12 +36,21 @@ from ..tiles import (
 
 @dataclass(frozen=True, repr=False)
 class Fold(CompiledIn):
-    """A user's monoid has a `module`, whose name holds a digest of its source."""
-
     monoid: Monoid
     dtype: tl.dtype
-    is_logsumexp: bool = False
-    module: str = ""
+    name: str  # of one of ours; or else of the user's module, which holds a digest of its source
+
+    @property
+    def is_logsumexp(self) -> bool:
+        return self.name == "logsumexp"
+
+    @property
+    def is_moments(self) -> bool:
+        return self.name == "moments"
+
+    @property
+    def is_custom(self) -> bool:
+        return self.name not in MONOIDS
 
 
 @dataclass(frozen=True, repr=False)
@@ -182,7 +191,7 @@ def merge_lanes(states: tl.tuple, STAGE: tl.constexpr, OP: tl.constexpr, TILE: t
 def _fold_lanes(
     x: tl.tensor, valid: tl.tensor, index: tl.tuple, FOLD: tl.constexpr, TILE: tl.constexpr
 ) -> tl.tuple:
-    if FOLD.module != "":
+    if FOLD.is_custom:
         return FOLD.monoid.fold(x, index[0] + index[1], valid, TILE)
     else:
         return FOLD.monoid.fold(x, index, valid, TILE)
@@ -203,12 +212,16 @@ def _fold(
         x, valid = tl.broadcast(computed[k][AT], slabs[k].like)[0], slabs[k].valid & computed[k][AT + 1]
         if FOLD.is_logsumexp:
             terms = terms + (logsumexp.as_slab(x, logsumexp.to_keep(valid, x, TILE)),)
+        elif FOLD.is_moments and WHOLE:
+            terms = terms + ((x, valid),)
         elif k == 0:
             state = _fold_lanes(x, valid, slabs[k].index, FOLD, TILE)
         else:
             state = _combine(state, _fold_lanes(x, valid, slabs[k].index, FOLD, TILE), FOLD)
     if FOLD.is_logsumexp:
         return logsumexp.fold(terms, 1.0, TILE, WHOLE, True)
+    elif FOLD.is_moments and WHOLE:
+        return moments_of_slices(terms, TILE)
     elif WHOLE:
         return _merge_lanes(state, FOLD, TILE)
     else:

@@ -3,10 +3,12 @@
 import functools
 import math
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ...core.dtypes import DTYPES
 from ...core.errors import refuse_gradient
+from ..graph import Step
 from ..tracer import apply
 from .program import FIELDS, Labels, Program, ProgramBuilder, padded, squeezed
 from .values import Trace, Value
@@ -51,6 +53,7 @@ _SLOPES: dict[str, Callable[..., Sequence[Slope | None]]] = {
     "log": lambda y, x: (Slope(divisor=x),),
     "log1p": lambda y, x: (Slope(divisor=1 + x),),
     "sqrt": lambda y, x: (Slope(divisor=2 * y),),
+    "rsqrt": lambda y, x: (Slope(-0.5 * y * y * y),),
     "tanh": lambda y, x: (Slope(1 - y * y),),
     "sigmoid": lambda y, x: (Slope(y * (1 - y)),),
     **dict.fromkeys(("broadcast", "cast", "guard", "view"), lambda y, x: (Slope(),)),
@@ -161,7 +164,7 @@ class _Rules:
         varying = [axis for axis in summed if own[axis] != 1]
         first = [axis for axis in varying if axis in self.main]
         for axes in first, [axis for axis in varying if axis not in first]:
-            value = value.total(axes) if axes else value
+            value = _factored_total(value, axes) if axes else value
         if repeats := tuple(whole[axis] for axis in summed if own[axis] == 1):
             value = self.trace.apply("multiply", (value, self.trace.size(repeats)))
         return value.viewed(value.labels[max(value.ndim - len(shape), 0) :])
@@ -188,6 +191,16 @@ class _Rules:
             support = self.total(where(support, 1.0, 0.0), whole, shape) > 0
         value = self.total(result.dropped, whole, shape)
         return _Gradient(value / divisor if divides_last else value, support, not divides_last)
+
+
+def _factored_total(value: Value, axes: Sequence[int]) -> Any:
+    """A factor that the whole sum shares is applied once, after it."""
+    if value.step.op == "multiply":
+        a, b = (Value(value.trace, each) for each in value.step.operands)
+        for varying, shared in (a, b), (b, a):
+            if all(padded(shared.labels, value.ndim)[axis] == 1 for axis in axes):
+                return _factored_total(varying, axes) * shared
+    return value.total(axes)
 
 
 def _viewed(value: Value, shape: Labels, wanted: Labels) -> Value:
@@ -218,13 +231,24 @@ def gradients(program: Program, wanted: Sequence[int], saves: bool) -> tuple[Pro
     for each in wanted:
         value = found[each].dropped if each in found else trace.value(0.0)
         results.append((value.broadcast(program.shapes[each]).number, program.arguments[each]))
-    states = {n for n, step in enumerate(program.steps) if step.op == "reduce" and saves}
-    built = trace.builder
-    whole = Program(tuple(built.steps), tuple(built.shapes), (), (), program.floats)
-    read = {each for n in whole.leading_to(dict(results), states) for each in built.steps[n].operands}
-    saved = {n: program.stored_type(n) for n in sorted(states & (read | dict(results).keys()))}
-    forward = ProgramBuilder.continuing(program).program([*program.results, *saved.items()], program.floats)
-    return forward, built.program(results, program.floats, saved)
+    whole = trace.builder.whole(program.floats)
+    saved = _saved(program, whole, [step for step, _ in results]) if saves else {}
+    forward = ProgramBuilder.continuing(replace(whole, arguments=program.arguments))
+    return forward.program([*program.results, *saved.items()], program.floats), trace.builder.program(
+        results, program.floats, saved
+    )
+
+
+def _saved(forward: Program, whole: Program, results: Sequence[int]) -> dict[int, str]:
+    """The fields of the forward's folds that the backward reads, with their types."""
+
+    def fold_of(step: Step) -> Any:
+        return step.op == "reduce" and (step.operands, step.value[:2])
+
+    folds = set(map(fold_of, forward.steps)) - {False}
+    fields = {n for n, step in enumerate(whole.steps) if fold_of(step) in folds}
+    read = {each for n in whole.leading_to(results, fields) for each in whole.steps[n].operands}
+    return {n: whole.stored_type(n) for n in sorted(fields & {*read, *results})}
 
 
 def tangents(program: Program, moved: Sequence[int]) -> Program:

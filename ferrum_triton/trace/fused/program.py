@@ -170,11 +170,14 @@ class ProgramBuilder(Builder):
         self.arguments[number] = dtype
         return number
 
+    def whole(self, floats: str) -> Program:
+        """All the steps so far, to be searched. It has no arguments or results."""
+        return Program(tuple(self.steps), tuple(self.shapes), (), (), floats)
+
     def program(self, results: Sequence[tuple[int, str]], floats: str, known: Any = None) -> Program:
         """`known` gives steps with the names of their types. They become arguments, after the others."""
         arguments = {**self.arguments, **(known or {})}
-        whole = Program(tuple(self.steps), tuple(self.shapes), (), (), floats)
-        kept = [*arguments, *whole.leading_to((step for step, _ in results), arguments)]
+        kept = [*arguments, *self.whole(floats).leading_to((step for step, _ in results), arguments)]
         place = {old: new for new, old in enumerate(kept)}
 
         def renumbered(old: int) -> Step:

@@ -1,8 +1,8 @@
 """Groups a program's reductions into passes. Only values that a reduction has made small go between them.
 
 A pass has a frame: the labels of its axes, none of which is 1, and those that it reduces. A step is computed
-in a frame at a span, which says along which of the frame's axes its own lie. A reduction joins a pass if it
-folds exactly the frame's reduced axes there. Any other is left to a pass of its own.
+in a frame at a span, which says along which of the frame's axes its own lie. A reduction joins the pass of its
+own frame, or as a total the one that reduces all its other axes.
 """
 
 import functools
@@ -138,9 +138,8 @@ class _Draft:
             return [Placed(program.steps[step].operands[0], span)]
         if not self._is_fold(step):
             return self._within(step, program.shapes[step], span)
-        own, whole = _frame_of(program, step), tuple(sorted({*span, *frame.axes}))
-        fits = frame.at(whole) == own.labels and tuple(whole[axis] for axis in own.axes) == frame.axes
-        return self._within(step, program.folded_shape(step), whole) if fits else None
+        fits = span == frame.kept and _frame_of(program, step) == frame
+        return self._within(step, program.folded_shape(step), frame.whole) if fits else None
 
     def _within(self, step: int, shape: Labels, span: Span) -> list[Placed]:
         """The operands of a step, which meet in that shape."""
@@ -225,13 +224,10 @@ class _Draft:
                 self.slices[Output(step)] = found
             elif self._can(self._of_total(step)):
                 self.totals[Output(step)] = step
-            elif self.is_partial and self._is_own_fold(step) and self._can(self._operands(step, frame.kept)):
+            elif self.is_partial and self._is_fold(step) and self._can(self._operands(step, frame.kept)):
                 self.states.append(step)
             else:
                 needed.update(program.steps[step].operands)
-
-    def _is_own_fold(self, step: int) -> bool:
-        return self._is_fold(step) and _frame_of(self.program, step) == self.frame
 
     def used(self) -> list[Placed]:
         summed = [each for step in self.totals.values() for each in self._of_total(step) or ()]

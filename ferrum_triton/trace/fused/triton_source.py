@@ -6,10 +6,6 @@ from ..triton_source import IMPORTS, language_of
 from .passes import Pass
 
 _HEAD = """\
-from ferrum_triton.kernels.custom import number, quotient
-from ferrum_triton.kernels.numerics import exp_of_product, narrow, widen_vectors
-
-
 @triton.jit
 def compute(PART: tl.constexpr, loaded, known):
     one = tl.full((1, 1, 1, 1, 1), 1, tl.int1)
@@ -54,4 +50,4 @@ def triton_source(work: Pass) -> str:
         ("each slice", work.slices),
     ]
     body = (line for part, (title, graph) in enumerate(parts) for line in branch(part, title, graph))
-    return IMPORTS.rstrip() + "\n" + _HEAD + "".join(f"{line}\n" for line in body)
+    return IMPORTS + _HEAD + "".join(f"{line}\n" for line in body)

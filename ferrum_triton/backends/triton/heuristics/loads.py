@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from ....core.config import Config, Variant
 from ....layout.alignment import LINE_BYTES
-from ....layout.strides import cdiv, next_power_of_2
+from ....layout.strides import cdiv, next_power_of_2, previous_power_of_2
 from ...interface import Problem
 from ..tiling import MAX_STEPS, WARP, Tiling, allowed_workspace, fit, less_padded
 from ..vectors import fit_vectors
@@ -44,7 +44,8 @@ class Loads:
 
     @property
     def unroll(self) -> int:
-        return min(_LANE_BYTES // self.bytes, 16)
+        pairs = previous_power_of_2(cdiv(self.problem.call.primitive.streams, 2))  # of arrays
+        return max(min(_LANE_BYTES // self.bytes, 16) // pairs, 2)
 
     @property
     def line(self) -> int:

@@ -36,7 +36,7 @@ def _shares_sectors(problem: Problem) -> bool:
 def _resident_columns(problem: Problem) -> Config | None:
     """None where a strip of columns would take too many registers."""
     call, along = problem.call, problem.plan.reduced_count
-    held = 80 if call.primitive.streams == 1 else 40  # float32 values of each array in a lane
+    held = 80 // call.primitive.streams  # float32 values of each array in a lane
     # Narrower vectors leave a lane more rows, and so fewer states to merge across lanes.
     choices = [(4, 128, 128), (4, 128, 64), (2, 128, 64), (2, 256, 64), *((v, 512, 64) for v in (2, 4, 8))]
     if call.primitive.streams > 1:
@@ -57,7 +57,7 @@ def _resident_columns(problem: Problem) -> Config | None:
 def _clustered_columns(problem: Problem) -> Config | None:
     """The widest strips whose columns fit, where sectors are shared; otherwise those of a cache line."""
     loads, arrays = Loads.aligned(problem, 4), problem.call.primitive.streams
-    most = {1: 48, 2: 48, 4: 32}[loads.vector] // arrays  # rows in a lane
+    most = max({1: 48, 2: 48, 4: 32}[loads.vector] // arrays, 2)  # rows in a lane
     if _shares_sectors(problem):
         widths = (16,) if loads.across < WARP else (64, 32, 16) if loads.vector == 4 else (128, 64)
         choices = [(lanes, most) for lanes in widths]

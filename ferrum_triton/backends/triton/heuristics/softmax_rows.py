@@ -6,7 +6,9 @@ from ....core.config import Config
 from ....layout.strides import cdiv, next_power_of_2, previous_power_of_2
 from ...interface import Problem
 from ..tiling import WARP, can_relay, most_peers
-from .loads import THREADS, Loads, spread
+from .loads import THREADS, Loads, clamp, spread
+
+_HELD_VECTORS = 15  # of all arrays in a lane: 120 registers, once halves are widened
 
 
 def softmax_rows(problem: Problem) -> Config:
@@ -22,8 +24,12 @@ def _clustered_rows(loads: Loads) -> Config | None:
     problem = loads.problem
     held = 64 // loads.vector if loads.vector > 1 else 32  # vectors in a lane
     halved = [(THREADS, held // 2), (2 * THREADS, held // 2), (2 * THREADS, held * 5 // 8)]
-    if problem.call.primitive.streams > 1:  # which holds two arrays
-        choices = halved
+    if (arrays := problem.call.primitive.streams) > 1:
+        choices = [
+            (lanes, per_lane if arrays < 4 else max(3 * per_lane // arrays, 1)) for lanes, per_lane in halved
+        ]
+        if problem.call.primitive.fused:  # which has no relay to turn to
+            choices.append((4 * THREADS, max(held // arrays, 1)))
     elif problem.plan.kept_count * loads.along < problem.device.cores * THREADS * held * 4:  # one wave
         choices = [*halved, (2 * THREADS, held)]
     else:
@@ -38,8 +44,16 @@ def _resident_rows(loads: Loads) -> Config | None:
     """None where a row would take too many registers."""
     call, along = loads.problem.call, loads.along
     rows, cores = loads.problem.plan.kept_count, loads.problem.device.cores
-    gradient = call.primitive.streams > 1  # which holds two arrays
-    per_lane = 4 if gradient else 6 if loads.vector > 1 else 8 if along > 32 else 4
+    gradient = call.primitive.streams > 1  # which holds two arrays, or if fused any number
+    per_lane = (
+        clamp(_HELD_VECTORS // call.primitive.streams, 1, 4)
+        if gradient
+        else 6
+        if loads.vector > 1
+        else 8
+        if along > 32
+        else 4
+    )
     one_vector_each = next_power_of_2(along) if loads.uneven else previous_power_of_2(along)
     fewest = min(4 if loads.ragged else 8, one_vector_each)
     lanes = max(next_power_of_2(cdiv(along, per_lane)), fewest)
@@ -48,6 +62,8 @@ def _resident_rows(loads: Loads) -> Config | None:
 
     # Two programs must fit a multiprocessor, or nothing is in flight while one computes.
     crowded = gradient or (loads.ragged and cdiv(along, lanes) > 4)
+    if call.primitive.has_totals:  # it prefetches its next row, and has no cluster to turn to
+        crowded = cdiv(along, lanes) * call.primitive.streams > _HELD_VECTORS * 2 // 3
     if lanes > (256 if crowded and loads.vector == 8 else 512):
         # float32 rows leave L2 sooner than half ones, so they are worth a multiprocessor's registers.
         if gradient or call.x.dtype.size != 4 or rows < cores or along > 8192:

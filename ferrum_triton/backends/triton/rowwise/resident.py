@@ -31,7 +31,8 @@ def add_resident(program: TritonProgram, visit: Callable[[Tiling], Visit], op: R
 def prefetch_distance(tiling: Tiling) -> tuple[int, ...]:
     """In tiles, or `()`. Memory would idle while a cluster, or a program as large as one, computes."""
     problem, tile, call = tiling.problem, tiling.tile, tiling.problem.call
-    if call.primitive.streams > 1 and not tile.columns:  # with two arrays, enough is in flight
+    is_alone = call.primitive.fused and tiling.warps >= 16  # on its multiprocessor
+    if call.primitive.streams > 1 and not (tile.columns or is_alone):  # with two arrays, enough is in flight
         return ()
     tile_bytes = tile.slices * problem.plan.reduced_count * call.x.dtype.size * call.primitive.streams
     ahead = cdiv(_PREFETCH_BYTES * problem.device.cores, tile_bytes)
