@@ -8,7 +8,6 @@ from ..runtime import checks
 from ..trace.fused.values import Value
 from .common.hints import ArrayLike, Axis, Result
 from .fuse import built_on_fuse, fuse
-from .moments import var_mean
 from .sums import mean
 
 
@@ -19,8 +18,9 @@ def _rms_norm(x: Any, weight: Any, axis: Axis, eps: float) -> Any:
 
 @fuse
 def _layer_norm(x: Any, weight: Any, bias: Any, axis: Axis, eps: float) -> Any:
-    variance, centre = var_mean(x, axis, keepdims=True)
-    return _affine("layer_norm", x, (x - centre) * rsqrt(variance + eps), weight, bias)
+    # `var_mean` without its finish. What rounding took from the mean keeps a row accurate far from 0.
+    count, centre, residue, squares = x.to("float").fold("moments", x.axes(checks.axis_spec(axis)))
+    return _affine("layer_norm", x, (x - centre - residue) * rsqrt(squares / count + eps), weight, bias)
 
 
 def _affine(name: str, x: Value, y: Any, weight: Any, bias: Any) -> Any:

@@ -106,6 +106,10 @@ class FusedCase:
     config: Config | None = None
     seed: int = 0
 
+    @property
+    def length(self) -> int:
+        return math.prod(self.views[0].shape[axis] for axis in self.axes)
+
     def compute(self, ours: bool, *arguments: Any) -> tuple[Any, ...]:
         values = list(arguments)
         for name, operands in self.steps:
@@ -162,7 +166,7 @@ def draw_program(seed: int, largest: int) -> FusedCase:
     )
     if random.random() < 0.5:
         return case
-    return replace(case, config=draw_blocks(random, VARIANTS, math.prod(shape[axis] for axis in axes)))
+    return replace(case, config=draw_blocks(random, VARIANTS, case.length))
 
 
 def _steps(random: Random, arguments: Sequence[bool]) -> tuple[Any, list[bool | None]]:

@@ -121,11 +121,17 @@ class Pass:
         first += sum(len(fold.fields) for stage in self.stages[:-1] for fold in stage.folds)
         return all(step.value < first for step in self.elements.steps if step.op == "argument")
 
+    @property
+    def visits(self) -> list[list[Graph]]:
+        """The graphs that each visit to the elements computes, where a slice is too long to be held."""
+        visits, last = [[stage.graph] for stage in self.stages], [self.elements, self.totals]
+        if self.writes_early:
+            return [*visits[:-1], visits[-1] + last]
+        return [*visits, last] if self.elements.results or self.totals.results else visits
+
     def reads(self, is_held: bool) -> list[int]:
         """How often each operand is read: once, or where slices are not held, in each visit that uses it."""
-        visits, last = [[stage.graph] for stage in self.stages], [self.elements, self.totals]
-        visits = [*visits[:-1], visits[-1] + last] if self.writes_early else [*visits, last]
-        counts = [
-            sum(any(graph.reads(at) for graph in visit) for visit in visits) for at in range(self.arrays)
-        ]
-        return [1 if is_held else count for count in counts] + [1] * len(self.constants)
+        uses = (
+            [any(graph.reads(at) for graph in visit) for visit in self.visits] for at in range(self.arrays)
+        )
+        return [1 if is_held else sum(each) for each in uses] + [1] * len(self.constants)
