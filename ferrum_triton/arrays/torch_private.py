@@ -69,6 +69,19 @@ def has_storage(tensor: torch.Tensor) -> bool:
     return torch._C._has_storage(tensor) and not tensor._is_zerotensor()
 
 
+# A batch of gradients, as `is_grads_batched=True` and `vectorize=True` make one. It is older than torch.func.
+is_batch_of_gradients = torch._C._functorch.is_legacy_batchedtensor
+
+
+def without_batch(tensor: torch.Tensor) -> torch.Tensor:
+    """The batch becomes its first axis."""
+    return torch._remove_batch_dim(tensor, 1, 0, 0)
+
+
+def as_batch(tensor: torch.Tensor) -> torch.Tensor:
+    return torch._add_batch_dim(tensor, 0, 1)
+
+
 is_view = torch.Tensor._is_view
 
 

@@ -205,19 +205,10 @@ def result_strides(call: Call) -> tuple[int, ...]:
     return dense_strides(shape, [next(by_stride) if size > 1 else a for a, size in enumerate(shape)])
 
 
-def result_layouts(call: Call, is_row_major: bool = False) -> list[tuple[Shape, tuple[int, ...]]]:
-    """The shape and strides of each result. Told that x is row-major, it compares no strides."""
-    work, shapes = call.primitive.fused, call.result_shapes
-    like_x = (
-        0
-        if is_row_major
-        else len(work.elements.results)
-        if work
-        else len(shapes) * call.primitive.elementwise
-    )
-    return [
-        (s, result_strides(call) if place < like_x else dense_strides(s)) for place, s in enumerate(shapes)
-    ]
+def result_layouts(call: Call) -> list[tuple[Shape, tuple[int, ...]]]:
+    """The shape and strides of each result."""
+    like_x, shapes = call.primitive.elementwise_results, enumerate(call.result_shapes)
+    return [(shape, result_strides(call) if at < like_x else dense_strides(shape)) for at, shape in shapes]
 
 
 def _reduction_out_strides(call: Call) -> tuple[int, ...]:

@@ -74,6 +74,11 @@ class Primitive:
         return bool(self.fused.elements.results) if self.fused else self.family in ("rowwise", "pointwise")
 
     @property
+    def elementwise_results(self) -> int:
+        """So many of its results, which come first, have the input's shape."""
+        return len(self.fused.elements.results) if self.fused else len(self.results) * self.elementwise
+
+    @property
     def has_totals(self) -> bool:
         """Whether it also sums over the slices, so that a lane must keep its place along them."""
         return bool(self.fused and self.fused.totals.results)

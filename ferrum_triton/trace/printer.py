@@ -33,6 +33,7 @@ class Language(NamedTuple):
         """The statements, and the names of the results. {like} is by default the first argument."""
         lines: list[str] = []
         names: list[str] = []
+        like = like or "".join(arguments[:1])
         for step in graph.steps:
             if step.op == "argument":
                 names.append(arguments[int(step.value)])
@@ -40,7 +41,7 @@ class Language(NamedTuple):
             spelling = self.spellings.get(f"{step.kind} {step.op}") or self.spellings[step.op]
             operands, type = (names[operand] for operand in step.operands), self.types[step.kind]
             literal = DTYPES[step.value].name if step.op == "cast" else self.literal(step.value)
-            value = spelling.format(*operands, type=type, literal=literal, like=like or arguments[0])
+            value = spelling.format(*operands, type=type, literal=literal, like=like)
             names.append(f"v{len(lines)}")
             lines.append(self.assignment.format(type=type, name=names[-1], value=value))
         return lines, [names[result] for result in graph.results]

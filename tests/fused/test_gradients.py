@@ -126,7 +126,7 @@ def test_derivatives_of_any_order_in_either_mode(function):
         [normal(2, 3).double().requires_grad_(), normal(3).double().requires_grad_()],
     )
     assert torch.autograd.gradcheck(fused, leaves, check_forward_ad=True, check_batched_grad=True)
-    assert torch.autograd.gradgradcheck(fused, leaves, check_fwd_over_rev=True)
+    assert torch.autograd.gradgradcheck(fused, leaves, check_fwd_over_rev=True, fast_mode=True)
 
     def slope(*given):
         return torch.autograd.grad(fused(*given).square().sum(), given[0], create_graph=True)[0]

@@ -26,6 +26,9 @@ def differentiate(op: Op, values: Sequence[Any], axis: Any, keepdims: Any, dtype
     if in_torch_func():
         results = _Transformable.apply(traced(op, values, axis, keepdims, dtype), *values)  # type: ignore[no-untyped-call]
         return results
+    if isinstance(op, FusedOp) and 0 in (axes := [0 if _is_batch(value) else None for value in values]):
+        given = [torch_private.without_batch(value) if _is_batch(value) else value for value in values]
+        return tuple(map(torch_private.as_batch, op.vmap(XP, given, axes)))
     call = prepared_or_traced(op, values, axis, keepdims, dtype)
     if call.differentiable and (in_forward_mode() or wants_gradient(values)):
         results = Node.apply(call, *values)  # type: ignore[no-untyped-call]
@@ -34,6 +37,11 @@ def differentiate(op: Op, values: Sequence[Any], axis: Any, keepdims: Any, dtype
 
 
 XP = TorchNamespace(TORCH, differentiate)
+
+
+def _is_batch(value: Any) -> bool:
+    """Only the rules of a fused function pass such a tensor to a kernel."""
+    return isinstance(value, torch.Tensor) and torch_private.is_batch_of_gradients(value)
 
 
 def wants_gradient(values: Sequence[Any]) -> bool:

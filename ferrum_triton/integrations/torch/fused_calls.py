@@ -18,7 +18,7 @@ def fits_in_graph(given: Sequence[Any]) -> bool:
     """As with any op of ours, DTensors and dual tensors run between two graphs."""
     tensors = [each for each in given if isinstance(each, torch.Tensor)]
     is_sharded = any(is_instance(each, "torch.distributed.tensor", "DTensor") for each in tensors)
-    return bool(tensors) and not is_sharded and not (in_forward_mode() and not in_torch_func())
+    return len(tensors) > 0 and not is_sharded and not (in_forward_mode() and not in_torch_func())
 
 
 def add_call_to_graph(serial: str, given: Sequence[Any], keywords: tuple[str, ...]) -> Any:

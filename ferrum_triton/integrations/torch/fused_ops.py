@@ -12,7 +12,7 @@ import torch
 from ...arrays.torch_tensors import TORCH, torch_dtype
 from ...core.call import Array, Arrays, Axes, Call
 from ...core.dtypes import DTYPES
-from ...core.plan import result_layouts
+from ...core.plan import result_strides
 from ...core.primitive import Primitive
 from ...runtime import invariance, pipeline
 from ...runtime.fused import fused_op, program_from
@@ -54,8 +54,15 @@ class _Layouts:
         self, primitive: Primitive, axes: Axes, keepdims: bool, dtype: str, x: Array, **_: Any
     ) -> Arrays:
         call = Call(primitive, {"x": TORCH.describe(x, "x")}, axes, DTYPES[dtype], keepdims)
-        layouts = zip(call.result_dtypes, result_layouts(call, x.is_contiguous()), strict=True)
-        return tuple(x.new_empty_strided(*layout, dtype=torch_dtype(each)) for each, layout in layouts)
+        like_x = 0 if x.is_contiguous() else primitive.elementwise_results
+        return tuple(
+            x.new_empty_strided(shape, result_strides(call), dtype=each)
+            if at < like_x
+            else x.new_empty(shape, dtype=each)
+            for at, (shape, each) in enumerate(
+                zip(call.result_shapes, map(torch_dtype, call.result_dtypes), strict=True)
+            )
+        )
 
 
 def _describe(
