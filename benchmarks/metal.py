@@ -50,6 +50,24 @@ def loss(x, axis):
         return ft.cross_entropy(x, mx.zeros(x.shape[:-1], mx.int32), label_smoothing=0.1, softcap=30.0)
 
 
+@ft.fuse
+def kl(p, q, axis):
+    log_p, log_q = ft.log_softmax(p, axis), ft.log_softmax(q, axis)
+    return ft.sum(ft.math.exp(log_p) * (log_p - log_q), axis)
+
+
+def plain_kl(p, q):
+    log_p, log_q = mlx.nn.log_softmax(p), mlx.nn.log_softmax(q)
+    return mx.sum(mx.exp(log_p) * (log_p - log_q), -1)
+
+
+FUSED = {
+    "rms_norm": lambda x, axis: ft.rms_norm(x, x[0], axis),
+    "layer_norm": lambda x, axis: ft.layer_norm(x, x[0], x[1], axis),
+    "fused KL of two arrays": lambda x, axis: kl(x, x[::-1], axis),
+}
+
+
 def forward_calls(every):
     """A label, a function of x and the axis, and x's type. Unless `every`, only the longest of each kind."""
     options = list(product((False, True), (None, 30.0))) if every else [(True, 30.0)]
@@ -112,6 +130,8 @@ def footprints(every):
     ours("logsumexp", ft.logsumexp, mx.float32, (4096, 12_288), 1)
     peer("logsumexp.h", "logsumexp_looped")
     ours("sum", ft.sum, mx.float32, (64, 4096), 1)
+    for (label, function), width in product(FUSED.items(), (4096, 8192, 12_288)):
+        ours(label, function, mx.float32, (4096, width), 1)
     for (label, function, dtype), (shape, axis) in product(forward_calls(every), LAYOUTS):
         if every or shape in ((64, 8192), (256, 4096)):
             ours(label, function, dtype, shape, axis)
@@ -133,8 +153,8 @@ def microseconds(function, calls=200, repeats=50):
 
 
 def host_times():
-    x, targets = mx.zeros((64, 4096)), mx.zeros(64, mx.int32)
-    mx.eval(x, targets)
+    x, weight, targets = mx.zeros((64, 4096)), mx.zeros(4096), mx.zeros(64, mx.int32)
+    mx.eval(x, weight, targets)
     kernel = mx.fast.metal_kernel("empty", ["x"], ["y"], "y[0] = x[0];")
     sizes = {"grid": (1, 1, 1), "threadgroup": (1, 1, 1), "output_shapes": [(1,)], "output_dtypes": [x.dtype]}
     cases = {
@@ -145,6 +165,13 @@ def host_times():
             lambda: ft.cross_entropy(x, targets),
             lambda: mlx.nn.losses.cross_entropy(x, targets, reduction="mean"),
         ),
+        "rms_norm": ("", lambda: ft.rms_norm(x, weight), lambda: mx.fast.rms_norm(x, weight, 1e-6)),
+        "layer_norm": (
+            "",
+            lambda: ft.layer_norm(x, weight, weight),
+            lambda: mx.fast.layer_norm(x, weight, weight, 1e-5),
+        ),
+        "kl": ("", lambda: kl(x, x, -1), lambda: plain_kl(x, x)),
     }
 
     def report(unused=None):

@@ -5,7 +5,7 @@ bundles: arrays of unsigned integers, in which each member is row-major at a pla
 """
 
 import math
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import mlx.core as mx
@@ -28,23 +28,25 @@ def unsigned(dtype: mx.Dtype) -> mx.Dtype:
     return _UNSIGNED[dtype.size]
 
 
-def bundled(inputs: Sequence[Operand], large: int, results: Sequence[Hashable], room: int) -> Bundles:
+def bundled(
+    large: Mapping[int, Operand], small: Mapping[int, Operand], results: Sequence[Hashable], room: int
+) -> Bundles:
     """As few as make them fit. Results that are equal here may share a bundle.
 
-    The first `large` inputs have a value for each element, and the very first keeps its strides.
+    A large input has a value for each element, and the first of them keeps its strides.
     """
     kinds: tuple[dict[int, Hashable], dict[int, Hashable]] = {}, {}
 
     def moves() -> Iterator[tuple[int, int, Hashable]]:
-        """The cheapest first. A result, and a row-major input that is alone in its bundle, are not copied."""
-        yield from ((0, n, ("small", inputs[n].dtype.size)) for n in range(large, len(inputs)))
+        """The cheapest first. A result, and a row-major input that is alone in a bundle, are not copied."""
+        yield from ((0, n, ("small", each.dtype.size)) for n, each in small.items())
         yield from ((1, n, kind) for n, kind in enumerate(results))
-        by_size = sorted(range(1, large), key=lambda n: math.prod(inputs[n].shape))
+        by_size = sorted(list(large)[1:], key=lambda n: math.prod(large[n].shape))
         yield from ((0, n, n) for n in by_size)
-        yield from ((0, n, ("large", inputs[n].dtype.size)) for n in by_size)
+        yield from ((0, n, ("large", large[n].dtype.size)) for n in by_size)
 
     for side, place, kind in moves():
-        loose = 2 * (len(inputs) - len(kinds[0])) + len(results) - len(kinds[1])
+        loose = 2 * (len(large) + len(small) - len(kinds[0])) + len(results) - len(kinds[1])
         if loose + sum(len(set(each.values())) for each in kinds) <= room:
             break
         kinds[side][place] = kind

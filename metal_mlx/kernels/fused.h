@@ -1,5 +1,5 @@
-// What a generated pass of `ft.fuse` is made of. A thread has one slice, and goes through its steps in a rolled
-// loop for each stage, so that the user's arithmetic is there once however long the slice is.
+// What a generated pass of `ft.fuse` is made of. A thread has one slice, and goes through its steps in a
+// rolled loop for each stage, so that the user's arithmetic is there once however long the slice is.
 
 #include "logsumexp.h"
 #include "moments.h"
@@ -28,7 +28,8 @@ METAL_FUNC Four<T> four_at(Reader<Walk, T, Strides> input, thread const Place& p
 
 // It selects the slot, since indexing would move them all out of registers.
 template <typename Input, uint slots>
-METAL_FUNC Four<typename Input::Value> four_at(Held<Input, slots> held, thread const Place& place, Step step) {
+METAL_FUNC Four<typename Input::Value>
+four_at(Held<Input, slots> held, thread const Place& place, Step step) {
   Four<typename Input::Value> items = held.values[slots - 1].of[0];
   FERRUM_FOR(i, slots - 1) {
     const bool here = step.skip == i * place.stride() && fills_slot<slots>(place, i);
@@ -49,7 +50,8 @@ struct Counter {
 METAL_FUNC Four<int64_t> four_at(Counter counter, thread const Place& place, Step step) {
   Four<int64_t> indexes = {};
   FERRUM_ROLLED for (uint j = 4; j-- > 0;) {
-    const int64_t offset = place.launch.reduced.offset(counter.strides, place.first + step.skip + j * place.pitch);
+    const Index index = place.first + step.skip + j * place.pitch;
+    const int64_t offset = place.launch.reduced.offset(counter.strides, index);
     indexes = {{counter.start + offset, indexes.at[0], indexes.at[1], indexes.at[2]}};
   }
   return indexes;
@@ -85,7 +87,7 @@ METAL_FUNC void put_for_slice(device R* result, Value value, thread const Place&
   result[place.kept] = static_cast<R>(value);
 }
 
-// One fold of a stage. It adds in the order of `fold`, whatever else the stage has. What is held is one chain.
+// One fold of a stage. It adds in the order of `fold`, whatever else is there. What is held is one chain.
 template <typename Monoid, bool held>
 struct Running {
   States<Rows, Monoid> total, middle, chain;

@@ -4,7 +4,8 @@ import functools
 from dataclasses import dataclass
 from typing import Any
 
-from metal_mlx.fused import Argument, FusedPipeline, Generated
+from metal_mlx.fused import FusedPipeline, Generated
+from metal_mlx.fused_inputs import Argument
 from metal_mlx.launch import VECTOR, Launch, Tiling
 from metal_mlx.pipeline import Operand
 
@@ -19,14 +20,14 @@ _MOST_HELD_WORDS = 96  # a thread has 128 registers, and the arithmetic needs so
 @dataclass(frozen=True)
 class FusedProgram:
     pipeline: FusedPipeline
-    names: tuple[str, ...]  # of the operands that it takes, in order
+    names: tuple[str | None, ...]  # of the operands that it takes, in order. An index has none
 
     @property
     def kernels(self) -> tuple[str, ...]:
         return self.pipeline.kernels
 
     def __call__(self, operands: Operands) -> Arrays:
-        return tuple(self.pipeline.run([operands[name] for name in self.names]))
+        return tuple(self.pipeline.run([name and operands[name] for name in self.names]))
 
 
 def fits_in_registers(call: Call, tiling: Tiling) -> bool:
@@ -46,7 +47,10 @@ def _generated(work: Pass, split: bool) -> tuple[Generated, ...]:
 def fused_program(call: Call, variant: str, tiling: Tiling) -> FusedProgram:
     work = call.primitive.fused
     assert work is not None
-    names, held = work.names, arrays_read_again(work)
+    if call.primitive.family != "rowwise" and variant == "resident":  # one visit has nothing to hold
+        variant = "stream"
+    arrays, constants = work.names[: work.arrays], work.names[work.arrays :]
+    held = arrays_read_again(work) if variant == "resident" else []
 
     def array(name: str) -> Operand:
         return Operand(call.arrays[name].shape, mlx_dtype(call.arrays[name].dtype))
@@ -55,18 +59,16 @@ def fused_program(call: Call, variant: str, tiling: Tiling) -> FusedProgram:
         return Argument("slice", array(name)) if name in call.arrays else Argument(kind)
 
     arguments = [
-        *(Argument("element", array(names[place]), held=place in held) for place in range(work.arrays)),
+        *(Argument("element", array(name), held=place in held) for place, name in enumerate(arrays)),
         *(Argument("element", counted=axes) for axes in work.indexes),
-        *map(constant, names[work.arrays :], work.constants),
+        *map(constant, constants, work.constants),
         *(Argument("slice", counted=axes) for axes in work.slice_indexes),
     ]
-    if not work.arrays:  # a kernel's threads follow the strides of some array
-        names = ["x", *names]
     results = list(map(Operand, call.result_shapes, map(mlx_dtype, call.result_dtypes)))
-    if call.primitive.family != "rowwise" and variant == "resident":  # one visit has nothing to hold
-        variant = "stream"
     functions = _generated(work, variant == "split")
     pipeline = FusedPipeline(
         functions, array("x"), call.axes, arguments, results, len(work.elements.results), variant, tiling
     )
-    return FusedProgram(pipeline, tuple(names))
+    return FusedProgram(
+        pipeline, (*["x"] * pipeline.takes_x, *arrays, *[None] * len(work.indexes), *constants)
+    )
