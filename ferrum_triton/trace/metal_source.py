@@ -11,7 +11,7 @@ _WRAPPING = {"add": "+", "subtract": "-", "multiply": "*"}  # only unsigned arit
 _SPELLINGS = {
     **OPERATORS,
     **{f"int {op}": f"int64_t(uint64_t({{0}}) {sign} uint64_t({{1}}))" for op, sign in _WRAPPING.items()},
-    **{name: f"metal::precise::{name}({{0}})" for name in ("exp", "log", "sqrt", "tanh")},
+    **{name: f"metal::precise::{name}({{0}})" for name in ("exp", "log", "sqrt", "rsqrt", "tanh")},
     "constant": "{literal}",
     "convert": "static_cast<{type}>({0})",
     "cast": "static_cast<{type}>(static_cast<{literal}_t>({0}))",
@@ -25,7 +25,6 @@ _SPELLINGS = {
     "sigmoid": "1.0f / (1.0f + metal::precise::exp(-{0}))",
     "logaddexp": "Max<float>::combine({0}, {1})"
     " + log_one_plus({0} == {1} ? 1.0f : metal::precise::exp(-metal::fabs({0} - {1})))",
-    "rsqrt": "1.0f / metal::precise::sqrt({0})",
     "round": "metal::rint({0})",
     "maximum": "Max<{type}>::combine({0}, {1})",
     "minimum": "Min<{type}>::combine({0}, {1})",
