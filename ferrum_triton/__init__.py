@@ -14,6 +14,7 @@ from .dropin import TakeoverReport, disable, enable, enabled
 from .explanation import Explanation, explain
 from .ops.cross_entropy import cross_entropy
 from .ops.custom import Reduction, reduction
+from .ops.divergences import js_divergence, kl_divergence
 from .ops.entropy import entropy
 from .ops.extrema import argmax, argmin, max, min
 from .ops.fuse import fuse
@@ -52,6 +53,8 @@ __all__ = [
     "entropy",
     "explain",
     "fuse",
+    "js_divergence",
+    "kl_divergence",
     "layer_norm",
     "linear_cross_entropy",
     "linear_token_logprobs",

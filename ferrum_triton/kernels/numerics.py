@@ -140,6 +140,12 @@ def _rough_log2(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def x_log_x(x: tl.tensor) -> tl.tensor:
+    """Of a positive normal number, to within about `2**-22 * x`. libdevice's log is ten times as long."""
+    return x * (_rough_log2(x) * _LN_2 if x.dtype == tl.float32 else tl.log(x))
+
+
+@triton.jit
 def log1p(x: tl.tensor) -> tl.tensor:
     """Of a finite number, in float32 not negative. libdevice's is longer, and the interpreter has none."""
     rounded = 1 + x

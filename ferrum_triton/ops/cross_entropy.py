@@ -2,30 +2,34 @@
 
 import functools
 import math
-import numbers
-import operator
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, SupportsIndex
 
-from ..arrays.interface import type_name
 from ..arrays.plain import Slices
 from ..arrays.probabilities import less_share
 from ..core.call import Array, Arrays, Axes, Shape, is_empty
 from ..core.dtypes import BOOL, INT64, wide
-from ..core.operands import Operand, X
+from ..core.operands import MASK, Operand, X
 from ..core.primitive import Primitive
 from ..integrations.route import apply
 from ..runtime import checks
 from ..runtime.arguments import Arguments, Tape
 from ..runtime.op import Gradients, Namespace, Split, Steps, public, register
-from .common.hints import ArrayLike, Result
-from .common.logits import SOFTCAP, STATS, checked_softcap, logits_of, stats_primitive
-from .common.slices import across, over_ranks, select, shard_length
+from ..trace.fused.values import Value
+from .common.fused_entry import check_arrays, run_fused, signed
+from .common.fused_losses import fused_cross_entropy
+from .common.hints import ArrayLike, Mask, Result, Scale, Temperature
+from .common.logits import SCALE, SOFTCAP, STATS, checked_scale, checked_softcap, logits_of, stats_primitive
+from .common.slices import across, both, over_ranks, select, shard_length
+from .common.spelling import LAST, spelled
 from .common.split_logits import merge_stats, shard_stats
+from .common.temperature import checked_temperature, folded, folds
 from .common.tokens import (
+    IGNORE_INDEX,
     PICK,
     TOKENS,
     TokenOp,
+    checked_ignore_index,
     clipped,
     in_range,
     merged_picks,
@@ -39,17 +43,18 @@ from .sums import MASKED_MEAN, SUM
 
 Reducing = Literal["mean", "sum", "none"]
 
-_IGNORE_INDEX = Operand("ignore_index", "number")
 _OPERANDS = (
     X,
     TOKENS._replace(spelled="targets"),
-    _IGNORE_INDEX,
+    IGNORE_INDEX,
     Operand("label_smoothing", "number", optional=True),
     Operand("z_loss", "number", optional=True),
     SOFTCAP,
+    MASK,
+    SCALE,
 )
 
-# The third value is `mean(log p)`, which is -inf if any `u` is, and NaN where `log_sum` is. It takes no mask.
+# The third value is `mean(log p)` over the kept classes: -inf if any `u` is, and NaN where `log_sum` is.
 STATS_MEAN_LOG = stats_primitive("stats_mean_log", "mean_logit", 3)
 
 # `(loss, counted)`: `counted = tokens != ignore_index`, compared as int64, and minus PICK's result there.
@@ -62,7 +67,7 @@ PICK_LOSS = Primitive(
     "wide",
     math.nan,
     "pick",
-    (*PICK.operands, _IGNORE_INDEX),
+    (*PICK.operands, IGNORE_INDEX),
     (None, BOOL),
 )
 register(PICK_LOSS)
@@ -79,11 +84,18 @@ class TokenLosses(TokenOp):
 
     def define(self, slices: Slices) -> Arrays:
         """Each row's loss. The tools take their mean or sum, so that they can work on some rows at a time."""
-        given, log_p = slices.given, slices.log_p()
-        counted, smoothing = slices.tokens != given.get("ignore_index", -100), given.get("label_smoothing", 0)
-        loss = -slices.at(log_p, slices.lib.where(counted, slices.tokens, 0))
-        loss = (1 - smoothing) * loss - smoothing * slices.total(log_p) / slices.count()
-        return (slices.lib.where(counted, loss + given.get("z_loss", 0) * slices.log_sum() ** 2, 0),)
+        given, lib, shares = slices.given, slices.lib, slices.given.get("other")
+        of_classes = slices.log_sum() - slices.kept(slices.x, -math.inf)
+        of_classes = of_classes if given.get("weight") is None else of_classes * given["weight"]
+        if shares is None:
+            counted = slices.tokens != given.get("ignore_index", -100)
+            loss = slices.at(of_classes, lib.where(counted, slices.tokens, 0))
+        else:
+            loss = slices.total(shares * lib.where(shares == 0, 0, of_classes))
+        if smoothing := given.get("label_smoothing"):
+            loss = (1 - smoothing) * loss + smoothing * slices.total(slices.kept(of_classes)) / slices.count()
+        loss = loss + given.get("z_loss", 0) * slices.log_sum() ** 2
+        return (lib.where(counted, loss, 0) if shares is None else loss,)
 
     def check(self, args: Arguments) -> None:
         if len(args.tokens.shape) == len(args.shape):
@@ -128,16 +140,16 @@ class TokenLosses(TokenOp):
         return dict(zip(names, weights, strict=True))
 
     def support(self, xp: Namespace, tape: Tape) -> Array:
-        return _counted(xp, tape)
+        return both(xp, _counted(xp, tape), tape.mask)
 
     def pull(self, xp: Namespace, tape: Tape, grads: Arrays) -> Array:
-        grad = select(xp, tape.mask, grads[0].reshape(tape.slices))
+        grad = select(xp, _counted(xp, tape), grads[0].reshape(tape.slices))
         grad = nan_if_out_of_range(xp.lib, grad, xp.cast(per_row(tape), INT64), tape.length)
         return across(xp, tape, grad) * self.slope(xp, tape)
 
     def push(self, xp: Namespace, tape: Tape, dz: Array) -> Arrays:
         (dloss,) = super().push(xp, tape, dz)
-        return (select(xp, tape.mask, xp.lib.where(in_range(xp, tape), dloss, math.nan)),)
+        return (select(xp, _counted(xp, tape), xp.lib.where(in_range(xp, tape), dloss, math.nan)),)
 
     def slope(self, xp: Namespace, tape: Tape) -> Array:
         log_p = LOG_SOFTMAX.of_logits(xp, tape)
@@ -290,27 +302,25 @@ def _weights(
     )
 
 
-def _ignore_index(value: Any) -> int:
-    if type(value) is not int and (not isinstance(value, numbers.Integral) or isinstance(value, bool)):
-        raise TypeError(f"ignore_index must be an integer; got {type_name(value)}")
-    result = operator.index(value)
-    if not -(2**63) <= result < 2**63:
-        raise ValueError(f"ignore_index must fit in int64; got {value!r}")
-    return result
+def _one_axis(axis: Any, dim: Any) -> int:
+    given = -1 if axis is LAST and dim is LAST else checks.axis_spec(spelled(axis, dim)[0])
+    if not isinstance(given, int):
+        raise TypeError(f"cross_entropy takes one axis of classes; got axis={given}")
+    return given
 
 
 def _label_smoothing(value: object) -> float | None:
     result = checks.number("label_smoothing", value)
-    if not 0 <= result <= 1:
+    if not checks.is_within(result, 0, 1):
         raise ValueError(f"label_smoothing must be between 0 and 1; got {value!r}")
-    return result if result > 0 else None
+    return result if isinstance(result, Value) or result > 0 else None
 
 
 def _z_loss(value: object) -> float | None:
     result = checks.number("z_loss", value)
-    if not 0 <= result < math.inf:
+    if not (isinstance(result, Value) or 0 <= result < math.inf):
         raise ValueError(f"z_loss must be a finite number, 0 or more; got {value!r}")
-    return result if result > 0 else None
+    return result if isinstance(result, Value) or result > 0 else None
 
 
 TOKEN_LOSSES = TokenLosses("token_losses")
@@ -321,28 +331,40 @@ _BY_REDUCTION = {"mean": CrossEntropy("mean"), "sum": CrossEntropy("sum"), "none
 def cross_entropy(
     x: ArrayLike[Result],
     targets: ArrayLike[Any],
+    axis: SupportsIndex = LAST,
     *,
+    weight: ArrayLike[Any] | None = None,
     ignore_index: int = -100,
     label_smoothing: float = 0,
     z_loss: float = 0,
+    scale: Scale = 1,
     softcap: float | None = None,
+    temperature: Temperature = 1,
+    mask: Mask = None,
     reduction: Reducing = "mean",
     group: object = None,
+    dim: SupportsIndex = LAST,
 ) -> Result:
-    """The negative log-likelihood of `targets` under `softmax(x)`, from one pass that makes no probabilities.
+    """The negative log-likelihood of `targets` under `softmax(x)`, with no array of probabilities.
 
     Args:
-        x: logits: a floating-point array with the classes last, and any strides. It is never overwritten.
-        targets: integers of shape `x.shape[:-1]`. One out of range gives its row NaN.
+        x: logits: a floating-point array with any strides. It is never overwritten.
+        targets: integers of x's shape without `axis`; one out of range gives its row NaN. Or floats of x's
+            shape, which are class probabilities.
+        axis: that of the classes. `dim` is another spelling.
+        weight: a value for each class, or None. A mean over integer targets divides by the sum of theirs.
         ignore_index: rows with this target have a loss and gradient of 0, and are left out of the mean.
         label_smoothing: the share of the target, from 0 to 1, that is spread evenly over all classes.
-        z_loss: adds `z_loss * logsumexp(x) ** 2` to each row.
+        z_loss: adds `z_loss * logsumexp(z) ** 2` to each row, where z are the final logits.
+        scale: a number, or an array that broadcasts to x with length 1 on `axis`.
         softcap: a positive bound on the logits, or None.
+        temperature: divides the logits last: 0 or more, or an array with a value for each row.
+        mask: a bool array that broadcasts to x. False leaves a class out; as a target, its loss is infinite.
         reduction: `"mean"`, `"sum"`, or `"none"` for a loss per row.
         group: a torch process group over which the classes are split, in rank order, or None.
 
     Returns:
-        An array of x's kind: float32, unless x is float64. It is 0-d, or for `"none"` of the targets' shape.
+        An array of x's kind: float32, unless x is float64. It is 0-d, or for `"none"` has a value per row.
 
     Example:
         >>> ft.cross_entropy(np.log([[0.25, 0.75], [0.5, 0.5]]), np.array([1, -100]))
@@ -350,7 +372,27 @@ def cross_entropy(
     """
     if not isinstance(reduction, str) or reduction not in _BY_REDUCTION:
         raise ValueError(f"reduction must be 'mean', 'sum' or 'none'; got {reduction!r}")
-    numbers = _ignore_index(ignore_index), _label_smoothing(label_smoothing), _z_loss(z_loss)
-    values = x, targets, *numbers, checked_softcap(softcap)
-    result: Result = apply(_BY_REDUCTION[reduction], values, -1, False, None, group)[0]
+    ignored, smoothing, z = (
+        checked_ignore_index(ignore_index),
+        _label_smoothing(label_smoothing),
+        _z_loss(z_loss),
+    )
+    classes, rank = _one_axis(axis, dim), getattr(x, "ndim", 0)
+    scale, softcap, divisor = checked_scale(scale), checked_softcap(softcap), None
+    if type(temperature) is not int or temperature != 1:
+        divisor = checked_temperature(temperature, x, classes)
+        if folds(divisor, softcap):
+            (scale, softcap), divisor = folded(x, scale, softcap, divisor), None
+
+    # The primitives serve integer targets on the last axis, with these options.
+    is_plain = weight is None and divisor is None and (smoothing is None or mask is None)
+    is_plain = is_plain and (z is None or (scale is None and mask is None)) and type(x) is not Value
+    if is_plain and classes in (-1, rank - 1) and not 0 < rank == getattr(targets, "ndim", 0):
+        values = x, targets, ignored, smoothing, z, softcap, mask, scale
+        result: Result = apply(_BY_REDUCTION[reduction], values, -1, False, None, group)[0]
+        return result
+    check_arrays(x=x, targets=targets, weight=weight, mask=mask, scale=scale)
+    options = scale, softcap, divisor, smoothing, z, classes, ignored, reduction
+    split = (0, 2, 3, 1) if getattr(targets, "ndim", 0) == rank else (0, 2, 3)
+    result = run_fused(fused_cross_entropy, group, classes, split, x, signed(targets), weight, mask, *options)
     return result

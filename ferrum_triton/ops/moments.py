@@ -1,7 +1,6 @@
 """var, std and var_mean."""
 
 import math
-import sys
 from typing import Any, Literal
 
 from ..arrays.plain import Slices
@@ -173,7 +172,7 @@ def _weight_and_offset(
 
 def _correction(value: object) -> float:
     result = checks.number("correction", value)
-    if not checks.is_within(result, -sys.float_info.max, sys.float_info.max):
+    if not checks.is_within(abs(result), 0, math.nextafter(math.inf, 0)):
         raise ValueError(f"correction must be a finite number; got {value!r}")
     return result
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..core.call import Arrays
+from ..core.operands import Operand
 from ..trace.fused.values import Value, named_type
 from . import checks
 from .arguments import Arguments
@@ -28,15 +29,7 @@ def apply_traced(op: Op, values: Sequence[Any], axis: Any, keepdims: Any, dtype:
         operands | more, axes, keepdims, None, x.labels, element, checks.result_dtype(op, element, named)
     )
     for operand in op.operands[1:]:
-        if isinstance(value := operands[operand.name], Value) and operand.role != "number":
-            checks.check_kind(operand, value.result_type)
-            slices = tuple(1 if axis in axes else label for axis, label in enumerate(x.labels, -x.ndim))
-            shape = {"element": x.labels, "slice": slices}.get(operand.role)
-            if shape is not None and not checks.broadcasts(value.labels, shape):
-                where = " with length 1 on the reduced axes" * (operand.role == "slice")
-                raise ValueError(
-                    f"{operand.label} must broadcast to {x.shape}{where}; got shape {value.shape}"
-                )
+        check_traced(operand, operands[operand.name], x, axes)
     if op.primitive.empty is None:
         x.trace.must_have_elements.update(dict.fromkeys((x.labels[axis] for axis in axes), op.name))
 
@@ -46,3 +39,18 @@ def apply_traced(op: Op, values: Sequence[Any], axis: Any, keepdims: Any, dtype:
         return result if keepdims or op.primitive.elementwise else result.without(axes, x.ndim)
 
     return tuple(map(finished, op.in_fuse(args)))
+
+
+def check_traced(operand: Operand, value: Any, x: Value, axes: Sequence[int]) -> None:
+    if value is None or operand.role == "number":
+        return
+    if not (isinstance(value, Value) and value.is_array):
+        if not operand.or_number:
+            raise TypeError(f"{operand.label} must be an array; got {value!r}")
+        return
+    checks.check_kind(operand, value.result_type)
+    slices = tuple(1 if axis in axes else label for axis, label in enumerate(x.labels, -x.ndim))
+    shape = {"element": x.labels, "slice": slices}.get(operand.role)
+    if shape is not None and not checks.broadcasts(value.labels, shape):
+        where = " with length 1 on the reduced axes" * (operand.role == "slice")
+        raise ValueError(f"{operand.label} must broadcast to {x.shape}{where}; got shape {value.shape}")

@@ -41,6 +41,7 @@ _COMPOSED: dict[str, Callable[..., Any]] = {
     "rsqrt": lambda xp, x: 1 / xp.sqrt(x),
     "sigmoid": _sigmoid,
     "logaddexp": _logaddexp,
+    "x_log_x": lambda xp, x: x * xp.log(x),
 }
 
 

@@ -17,6 +17,7 @@ _OF_FLOATS = (
     "sigmoid",
     "logaddexp",
     "round",
+    "x_log_x",
 )
 _OF_BITS = ("and", "or", "xor")
 _COMPARISONS = ("less", "less_equal", "equal", "not_equal")

@@ -7,7 +7,7 @@ from ..targets import all_targets, installed
 collect_ignore_glob = [] if installed("torch") else ["*.py"]
 
 # One for each backend and framework. The fused kernels' variants have tests of their own.
-_BACKENDS = ("numpy", "torch", "mlx", "triton")
+_BACKENDS = ("numpy", "torch", "mlx", "triton", "metal")
 _TARGETS = [target for target in all_targets() if target.name in _BACKENDS]
 
 

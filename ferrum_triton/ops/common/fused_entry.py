@@ -8,7 +8,7 @@ from typing import Any
 
 from ...arrays.adapters import framework_of
 from ...arrays.interface import element_type, type_name
-from ...core.dtypes import DType
+from ...core.dtypes import INT64, UINT64, DType
 from ...integrations.route import is_compiling
 from ...runtime import checks
 from ...trace.fused.values import Value
@@ -30,6 +30,13 @@ def type_of(array: Any, name: str = "x") -> DType:
 def labels_of(array: Any) -> tuple[int, ...]:
     """What to compare shapes by. Reading a traced array's sizes would tie its program to them."""
     return array.labels if type(array) is Value else tuple(array.shape)
+
+
+def signed(tokens: Any) -> Any:
+    """A fused function takes no uint64. The primitives too compare tokens as int64."""
+    if not is_array(tokens) or type_of(tokens, "targets") is not UINT64:
+        return tokens
+    return framework_of(tokens).cast(tokens, INT64)
 
 
 def check_arrays(**given: Any) -> None:

@@ -13,6 +13,12 @@ Axes = tuple[int, ...]
 COLDEST = 2.0**-100  # a temperature up to this is 0, since its inverse would soon overflow
 
 
+def check_logits(function: str, **given: Any) -> None:
+    for name, x in given.items():
+        if not getattr(x, "is_array", False) or x.kind != "float":
+            raise TypeError(f"{function} needs a floating-point {name}; got {getattr(x, 'dtype', x)}")
+
+
 def scaled(x: Any, scale: Any, softcap: Any) -> Any:
     """An infinite logit adds nothing to the gradient of a scale."""
     if getattr(scale, "is_array", False):
@@ -39,10 +45,23 @@ def tempered(below: Any, temperature: Any) -> Any:
     return where(is_fixed, where(below < 0, -math.inf, below).detached(), below * gain)
 
 
+def centred(x: Any, scale: Any, softcap: Any, temperature: Any, axes: Axes, mask: Any) -> tuple[Any, Any]:
+    """The logits less their largest, and that. It is subtracted first, so large logits lose no digits."""
+    if softcap is None and scale is not None:
+        direction = where(scale < 0, -1.0, 1.0)
+        u, gain = x * direction, x.trace.value(scale) * direction
+    else:
+        u, gain = scaled(x, scale, softcap), None
+    top = largest(u, axes, mask)
+    below, top = scaled(u - top, gain, None), scaled(top, gain, None)
+    return (below, top) if temperature is None else (tempered(below, temperature), top * inverse(temperature))
+
+
 def logits(args: Arguments) -> Any:
     """Those of an op's call, but for a constant in each slice."""
-    z, temperature = scaled(args.x, args.scale, args.softcap), args.operands.get("temperature")
-    return z if temperature is None else tempered(z - largest(z, args.axes, args.mask), temperature)
+    if (temperature := args.operands.get("temperature")) is None:
+        return scaled(args.x, args.scale, args.softcap)
+    return centred(args.x, args.scale, args.softcap, temperature, args.axes, args.mask)[0]
 
 
 def log_probabilities(z: Any, axes: Axes, mask: Any = None) -> Any:

@@ -12,7 +12,6 @@ The state of a slice is `top = max(u)` and `log_sum = log(sum(exp((u - top) * ga
 
 import math
 import numbers
-import sys
 from typing import Any
 
 from ...arrays.adapters import framework_of
@@ -97,6 +96,6 @@ def checked_softcap(value: object) -> float | None:
     if value is None:
         return None
     result = checks.number("softcap", value)
-    if not checks.is_within(result, math.ulp(0), sys.float_info.max):
+    if not checks.is_within(result, math.ulp(0), math.nextafter(math.inf, 0)):
         raise ValueError(f"softcap must be a positive finite number, or None for no cap; got {value!r}")
     return result

@@ -6,7 +6,6 @@ any other, elsewhere                  the call is a fused program
 """
 
 import math
-import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,8 +19,8 @@ from ...runtime.fused_calls import apply_traced
 from ...runtime.op import Op, op_named
 from ...trace.fused.values import Value
 from ..fuse import fuse
-from .fused_entry import check_arrays, is_array, labels_of, run_fused, type_of
-from .fused_logits import COLDEST, inverse, scaled
+from .fused_entry import check_arrays, is_array, labels_of, run_fused, signed, type_of
+from .fused_logits import COLDEST, check_logits, inverse, scaled
 from .logits import SCALE
 
 _LEAST_OF_A_MAXIMUM = -50.0  # no slice is long enough for its ties to have a lower log-probability
@@ -58,7 +57,7 @@ def checked_temperature(value: Any, x: Any, axis: Any) -> Any:
     """A float, or an array that broadcasts to x with length 1 on the reduced axes."""
     if not is_array(value):
         number = checks.number("temperature", value, ", or an array")
-        if not checks.is_within(number, 0, sys.float_info.max):
+        if not checks.is_within(number, 0, math.nextafter(math.inf, 0)):
             raise ValueError(f"temperature must be a finite number, 0 or more; got {value!r}")
         return number
     check_arrays(x=x, temperature=value)
@@ -77,6 +76,11 @@ def checked_temperature(value: Any, x: Any, axis: Any) -> Any:
     return each
 
 
+def is_one(temperature: Any) -> bool:
+    """A float that changes may pass through 1, and asking would tie a compiled graph to the answer."""
+    return isinstance(temperature, float) and _is_constant(temperature) and temperature == 1
+
+
 def is_positive_number(temperature: Any) -> bool:
     return isinstance(temperature, float) and temperature > COLDEST
 
@@ -88,7 +92,7 @@ def folds(temperature: Any, softcap: Any) -> bool:
 
 def folded(x: Any, scale: Any, softcap: Any, temperature: Any) -> tuple[Any, Any]:
     """The scale and the softcap that give the same logits with no temperature."""
-    if isinstance(temperature, float) and not is_compiling() and temperature == 1:
+    if is_one(temperature):
         return scale, softcap
     softcap = None if softcap is None else softcap / temperature
     if not (is_array(scale) or is_array(temperature)) or type(x) is Value:
@@ -138,8 +142,7 @@ def _by_scale(op: Op, given: dict[str, Any], temperature: Any, keepdims: bool, g
 
 @fuse
 def _capped(x: Any, scale: Any, softcap: float, mask: Any) -> Any:
-    if x.kind != "float":
-        raise TypeError(f"x must be floating-point logits; got {x.dtype}")
+    check_logits("a log-probability", x=x)
     z = scaled(x, scale, softcap)
     return (z if mask is None else where(mask, z, 0.0)).astype(x.dtype if x.dtype == "float64" else FLOAT32)
 
@@ -162,7 +165,10 @@ def _by_fusing(
     if op.primitive.elementwise and dtype is None:
         dtype = type_of(x).name
     options = op.key, axis, checks.flag("keepdims", keepdims), dtype
-    values = [None if name == "out" else value for name, value in given.items()]
+    values = [
+        None if name == "out" else signed(value) if name == "tokens" else value
+        for name, value in given.items()
+    ]
     split = [place for place, name in enumerate(op.names, 5) if name in ("x", "mask")]
     results: Arrays = run_fused(_call, group, axis, split, *options, temperature, *values)
     if out is None:

@@ -52,6 +52,7 @@ _SLOPES: dict[str, Callable[..., Sequence[Slope | None]]] = {
     "expm1": lambda y, x: (Slope(apply("exp", x)),),
     "log": lambda y, x: (Slope(divisor=x),),
     "log1p": lambda y, x: (Slope(divisor=1 + x),),
+    "x_log_x": lambda y, x: (Slope(apply("log", x) + 1),),
     "sqrt": lambda y, x: (Slope(divisor=2 * y),),
     "rsqrt": lambda y, x: (Slope(-0.5 * y * y * y),),
     "tanh": lambda y, x: (Slope(1 - y * y),),
