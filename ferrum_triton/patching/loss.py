@@ -158,12 +158,10 @@ class _Head:
         head, unrounded = self.layer, []
         options: dict[str, Any] = {"ignore_index": ignore_index, **logits.squash.options()}
         options["reduction"] = "mean" if num_items_in_batch is None else "sum"
-        scale = options.pop("scale")
 
         def forward(hidden: Tensor) -> Tensor:
             x, targets = hidden.flatten(0, -2), shift_labels.to(hidden.device).flatten()
-            x, bias = (each if each is None or scale == 1 else each * scale for each in (x, head.bias))
-            unrounded.append(linear_cross_entropy(x, head.weight, targets, linear_bias=bias, **options))
+            unrounded.append(linear_cross_entropy(x, head.weight, targets, linear_bias=head.bias, **options))
             return unrounded[0]
 
         # Inside the layer's own call, since FSDP and offloading give it its weight only there.

@@ -23,6 +23,7 @@ SOME_IGNORED = np.where(_random.random(ROWS) < 0.3, -100, TOKENS)
 LIKELIEST = (FACTORS["x"] @ FACTORS["linear_weight"].T).argmax(-1)
 SEVERAL = _random.integers(CLASSES, size=(*ROWS, 3))
 PER_ROW = 0.5 + _random.random((*ROWS, 1), "float32")
+PER_CLASS = 0.5 + _random.random(CLASSES, "float32")
 KEEP = (_random.random((*ROWS, CLASSES)) < 0.7) | (np.arange(CLASSES) == TOKENS[..., None])
 KEEP_BY_SEQUENCE = KEEP[:, :1] | (np.arange(CLASSES) == TOKENS[..., None]).any(1, keepdims=True)
 
@@ -74,6 +75,11 @@ CASES = {
     "none-frozen": loss(trained=("x",), reduction="none"),
     "mean-head-alone": loss(trained=("linear_weight",)),
     "smoothing-z_loss": loss(**BIAS, label_smoothing=0.1, z_loss=0.01),
+    "weights-smoothing": loss(
+        trained=("x", "linear_weight", "weight"), weight=PER_CLASS, label_smoothing=0.1
+    ),
+    "scale-temperature": loss(scale=PER_ROW, softcap=4.0, temperature=1.3),
+    "mask-trained-temperatures": loss(trained=("x", "temperature"), mask=KEEP, temperature=PER_ROW[..., 0]),
     "log_probs": log_probs(scale=-0.7),
     "log_probs-frozen": log_probs(
         SOME_IGNORED[..., None], ("x",), scale=PER_ROW, softcap=4.0, ignore_index=-100

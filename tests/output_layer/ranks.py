@@ -27,10 +27,15 @@ def whole(array):
 
 def classes_split_over_a_group(rank, mesh):
     """A rank's gradient of x is its own term, as with `cross_entropy(x @ shard.T, group=...)`."""
-    for name, cut in (("mean", 20), ("smoothing-z_loss", 40), ("log_probs-frozen", CLASSES)):
+    for name, cut in (
+        ("mean", 20),
+        ("smoothing-z_loss", 40),
+        ("weights-smoothing", 30),
+        ("log_probs-frozen", CLASSES),
+    ):
         case, own = CASES[name], slice(cut, None) if rank else slice(cut)
         wanted, shards = outcome(case.whole, tensors(case)), tensors(case)
-        for each in shards.keys() & {"linear_weight", "linear_bias"}:
+        for each in shards.keys() & {"linear_weight", "linear_bias", "weight"}:
             shards[each] = shards[each].detach()[own].requires_grad_(each in case.leaves)
         found = outcome(case._replace(options={**case.options, "group": mesh.get_group()}).ours, shards)
         dist.all_reduce(found[1])
@@ -40,11 +45,17 @@ def classes_split_over_a_group(rank, mesh):
 def dtensors(rank, mesh):
     layouts = [
         {"linear_weight": Shard(0)},
-        {"x": Replicate(), "linear_weight": Shard(0), "linear_bias": Shard(0)},
+        {"x": Replicate(), "linear_weight": Shard(0), "linear_bias": Shard(0), "weight": Shard(0)},
         {"x": Shard(1), "linear_weight": Shard(0), "tokens": Shard(0)},
         {"x": Shard(2), "linear_weight": Shard(1)},
     ]
-    for name in ("mean", "smoothing-z_loss", "log_probs-entropy-mask", "log_probs-trained-scale"):
+    for name in (
+        "smoothing-z_loss",
+        "weights-smoothing",
+        "mask-trained-temperatures",
+        "log_probs-entropy-mask",
+        "log_probs-trained-scale",
+    ):
         case = CASES[name]
         wanted = outcome(case.whole, tensors(case))
         for layout in layouts:

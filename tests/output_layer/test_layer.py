@@ -40,5 +40,7 @@ def test_every_option_of_the_function_that_is_extended_is_there(name):
         parameters = inspect.signature(function).parameters.values()
         return {each.name: each.default for each in parameters if each.kind is each.KEYWORD_ONLY}
 
-    wanted = {option: value for option, value in options(getattr(ft, name)).items() if option != "axis"}
+    wanted = {
+        option: value for option, value in options(getattr(ft, name)).items() if option not in ("axis", "dim")
+    }
     assert options(getattr(ft, f"linear_{name}")) == {"linear_bias": None, **wanted}

@@ -66,7 +66,9 @@ def test_every_variant_in_place(variant, classes, dtype, options):
     assert_close(buffer[:, classes:], before[:, classes:], rtol=0, atol=0, equal_nan=True)
 
 
-@pytest.mark.parametrize("name", ["mean", "sum-bias-softcap", "none", "log_probs", "log_probs-frozen"])
+@pytest.mark.parametrize(
+    "name", ["mean", "sum-bias-softcap", "scale-temperature", "none", "log_probs", "log_probs-frozen"]
+)
 def test_the_usual_calls_take_it_and_no_other_backward(name):
     pipeline.clear_cache()
     with TRITON.active():

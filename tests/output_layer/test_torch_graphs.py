@@ -24,7 +24,9 @@ def _forget_compiled_code():
     torch.compiler.reset()
 
 
-@each_case("mean", "smoothing-z_loss", "log_probs-frozen", "log_probs-entropy-mask")
+@each_case(
+    "mean", "weights-smoothing", "log_probs-frozen", "log_probs-entropy-mask", "log_probs-temperatures"
+)
 def test_one_graph_serves_any_number_of_rows(case):
     counter, arrays = CompileCounterWithBackend("aot_eager"), tensors(case)
     function, constants, counts = getattr(ft, f"linear_{case.function}"), case.constants, []

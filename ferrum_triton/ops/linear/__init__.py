@@ -24,10 +24,14 @@ def linear_cross_entropy(
     targets: ArrayLike[Any],
     *,
     linear_bias: ArrayLike[Any] | None = None,
+    weight: ArrayLike[Any] | None = None,
     ignore_index: int = -100,
     label_smoothing: float = 0,
     z_loss: float = 0,
+    scale: Scale = 1,
     softcap: float | None = None,
+    temperature: Temperature = 1,
+    mask: Mask = None,
     reduction: Reducing = "mean",
     group: object = None,
 ) -> Result:
@@ -38,7 +42,8 @@ def linear_cross_entropy(
         linear_weight: of shape `(classes, features)`, and of x's type unless autocast is on.
         targets: integers of shape `x.shape[:-1]`.
         linear_bias: of shape `(classes,)`, or None.
-        ignore_index: as in `cross_entropy`, as are `label_smoothing`, `z_loss`, `softcap` and `reduction`.
+        weight: a value for each class, as in `cross_entropy`. So are `ignore_index`, `label_smoothing`,
+            `z_loss`, `scale`, `softcap`, `temperature`, `mask` and `reduction`.
         group: a torch process group over which the weight's classes are split, in rank order, or None.
 
     Returns:
@@ -49,10 +54,14 @@ def linear_cross_entropy(
         array(0.28768207)
     """
     options = {
+        "weight": weight,
         "ignore_index": ignore_index,
         "label_smoothing": label_smoothing,
         "z_loss": z_loss,
+        "scale": scale,
         "softcap": softcap,
+        "temperature": temperature,
+        "mask": mask,
         "group": group,
     }
     layer = layer_of("cross_entropy", x, linear_weight, linear_bias, targets, options)

@@ -7,6 +7,7 @@ from typing import Any
 
 from ...arrays.adapters import framework_of, is_instance
 from ...core.call import Array, Arrays
+from ...integrations.route import is_dtensor
 from ..common.temperature import checked_temperature
 from ..common.tokens import checked_ignore_index
 from ..sums import sum as our_sum
@@ -68,12 +69,31 @@ def loss_of(layer: Layer, reduction: object) -> Array:
     (result,) = results_of(Layer(layer.function, layer.arrays, layer.constants, reduction != "none"))
     if reduction != "mean":
         return result
-    targets, ignored = layer.arrays["tokens"], checked_ignore_index(layer.constants["ignore_index"])
-    lib = sys.modules["torch"] if _is_torch(targets) else framework_of(targets).lib
-    targets = targets.long() if _is_torch(targets) else targets.astype(lib.int64)
-    count = our_sum(targets != ignored, dtype=result.dtype)
+    lib = sys.modules["torch"] if _is_torch(result) else framework_of(result).lib
+    divisor = _divisor(lib, layer, result.dtype)
     # With no row to count the mean is NaN, and its gradients are 0.
-    return lib.where(count != 0, result / lib.where(count != 0, count, 1), math.nan)
+    return lib.where(divisor != 0, result / lib.where(divisor != 0, divisor, 1), math.nan)
+
+
+def _divisor(lib: Any, layer: Layer, dtype: Any) -> Array:
+    """Of a mean: the rows that count, or the sum of their classes' weights."""
+    targets, weight = layer.arrays["tokens"], layer.arrays.get("weight")
+    targets = targets.long() if _is_torch(targets) else targets.astype(lib.int64)
+    counted = targets != checked_ignore_index(layer.constants["ignore_index"])
+    if weight is None:
+        return our_sum(counted, dtype=dtype)
+
+    def total(weight: Array, targets: Array, counted: Array) -> Array:
+        held = counted & (targets >= 0) & (targets < weight.shape[0])
+        if not weight.shape[0]:
+            return our_sum(weight, dtype=dtype)
+        return our_sum(weight[lib.where(held, targets, 0)], mask=held, dtype=dtype)
+
+    if "group" in layer.constants or any(is_dtensor(array) for array in layer.arrays.values()):
+        from .torch_sharded import over_all_classes
+
+        return over_all_classes(layer, total, weight, targets, counted)
+    return total(weight, targets, counted)
 
 
 def _on_numpy(layer: Layer) -> Arrays:

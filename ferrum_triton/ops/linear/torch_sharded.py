@@ -1,5 +1,6 @@
 """An output layer whose rows or classes are spread over ranks. Each rank sweeps its own shards."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 from ...arrays.torch_private import in_torch_func
 from ...arrays.torch_tensors import arrived
 from ...core.call import Arrays, Shape
+from ...integrations.torch.sharded.split import Split
 from ...layout.strides import dense_strides
 from .layer import Layer
 from .torch_graph import differentiate
@@ -38,6 +40,23 @@ def apply_sharded(layer: Layer, dtype: torch.dtype) -> Arrays:
     if layer.summed:
         return (_whole(results[0], (), mesh, placements).redistribute(placements=[Replicate()] * mesh.ndim),)
     return tuple(_whole(*pair, mesh, placements) for pair in zip(results, layer.result_shapes, strict=True))
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def over_all_classes(
+    layer: Layer, total: Callable[..., Tensor], weight: Tensor, targets: Tensor, counted: Tensor
+) -> Tensor:
+    """`total(weight, targets, counted)` on every rank, where one may hold only some classes' weights."""
+    if "group" not in layer.constants:
+        mesh = next(each.device_mesh for each in layer.arrays.values() if isinstance(each, DTensor))
+        wholes = (
+            each.full_tensor() if isinstance(each, DTensor) else each for each in (weight, targets, counted)
+        )
+        return _whole(total(*wholes), (), mesh, [Replicate()] * mesh.ndim)
+    split = Split((layer.constants["group"],), (), ())
+    (widths,) = split.gather(targets.new_full((), len(weight)))
+    own = total(weight, targets - widths[: split.position].sum(), counted)
+    return split.total(own.detach()) + (own - own.detach())  # type: ignore[no-any-return]
 
 
 def _split_axes(layer: Layer, mesh: Any) -> list[int | None]:
