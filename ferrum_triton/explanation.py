@@ -82,7 +82,8 @@ def _of_fused(call: Prepared, op: FusedOp, name: str) -> Explanation:
         for placed, count in zip(sweep.inputs, sweep.work.reads(_holds_slices(launch)), strict=True):
             reads[placed.step] += count
         stages = len(sweep.work.stages)
-        title = f"{list(launch.call.x.shape)} over axes {list(launch.call.axes)}, in {stages} stage{'s' * (stages != 1)}"
+        title = f"{list(launch.call.x.shape)} over axes {list(launch.call.axes)}, "
+        title += f"in {stages} stage{'s' * (stages != 1)}"
         lines += [f"  pass {number}   {title}", *(f"    {row:8} {text}" for row, text in _rows(launch)[1:])]
     for place, array in enumerate(arrays):
         times = {1: "once", 2: "twice"}.get(reads[place], f"{reads[place]} times")

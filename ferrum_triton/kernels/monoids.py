@@ -248,7 +248,7 @@ def _fold_moments(x: tl.tensor, index: tl.tensor, valid: tl.tensor, TILE: tl.con
 
 @triton.jit
 def moments_of_slices(slabs: tl.tuple, TILE: tl.constexpr) -> tl.tuple:
-    """The state of all lanes' `(x, valid)`. Two plain sums across lanes cost less than merging their states."""
+    """The state of all lanes' `(x, valid)`. Two plain sums across lanes cost less than merging states."""
     count, total = 0.0, 0.0
     for k in tl.static_range(len(slabs)):
         x, valid = slabs[k]

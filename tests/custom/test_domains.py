@@ -73,11 +73,14 @@ def tolerance(dtype):
 
 
 def curves(m, x):
-    return {name: getattr(m, name)(x) for name in ("exp", "log", "log1p", "sqrt", "tanh")}
+    found = {name: getattr(m, name)(x) for name in ("exp", "expm1", "log", "log1p", "sqrt", "tanh")}
+    if m is np:
+        return found | {"rsqrt": 1 / np.sqrt(x), "sigmoid": 1 / (1 + np.exp(-x))}
+    return found | {"rsqrt": m.rsqrt(x), "sigmoid": m.sigmoid(x)}
 
 
 def exact_functions(m, x):
-    names = ("abs", "isnan", "isinf", "isfinite")
+    names = ("abs", "sign", "isnan", "isinf", "isfinite")
     return {name: getattr(m, name)(x) for name in names} | {"-": -x, "+": +x, "abs()": abs(x)}
 
 
@@ -95,8 +98,8 @@ def bits(m, a, b):
 
 
 def test_these_tests_cover_all_of_ft_math():
-    x = np.ones(1)
-    assert {*curves(np, x), *exact_functions(np, x), *orderings(np, x, x), "floor"} >= {*ft.math.__all__}
+    x, others = np.ones(1), ("floor", "round", "clip", "logaddexp", "indices")  # the last is ft.fuse's alone
+    assert {*curves(np, x), *exact_functions(np, x), *orderings(np, x, x), *others} >= {*ft.math.__all__}
 
 
 @each_float
@@ -115,7 +118,7 @@ def test_floor_and_constant_powers(default_target, dtype):
     def functions(m, x):
         powers = {f"** {n}": x**n for n in (1, 2, 3, 2.0, -1, -2)}
         roots = {f"abs ** {n}": abs(x) ** n for n in (0.5, 0.25, -0.75)}
-        return powers | roots | {"2 **": 2**x, "floor": m.floor(x)}
+        return powers | roots | {"2 **": 2**x, "floor": m.floor(x), "round": m.round(x)}
 
     assert_as_numpy(default_target, functions, whole_line(dtype), rtol=tolerance(dtype))
 
@@ -123,11 +126,21 @@ def test_floor_and_constant_powers(default_target, dtype):
 @each_float
 def test_operators_on_two_floats(default_target, dtype):
     def functions(m, a, b):
-        return orderings(m, a, b) | arithmetic(m, a, b) | {"/": a / b}
+        return orderings(m, a, b) | arithmetic(m, a, b) | {"/": a / b, "clip": m.clip(a, b, 5)}
 
     info = np.finfo(dtype)
     values = [-INF, info.min, -7.5, -1, -1e-20, 0, 1e-30, 0.1, 1, 3, 2**24, 1e20, info.max, INF, NAN]
     assert_as_numpy(default_target, functions, *pairs(values, dtype), rtol=float(info.eps))
+
+
+@each_float
+def test_logaddexp(default_target, dtype):
+    def functions(m, a, b):
+        return {"logaddexp": m.logaddexp(a, b), "with itself": m.logaddexp(a, a)}
+
+    values = [-INF, -1e30, -90, -7.5, -2, 0, 1e-20, 1, 30, 1e30, INF, NAN]
+    given = pairs(values, dtype)
+    assert_as_numpy(default_target, functions, *given, rtol=tolerance(dtype))
 
 
 @each_float

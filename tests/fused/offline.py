@@ -37,7 +37,10 @@ def unusual(x, k):
 ALIGNED = {
     "layer_norm": (ft.layer_norm, trained(131072, 768), trained(768), trained(768)),
     "rms_norm of long rows": (ft.rms_norm, trained(64, 2**20), trained(2**20)),
-    "two stages in a cluster": (ft.fuse(lambda p, q: ft.sum(ft.softmax(p) * q, -1)), *[shaped(2048, 151936)] * 2),
+    "two stages in a cluster": (
+        ft.fuse(lambda p, q: ft.sum(ft.softmax(p) * q, -1)),
+        *[shaped(2048, 151936)] * 2,
+    ),
     "no stage": (ft.fuse(lambda x, s: ft.math.sigmoid(x) * s), shaped(4096, 4096), 2.0),
 }
 
@@ -49,7 +52,10 @@ def problems(capability, function, *arguments):
     sizes, runs = sizes_by_label(forward, values), [(forward, values)]
     if backward:
         others = list(zip(backward.shapes, backward.arguments, strict=False))[len(values) :]
-        given = (torch.empty([*map(sizes.get, shape)], dtype=getattr(torch, dtype), device="meta") for shape, dtype in others)
+        given = (
+            torch.empty([*map(sizes.get, shape)], dtype=getattr(torch, dtype), device="meta")
+            for shape, dtype in others
+        )
         runs.append((backward, [*values, *given]))
     for program, given in runs:
         for launch in prepare(fused_op(program), given, ()).record("evaluate")[0].launches:
@@ -66,13 +72,17 @@ def kernels_of(problem, config=None):
 
 def of_case(capability, case):
     given = [
-        shaped(view.parent_size, dtype=getattr(torch, dtype)).as_strided(view.shape, view.strides, view.offset)
+        shaped(view.parent_size, dtype=getattr(torch, dtype)).as_strided(
+            view.shape, view.strides, view.offset
+        )
         for view, dtype in zip(case.views, case.dtypes, strict=True)
     ]
     given = [each.requires_grad_(place in case.trained) for place, each in enumerate(given)]
     with ft.batch_invariant(case.invariant):
         found = list(problems(capability, ft.fuse(partial(case.compute, True)), *given))
-    return [kernel for problem in found for kernel in kernels_of(problem, None if case.invariant else case.config)]
+    return [
+        kernel for problem in found for kernel in kernels_of(problem, None if case.invariant else case.config)
+    ]
 
 
 def main(capability, first=0, count=0):

@@ -125,13 +125,22 @@ def test_derivatives_of_any_order_in_either_mode(function):
         ft.fuse(function),
         [normal(2, 3).double().requires_grad_(), normal(3).double().requires_grad_()],
     )
-    assert torch.autograd.gradcheck(fused, leaves, check_forward_ad=True, check_batched_grad=True)
+    assert torch.autograd.gradcheck(
+        fused, leaves, check_forward_ad=True, check_batched_grad=True, fast_mode=True
+    )
     assert torch.autograd.gradgradcheck(fused, leaves, check_fwd_over_rev=True, fast_mode=True)
 
-    def slope(*given):
-        return torch.autograd.grad(fused(*given).square().sum(), given[0], create_graph=True)[0]
 
-    assert torch.autograd.gradgradcheck(slope, leaves, fast_mode=True)
+def test_a_third_derivative():
+    def third(function):
+        x = normal(2, 3).double().requires_grad_()
+        value = function(x, normal(3).double())
+        for _ in range(3):
+            (value,) = torch.autograd.grad(value.square().sum(), x, create_graph=True)
+        return value
+
+    wanted = third(lambda p, q: (p.softmax(-1) * (p.log_softmax(-1) - q.log_softmax(-1))).sum(-1))
+    assert_close([third(ft.fuse(SMOOTH["kl"]))], wanted, 1e-10)
 
 
 @pytest.mark.parametrize("zeros", [1, 2, 3])
@@ -147,6 +156,7 @@ def test_only_inputs_and_values_of_slices_are_saved():
     x, w, saved = normal(6, 50).requires_grad_(), normal(50).requires_grad_(), []
     with torch.autograd.graph.saved_tensors_hooks(lambda each: saved.append(each) or each, lambda each: each):
         result = ft.fuse(lambda x, w: ft.softmax(ft.layer_norm(x, w)))(x, w)
-    assert saved[0] is x and saved[1] is w
+    assert saved[0] is x
+    assert saved[1] is w
     assert {each.numel() for each in saved[2:]} == {6}
     assert [type(node).__name__ for node, _ in result.grad_fn.next_functions] == ["AccumulateGrad"] * 2

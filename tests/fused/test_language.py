@@ -259,7 +259,8 @@ def test_common_work_is_done_once_and_users_text_is_in_no_source():
     evil.__name__ = 'evil"""\nimport os'
     source = ft.fuse(evil).source("triton", X, "__import__")
     assert source.count("= tanh(") == 1
-    assert "evil" not in source and "__import__" not in source
+    assert "evil" not in source
+    assert "__import__" not in source
     assert "metal::precise::tanh" in ft.fuse(evil).source("metal", X, "")
 
 

@@ -145,6 +145,8 @@ def cases(capability):
 def thread_order(ir):
     """The axes of the largest load, from the one that neighbouring threads follow."""
     loads = re.findall(r"tt\.load .* tensor<([\dx]+)x!tt\.ptr<\w+>, (#blocked\d*)>", ir)
+    if not loads:  # as in a gradient that is all 0
+        return None
     _, layout = max(loads, key=lambda load: math.prod(map(int, load[0].split("x"))))
     order = json.loads(re.search(rf"{layout} = .*order = (\[.*?\])", ir)[1])
     return [len(order) - 1 - axis for axis in order] if INSTALLED < (3, 7) else order  # it is shown a mirror

@@ -1,7 +1,9 @@
 """The steps of a fused pass. `trace/fused/passes.py` says what its parts are.
 
 `known` holds all that is constant along a slice: the inputs that are, and then the fields of the states so
-far. `states` has a state for each fold of one stage.
+far. `states` has a state for each fold of one stage. A slab is `(loaded, valid, index, like)`: its inputs,
+which of its elements count, their indexes as `index_in_two` gives them, and a tensor of its shape. It is no
+named tuple, since Triton 3.6 forgets the names of one that is inside another tuple.
 """
 
 from dataclasses import dataclass
@@ -90,13 +92,6 @@ class Visit(NamedTuple):
     shape: Shape
 
 
-class Slab(NamedTuple):
-    loaded: tl.tuple
-    valid: tl.tensor
-    index: tl.tuple  # as `index_in_two` gives it
-    like: tl.tensor  # has its shape
-
-
 @triton.jit
 def begin(slices: Slices, visit: Visit, TILE: tl.constexpr) -> tl.tuple:
     """What is known of some slices before the first stage."""
@@ -113,7 +108,9 @@ def begin(slices: Slices, visit: Visit, TILE: tl.constexpr) -> tl.tuple:
 
 
 @triton.jit
-def load_slab(site: Site, visit: Visit, OP: tl.constexpr, TILE: tl.constexpr, EVICT: tl.constexpr) -> Slab:
+def load_slab(
+    site: Site, visit: Visit, OP: tl.constexpr, TILE: tl.constexpr, EVICT: tl.constexpr
+) -> tl.tuple:
     """Triton drops the loads that a stage does not use."""
     loaded: tl.tuple = ()
     for i in tl.static_range(len(visit.arrays)):
@@ -126,7 +123,7 @@ def load_slab(site: Site, visit: Visit, OP: tl.constexpr, TILE: tl.constexpr, EV
         index = slice_offsets(site.slices, strides) + strided_offset(coordinates(site), strides.reduced)
         loaded = loaded + (index + within,)
     like = tl.full((TILE.unroll, TILE.outer, TILE.reduced, TILE.inner, TILE.vector), 0, tl.int1)
-    return Slab(loaded, site.valid, index_in_two(visit, site, tl.int32, TILE), like)
+    return loaded, site.valid, index_in_two(visit, site, tl.int32, TILE), like
 
 
 @triton.jit
@@ -209,15 +206,16 @@ def _fold(
     """Each slab's elements are at AT in what was computed from it, and their mask is next."""
     terms: tl.tuple = ()
     for k in tl.static_range(len(slabs)):
-        x, valid = tl.broadcast(computed[k][AT], slabs[k].like)[0], slabs[k].valid & computed[k][AT + 1]
+        _, valid, index, like = slabs[k]
+        x, valid = tl.broadcast(computed[k][AT], like)[0], valid & computed[k][AT + 1]
         if FOLD.is_logsumexp:
             terms = terms + (logsumexp.as_slab(x, logsumexp.to_keep(valid, x, TILE)),)
         elif FOLD.is_moments and WHOLE:
             terms = terms + ((x, valid),)
         elif k == 0:
-            state = _fold_lanes(x, valid, slabs[k].index, FOLD, TILE)
+            state = _fold_lanes(x, valid, index, FOLD, TILE)
         else:
-            state = _combine(state, _fold_lanes(x, valid, slabs[k].index, FOLD, TILE), FOLD)
+            state = _combine(state, _fold_lanes(x, valid, index, FOLD, TILE), FOLD)
     if FOLD.is_logsumexp:
         return logsumexp.fold(terms, 1.0, TILE, WHOLE, True)
     elif FOLD.is_moments and WHOLE:
@@ -238,7 +236,7 @@ def fold(
     WHOLE: tl.constexpr,
 ) -> tl.tuple:
     """The states of some slabs, per lane or, with WHOLE, per slice."""
-    computed = [OP.compute(STAGE, slab.loaded, known) for slab in slabs]
+    computed = [OP.compute(STAGE, slab[0], known) for slab in slabs]
     states: tl.tuple = ()
     for i in tl.static_range(fold_count(OP, STAGE)):
         states = states + (_fold(slabs, computed, 2 * i, fold_of(OP, STAGE, i), TILE, WHOLE),)
@@ -256,7 +254,7 @@ def fields(states: tl.tuple) -> tl.tuple:
 @triton.jit
 def write_slab(
     site: Site,
-    slab: Slab,
+    slab: tl.tuple,
     known: tl.tuple,
     visit: Visit,
     OP: tl.constexpr,
@@ -264,9 +262,9 @@ def write_slab(
     EVICT: tl.constexpr,
 ) -> None:
     if len(visit.elements) > 0:
-        values = OP.compute(OP.stages, slab.loaded, known)
+        values = OP.compute(OP.stages, slab[0], known)
         for i in tl.static_range(len(visit.elements)):
-            store(visit.elements[i], site, tl.broadcast(values[i], slab.like)[0], TILE, EVICT)
+            store(visit.elements[i], site, tl.broadcast(values[i], slab[3])[0], TILE, EVICT)
 
 
 @triton.jit

@@ -26,7 +26,7 @@ from ..tiles import (
     unravel,
 )
 from .resident import load_slabs, prefetch_slabs, site_of, write_slabs
-from .steps import Slab, Visit, begin, fields, fold, write_slices
+from .steps import Visit, begin, fields, fold, write_slices
 from .streaming import States, merged_fields
 
 
@@ -37,11 +37,11 @@ class Sums(NamedTuple):
 
 
 @triton.jit
-def _terms(slab: Slab, slices: Slices, known: tl.tuple, OP: tl.constexpr, TILE: tl.constexpr) -> tl.tuple:
-    values = OP.compute(OP.stages + 1, slab.loaded, known)
+def _terms(slab: tl.tuple, slices: Slices, known: tl.tuple, OP: tl.constexpr, TILE: tl.constexpr) -> tl.tuple:
+    values = OP.compute(OP.stages + 1, slab[0], known)
     terms: tl.tuple = ()
     for i in tl.static_range(len(values)):
-        term = tl.broadcast(values[i], slab.like)[0]
+        term = tl.broadcast(values[i], slab[3])[0]
         if TILE.columns:
             term = reduce_axis((term,), VECTOR_AXIS, add)[0]
         terms = terms + (tl.where(slices.valid, term, 0),)

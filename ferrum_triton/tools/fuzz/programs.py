@@ -170,7 +170,7 @@ def draw_program(seed: int, largest: int) -> FusedCase:
 
 
 def _steps(random: Random, arguments: Sequence[bool]) -> tuple[Any, list[bool | None]]:
-    """`arguments` says of each float whether it has the full size. With the steps comes that of every value."""
+    """`arguments` says of each float whether it has the full size. That of every value is returned too."""
     is_full: list[bool | None] = [*arguments, None]
     steps = []
     for _ in range(random.randint(2, 9)):

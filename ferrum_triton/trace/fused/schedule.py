@@ -1,8 +1,8 @@
 """Groups a program's reductions into passes. Only values that a reduction has made small go between them.
 
 A pass has a frame: the labels of its axes, none of which is 1, and those that it reduces. A step is computed
-in a frame at a span, which says along which of the frame's axes its own lie. A reduction joins the pass of its
-own frame, or as a total the one that reduces all its other axes.
+in a frame at a span, which says along which of the frame's axes its own lie. A reduction joins the pass of
+its own frame, or as a total the one that reduces all its other axes.
 """
 
 import functools
