@@ -70,7 +70,7 @@ def kernels_of(problem, config=None):
     return [facts(kernel) for kernel in program.launches]
 
 
-def of_case(capability, case):
+def problems_of_case(capability, case):
     given = [
         shaped(view.parent_size, dtype=getattr(torch, dtype)).as_strided(
             view.shape, view.strides, view.offset
@@ -79,7 +79,11 @@ def of_case(capability, case):
     ]
     given = [each.requires_grad_(place in case.trained) for place, each in enumerate(given)]
     with ft.batch_invariant(case.invariant):
-        found = list(problems(capability, ft.fuse(partial(case.compute, True)), *given))
+        return list(problems(capability, ft.fuse(partial(case.compute, True)), *given))
+
+
+def of_case(capability, case):
+    found = problems_of_case(capability, case)
     return [
         kernel for problem in found for kernel in kernels_of(problem, None if case.invariant else case.config)
     ]

@@ -120,7 +120,8 @@ SMOOTH = {
 
 
 @pytest.mark.parametrize("function", SMOOTH.values(), ids=SMOOTH)
-def test_derivatives_of_any_order_in_either_mode(function):
+def test_derivatives_of_any_order_in_either_mode(function, monkeypatch):
+    monkeypatch.setenv("FERRUM_BACKEND", "cpu")  # the rules are those of every backend
     fused, leaves = (
         ft.fuse(function),
         [normal(2, 3).double().requires_grad_(), normal(3).double().requires_grad_()],

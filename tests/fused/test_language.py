@@ -264,7 +264,9 @@ def test_common_work_is_done_once_and_users_text_is_in_no_source():
     assert "metal::precise::tanh" in ft.fuse(evil).source("metal", X, "")
 
 
-def test_the_longest_function_compiles():
+def test_the_longest_function_compiles(monkeypatch):
+    monkeypatch.setenv("FERRUM_BACKEND", "cpu")
+
     def chain(x, steps):
         for _ in range(steps):
             x = fm.tanh(x) * 1.01

@@ -10,8 +10,11 @@ import pytest
 import torch
 
 import ferrum_triton as ft
+from ferrum_triton.tools.fuzz.programs import draw_program
 
+from ..fused.offline import problems_of_case
 from . import fake_cuda
+from .problems import program_of
 from .test_compiled import has_16_byte
 from .test_costs import TorchOps
 
@@ -69,7 +72,7 @@ def test_elements_that_need_no_state_are_written_as_they_are_folded(fake):
     assert ft.explain(ft.fuse(lambda x: (x * 2, ft.sum(x, -1))), empty(4, 2**22)).reads == (1,)
 
 
-@pytest.mark.parametrize("shape", [(4096, 8192), (65536, 200), (256, 300000), (64, 2000, 3000)])
+@pytest.mark.parametrize("shape", [(4096, 8192), (65536, 200), (256, 300000), (2, 2**24), (64, 2000, 3000)])
 def test_the_workspace_is_small(fake, shape):
     from ferrum_triton.runtime import pipeline
 
@@ -99,3 +102,10 @@ def test_every_fused_kernel_compiles_to_vector_accesses_with_no_spills():
             if "merge" not in kernel["name"]:
                 assert kernel["thread_order"] == [4, 3, 2, 1, 0], case
                 assert case.startswith("fuse ") or has_16_byte("ld", kernel), case
+
+
+@pytest.mark.parametrize("capability", [80, 90])
+def test_the_heuristic_fits_any_pass(capability):
+    for seed in range(capability * 10, capability * 10 + 60):
+        for problem in problems_of_case(capability, draw_program(seed, 10**9)):
+            assert program_of(problem).launches, seed

@@ -96,9 +96,9 @@ def test_the_variants_launch_every_kernel_on_each_layout(layout, monkeypatch):
     pipeline.clear_cache()
     monkeypatch.setattr(pipeline, "OBSERVERS", [record])
     monkeypatch.setattr("ferrum_triton.backends.triton.launch.Kernel.interpret", lambda *_: None)
-    monkeypatch.setattr(verify, "_compare", lambda *_: None)
+    monkeypatch.setattr(verify, "compare", lambda *_: None)
     for name, case in VARIANTS.items():
-        if layout in name:
+        if layout in name and isinstance(case, Case):
             verify.fault_of(case, DEVICE)
     unfit = {"reduce_packed", "rowwise_packed"} if layout == "stepped" else set()
     assert launched == (KERNELS | OF_TOKENS | ({"cluster"} if has_clusters() else set())) - unfit

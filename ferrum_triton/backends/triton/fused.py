@@ -50,12 +50,9 @@ def _fold(fold: StageFold, floats: DType) -> Fold:
 def _op_of(work: Pass, floats: DType) -> FusedOp:
     module = load_source(triton_source(work))
     folds = tuple(tuple(_fold(fold, floats) for fold in stage.folds) for stage in work.stages)
-    return FusedOp(module["compute"], folds, work.whole, work.writes_early, module["__name__"])
-
-
-def most_fields(work: Pass) -> int:
-    """In any one stage."""
-    return max((sum(len(fold.fields) for fold in stage.folds) for stage in work.stages), default=0)
+    return FusedOp(
+        module["compute"], folds, triton_dtype(floats), work.whole, work.writes_early, module["__name__"]
+    )
 
 
 class FusedProgram(TritonProgram):
@@ -90,12 +87,12 @@ class FusedProgram(TritonProgram):
         )
 
     def _add_resident(self, config: Config) -> None:
-        tiling, words = self.tiling, most_fields(self.work)
+        tiling, words = self.tiling, self.work.most_fields
         if self.work.totals.results:
             self._add_totals((), 1, tiling.steps)
             return
         if config.variant == "cluster":
-            check_cluster(tiling, config, words, len(self.work.stages))
+            check_cluster(tiling, config)
         self._add(
             fused_resident,
             (prefetch_distance(tiling),),
@@ -108,10 +105,7 @@ class FusedProgram(TritonProgram):
     def _add_split(self, split: int) -> None:
         tiling, work, slices = self.tiling, self.work, self.plan.kept_count
         parts = tiling.cut(split)[0]
-        has_integers = any(kind == "int" for fold in work.folds for kind in fold.fields)
-        field_bytes = align_up(
-            (parts + 1) * slices * (8 if has_integers else self.call.accumulator.size), _FIELD_ALIGNMENT
-        )
+        field_bytes = align_up((parts + 1) * slices * work.field_size, _FIELD_ALIGNMENT)
         if field_bytes >= 2 ** (self.plan.index_bits - 1):
             raise ConfigError(f"split={split} needs a workspace larger than the input; use fewer parts")
         workspace = self.workspace(field_bytes * sum(len(fold.fields) for fold in work.folds), UINT8)
@@ -141,12 +135,12 @@ class FusedProgram(TritonProgram):
         room = math.floor(allowed_workspace(tiling.problem)) // (len(totals) * length * floats.size)
         groups = wave * cdiv(tiling.tiles, wave * _MOST_TILES_IN_A_GROUP)
         groups = min(groups, tiling.tiles, room // cores * cores or max(room, 1))
-        partials = tuple(self.workspace(groups * length, floats) for _ in totals)
+        partials = tuple(self.workspace(groups * length, floats) if groups > 1 else total for total in totals)
         self._add(
             fused_totals, (states, Sums(partials, groups, length), tiling.tiles), (), groups * steps, slabs
         )
         adding = Reduction(triton_dtype(floats), unchanged, MONOIDS["add"], FINISHES["value"])
-        for partial, total in zip(partials, totals, strict=True):
+        for partial, total in zip(partials, totals, strict=True) if groups > 1 else ():
             add_merge(self, Partials(partial, 0, groups, length), (total,), (), adding)
 
     def _results(self, level: str) -> list[Any]:

@@ -10,6 +10,7 @@ from ...core.dtypes import FLOAT32
 from ...core.errors import ConfigError
 from ...core.plan import SHORT_SLICE
 from ...core.sizes import pinned
+from ...kernels.cluster import mailbox_bytes
 from ...kernels.packed import Packing
 from ...kernels.tiles import LINED_UP, REPEATED, SHIFTED, Shape, Strides, Tile
 from ...layout.strides import cdiv, common_power_of_2, next_power_of_2, offset_range
@@ -23,6 +24,7 @@ ALL_REGISTERS = 255  # of a thread
 
 FIRST_WITH_CLUSTERS = 90  # a compute capability
 MAX_PEERS = 16
+MAILBOX_BYTES = 40 * 1024  # static shared memory has 48 KiB
 
 # A cluster runs within one of 8 groups of multiprocessors, so some group must be as large as it is.
 _GROUPS = 8
@@ -253,6 +255,13 @@ def most_peers(problem: Problem) -> int:
     if device.cores <= _MOST_CORES_WITHOUT_CLUSTERS or problem.call.primitive.has_totals:
         return 0
     return MAX_PEERS if device.cores > _GROUPS * (MAX_PEERS - 1) else _FEWER_PEERS
+
+
+def fits_mailboxes(call: Call, slices: int, peers: int) -> bool:
+    """A softmax shares one word for each slice, and a fused pass one for each field of each stage."""
+    work = call.primitive.fused
+    stages, words = (len(work.stages), work.most_fields) if work else (1, 1)
+    return bool(stages * mailbox_bytes(slices * words, peers) <= MAILBOX_BYTES)
 
 
 def without_clusters(problem: Problem) -> Problem:

@@ -59,6 +59,7 @@ class Fold(CompiledIn):
 class FusedOp(CompiledIn):
     compute: triton.JITFunction  # `(PART, loaded, known) -> results`
     folds: tuple[tuple[Fold, ...], ...]  # of each stage
+    floats: tl.dtype
     whole: int  # so many of the first arrays are not broadcast
     writes_early: bool
     module: str

@@ -12,7 +12,7 @@ import triton.language as tl
 from ..coalescing import store_tile
 from ..collectives import reduce_axis
 from ..launch_order import take_turn
-from ..numerics import add
+from ..numerics import add, narrow
 from ..tiles import (
     INNER_AXIS,
     OUTER_AXIS,
@@ -31,7 +31,7 @@ from .streaming import States, merged_fields
 
 
 class Sums(NamedTuple):
-    pointers: tl.tuple  # for each total, to an array of `[groups, length]`
+    pointers: tl.tuple  # for each total, to an array of `[groups, length]`; with one group, the result
     groups: tl.tensor
     length: tl.tensor
 
@@ -54,7 +54,7 @@ def _store(pointer: tl.tensor, site: Site, sums: tl.tensor, visit: Visit, TILE: 
     if not TILE.columns:
         place = place + axis_range(TILE.vector, VECTOR_AXIS) * visit.index_strides[-1]
     total = reduce_axis(reduce_axis((sums,), INNER_AXIS, add), OUTER_AXIS, add)[0]
-    store_tile(pointer + place, total, site.valid)
+    store_tile(pointer + place, narrow(total, pointer.dtype.element_ty), site.valid)
 
 
 @triton.jit
@@ -82,7 +82,7 @@ def fused_totals(
     COUNT: tl.constexpr = len(sums.pointers)
     kept: tl.tuple = ()
     for _ in tl.static_range(SLABS * COUNT):
-        kept = kept + (tl.full(SHAPE, 0, sums.pointers[0].dtype.element_ty),)
+        kept = kept + (tl.full(SHAPE, 0, OP.floats),)
     while tile < tiles:
         slices = locate_slices(tile, visit.shape, TILE)
         slabs = load_slabs(start, slices, visit, OP, TILE, SLABS)

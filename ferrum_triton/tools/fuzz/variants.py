@@ -126,6 +126,6 @@ def _fused(batch: int) -> Iterator[tuple[str, FusedCase]]:
             results=(6, 7),
             trained=(0,) if variant == "cluster" else (0, 1),
             best=True,
-            config=Config(variant=variant, block_kept=128 // lanes, block_reduced=lanes, unroll=2, split=3),
+            config=Config(variant=variant, block_kept=8, block_reduced=lanes, unroll=2, split=3),
         )
         yield f"fuse {variant}, {layout} {'columns' if columns else 'rows'}", case

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+from ...core.dtypes import DTYPES
 from ..definition import Definition
 from ..evaluate import in_float64
 from ..graph import Graph, Kind, Number
@@ -95,6 +96,16 @@ class Pass:
     @property
     def folds(self) -> list[StageFold]:
         return [fold for stage in self.stages for fold in stage.folds]
+
+    @property
+    def most_fields(self) -> int:
+        """In the states of any one stage."""
+        return max((sum(len(fold.fields) for fold in stage.folds) for stage in self.stages), default=0)
+
+    @property
+    def field_size(self) -> int:
+        """The bytes that hold any one field."""
+        return 8 if any("int" in fold.fields for fold in self.folds) else DTYPES[self.floats].size
 
     @property
     def is_indexed(self) -> bool:

@@ -91,7 +91,10 @@ def spread(problem: Problem, config: Config, programs_per_core: float, least_ste
         wanted *= 3  # accuracy asks for a second wave, and several end more evenly than two
     # A device with idle cores is worth filling, however little each program then does.
     split = min(wanted, max(tiling.steps // least_steps, min(tiling.steps, 4 * cores // tiling.tiles)))
-    split = min(split, most_parts(tiling, 4 * problem.call.accumulator.size))
+    work, state_bytes = problem.call.primitive.fused, 4 * problem.call.accumulator.size
+    if work:  # the merged states take the room of one more part
+        state_bytes = max(state_bytes, 2 * work.field_size * sum(len(fold.fields) for fold in work.folds))
+    split = min(split, most_parts(tiling, state_bytes))
     if (split > 1 and tiling.steps > 2) or tiling.steps > MAX_STEPS:
         return replace(config, variant="split", split=max(split, 1))
     return config

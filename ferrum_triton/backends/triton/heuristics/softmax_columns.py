@@ -7,7 +7,7 @@ from ....core.dtypes import FLOAT32
 from ....layout.alignment import LINE_BYTES, SECTOR_BYTES
 from ....layout.strides import cdiv, next_power_of_2
 from ...interface import Problem
-from ..tiling import WARP, can_relay, fit, less_padded, most_peers
+from ..tiling import WARP, can_relay, fit, fits_mailboxes, less_padded, most_peers
 from ..widening import choose_as_read
 from .loads import THREADS, Loads, in_full_waves, most_parts
 
@@ -68,7 +68,8 @@ def _clustered_columns(problem: Problem) -> Config | None:
     for lanes, rows in choices:
         inner = min(lanes, next_power_of_2(loads.across))
         inner = less_padded(loads.across, inner) if inner > 16 else inner
-        if (peers := cdiv(problem.plan.reduced_count, THREADS // inner * rows)) <= most_peers(problem):
+        peers = cdiv(problem.plan.reduced_count, THREADS // inner * rows)
+        if peers <= most_peers(problem) and fits_mailboxes(problem.call, inner * loads.vector, peers):
             return replace(loads.config("cluster", inner, THREADS // inner, 1, THREADS), split=peers)
     return None
 

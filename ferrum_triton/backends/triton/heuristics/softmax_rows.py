@@ -5,7 +5,7 @@ from dataclasses import replace
 from ....core.config import Config
 from ....layout.strides import cdiv, next_power_of_2, previous_power_of_2
 from ...interface import Problem
-from ..tiling import WARP, can_relay, most_peers
+from ..tiling import WARP, can_relay, fits_mailboxes, most_peers
 from .loads import THREADS, Loads, clamp, spread
 
 _HELD_VECTORS = 15  # of all arrays in a lane: 120 registers, once halves are widened
@@ -35,7 +35,8 @@ def _clustered_rows(loads: Loads) -> Config | None:
     else:
         choices = [(THREADS, held), (THREADS, held * 5 // 4), (2 * THREADS, held)]
     for lanes, per_lane in choices:
-        if (peers := cdiv(loads.along, lanes * per_lane)) <= most_peers(problem):
+        peers = cdiv(loads.along, lanes * per_lane)
+        if peers <= most_peers(problem) and fits_mailboxes(problem.call, 1, peers):
             return replace(loads.config("cluster", 1, lanes, 1, lanes), split=peers)
     return None
 

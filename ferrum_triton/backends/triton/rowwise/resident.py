@@ -4,15 +4,12 @@ from collections.abc import Callable
 
 from ....core.config import Config
 from ....core.errors import ConfigError
-from ....kernels.cluster import mailbox_bytes
 from ....kernels.resident import rowwise_resident
 from ....kernels.row_op import RowOp, Visit
 from ....kernels.versions import INSTALLED
 from ....layout.strides import cdiv
 from ..program import TritonProgram
-from ..tiling import FIRST_WITH_CLUSTERS, MAX_PEERS, Tiling
-
-_MAILBOX_BYTES = 40 * 1024  # static shared memory has 48 KiB
+from ..tiling import FIRST_WITH_CLUSTERS, MAILBOX_BYTES, MAX_PEERS, Tiling, fits_mailboxes
 
 # Per multiprocessor. From three times as far ahead, L2 drops lines before their use.
 _PREFETCH_BYTES = 32 * 1024
@@ -52,8 +49,7 @@ def _registers(tiling: Tiling) -> int | None:
     return None
 
 
-def check_cluster(tiling: Tiling, config: Config, words: int = 1, stages: int = 1) -> None:
-    """Each stage shares so many words for each slice."""
+def check_cluster(tiling: Tiling, config: Config) -> None:
     device, tile = tiling.problem.device, tiling.tile
     if 0 < device.capability < FIRST_WITH_CLUSTERS:
         raise ConfigError(
@@ -61,8 +57,8 @@ def check_cluster(tiling: Tiling, config: Config, words: int = 1, stages: int = 
         )
     if config.split > MAX_PEERS:
         raise ConfigError(f"a cluster has at most {MAX_PEERS} programs; got split={config.split}")
-    if stages * mailbox_bytes(tile.slices * words, tile.peers) > _MAILBOX_BYTES:
+    if not fits_mailboxes(tiling.problem.call, tile.slices, tile.peers):
         raise ConfigError(
             f"a cluster would share {tile.slices} x {tile.peers} states with {config}, which is more than "
-            f"{_MAILBOX_BYTES} bytes; use a smaller block_kept or split"
+            f"{MAILBOX_BYTES} bytes; use a smaller block_kept or split"
         )
