@@ -94,7 +94,7 @@ def main(capability, first=0, count=0):
         return {seed: of_case(capability, draw_program(seed, 10**7)) for seed in range(first, first + count)}
     cases = {name: case for name, case in variant_cases(False).items() if isinstance(case, FusedCase)}
     report = {name: of_case(capability, case) for name, case in list(cases.items())[1::3]}
-    for name, call in {**ALIGNED, "unusual": (unusual, shaped(512, 300, dtype=torch.float64), 3)}.items():
+    for name, call in {**ALIGNED, "unusual": (unusual, shaped(65536, 300, dtype=torch.float64), 3)}.items():
         report[name] = [kernel for problem in problems(capability, *call) for kernel in kernels_of(problem)]
     return report
 
