@@ -4,7 +4,7 @@ import contextlib
 import functools
 import inspect
 import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from types import SimpleNamespace
 from typing import Any, Generic, Literal, NamedTuple, ParamSpec, TypeVar
 
@@ -22,6 +22,7 @@ _Result = TypeVar("_Result")
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 _CACHE_LIMIT = 4096
+_PLAIN_CONSTANTS = frozenset({int, bool, str, type(None)})
 
 BUILT_ON_FUSE: dict[str, Callable[..., Any]] = {}
 
@@ -42,10 +43,16 @@ class Fused(Generic[_Arguments, _Result]):
     def __init__(self, function: Callable[_Arguments, _Result]) -> None:
         functools.update_wrapper(self, function, updated=())
         self.__name__, self._recordings = getattr(function, "__name__", "fused"), Recordings(function)
+        parameters = inspect.signature(function).parameters
+        if next(iter(parameters), None) == "self":
+            raise TypeError(
+                f"ft.fuse takes a function of arrays, and {self.__name__} is a method. Fuse a function outside "
+                "the class, and pass it the arrays that the method would read from self"
+            )
         # A float is a run-time value even as a default, so that passing another compiles nothing.
         self._float_defaults = tuple(
             (each.name, place if each.kind is each.POSITIONAL_OR_KEYWORD else 2**31, each.default)
-            for place, each in enumerate(inspect.signature(function).parameters.values())
+            for place, each in enumerate(parameters.values())
             if type(each.default) is float and each.kind is not each.POSITIONAL_ONLY
         )
         self._calls: dict[Any, _Call] = {}
@@ -65,7 +72,8 @@ class Fused(Generic[_Arguments, _Result]):
 
     def _call(self, given: Sequence[Any], keywords: tuple[str, ...]) -> Any:
         try:
-            call = self._calls.get((keywords, *map(_facts, given)))
+            key, sizes = _key(given, keywords)
+            call = self._calls.get(key) or self._calls.get((key, *sizes))
         except TypeError:  # a size is symbolic
             call = None
         if call is None:
@@ -91,7 +99,8 @@ class Fused(Generic[_Arguments, _Result]):
         if len(self._calls) >= _CACHE_LIMIT:
             self._calls.clear()
         with contextlib.suppress(TypeError):
-            self._calls[(keywords, *map(_facts, given))] = call
+            key, sizes = _key(given, keywords)
+            self._calls[(key, *sizes) if recorded.reads_sizes else key] = call
         return call
 
     def _add_to_graph(self, given: Sequence[Any], keywords: tuple[str, ...]) -> Any:
@@ -118,9 +127,6 @@ class Fused(Generic[_Arguments, _Result]):
 
         return "\n\n".join(triton_source(sweep.work) for sweep in schedule(program, True))
 
-    def __get__(self, instance: object, owner: type | None = None) -> "Fused[_Arguments, _Result]":
-        return self  # as a static method: an instance is no argument that it could trace
-
     def __reduce__(self) -> Any:
         """By name where it has taken its function's, as a function is pickled."""
         module: Any = inspect.getmodule(self._recordings.function)
@@ -132,16 +138,25 @@ class Fused(Generic[_Arguments, _Result]):
         return f"<fused function {self.__name__}>"
 
 
-def _facts(value: Any) -> Any:
-    """All of an argument that chooses the op."""
-    kind = type(value)
-    if kind in _array_types:
-        return kind, value.dtype, value.shape, getattr(value, "requires_grad", False)
-    # Any other array is of a new type, and misses whatever its key. A float's value is not in the key.
-    is_constant = isinstance(value, (numbers.Integral, type)) or not (
-        kind is float or hasattr(value, "dtype")
-    )
-    return (kind, repr(value)) if is_constant else kind
+def _key(given: Sequence[Any], keywords: tuple[str, ...]) -> tuple[Any, Iterable[int]]:
+    """All that chooses the op, but for any sizes that the function reads; and the distinct sizes."""
+    key: list[Any] = [keywords]
+    labels = {0: 0, 1: 1}
+    for value in given:
+        kind = type(value)
+        key.append(kind)
+        if kind in _array_types:
+            key += value.dtype, getattr(value, "requires_grad", False)
+            for size in value.shape:
+                key.append(labels.setdefault(size, len(labels)))
+        elif kind in _PLAIN_CONSTANTS:
+            key.append(value)
+        # Any other array is of a new type, and misses whatever its key. A float's value is in no key.
+        elif kind is not float and (
+            isinstance(value, (numbers.Integral, type)) or not hasattr(value, "dtype")
+        ):
+            key.append(repr(value))
+    return tuple(key), labels
 
 
 def in_group(fused: Fused[..., Any], group: Any, split: Sequence[int], *args: Any, **kwargs: Any) -> Any:

@@ -110,6 +110,7 @@ def test_a_users_reduction_still_has_no_gradient():
         (lambda: ft.rms_norm([1.0]), TypeError, "x must be a torch tensor"),
         (lambda: ft.rms_norm(X, eps=-1), ValueError, "eps must be 0 or more"),
         (lambda: ft.rms_norm(X, eps=None), TypeError, "eps must be a number"),
+        (lambda: ft.fuse(torch.nn.ReLU.forward), TypeError, "forward is a method"),
         (lambda: ft.fuse(3), TypeError, "takes a function"),
     ],
 )

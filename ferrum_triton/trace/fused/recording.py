@@ -28,9 +28,13 @@ class Recorded(NamedTuple):
     numbers: tuple[int, ...]
     order: tuple[int, ...] | None  # of the function's results among the program's; None for a bare one
     must_have_elements: tuple[tuple[int, str], ...]  # as in `Trace`
+    reads_sizes: bool
 
     def values(self, given: Sequence[Any]) -> list[Any]:
-        return [*map(given.__getitem__, self.arrays), *[float(given[place]) for place in self.numbers]]
+        values = [*map(given.__getitem__, self.arrays)]
+        for place in self.numbers:
+            values.append(float(given[place]))
+        return values
 
     def arranged(self, results: Sequence[Any]) -> Any:
         return results[0] if self.order is None else tuple([results[place] for place in self.order])
@@ -103,7 +107,7 @@ def _record(function: Callable[..., Any], signature: Signature, sizes: Mapping[i
     floats = FLOAT64 if trace.names_float64 or FLOAT64 in dtypes else FLOAT32
     program = trace.builder.program([_stored(results[place]) for place in order], floats.name)
     places = tuple(map(order.index, range(len(order)))) if isinstance(returned, (tuple, list)) else None
-    return Recorded(program, arrays, numbers, places, tuple(trace.must_have_elements.items()))
+    return Recorded(program, arrays, numbers, places, tuple(trace.must_have_elements.items()), bool(sizes))
 
 
 def call_with(function: Callable[..., Any], given: Sequence[Any], keywords: Sequence[str]) -> Any:
