@@ -5,7 +5,8 @@ from typing import Any
 
 from ..core.call import Arrays
 from ..core.operands import Operand
-from ..trace.fused.values import Value, named_type
+from ..trace.fused.type_names import named_type
+from ..trace.fused.values import Value
 from . import checks
 from .arguments import Arguments
 from .op import Op

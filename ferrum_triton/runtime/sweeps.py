@@ -9,9 +9,11 @@ from ..core.call import ArrayInfo, Arrays, Shape
 from ..core.dtypes import DTYPES
 from ..core.operands import Operand, X
 from ..core.primitive import Primitive
+from ..trace.fused.draft import Placed
 from ..trace.fused.passes import Pass
 from ..trace.fused.program import NUMBER, Program
-from ..trace.fused.schedule import Placed, Sweep, schedule
+from ..trace.fused.schedule import schedule
+from ..trace.fused.sweep import Sweep
 from .op import Steps
 
 

@@ -13,7 +13,8 @@ from ...core.dtypes import DTYPES, FLOAT32, FLOAT64, UINT64
 from ..tracer import Traced
 from .program import NUMBER, Labels, Program, ProgramBuilder, squeezed
 from .signature import CONSTANT, Signature
-from .values import SizeNeeded, Trace, TypeName, Value, promoted
+from .type_names import TypeName, promoted
+from .values import SizeNeeded, Trace, Value
 
 MAX_ARRAYS = 8
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from ...core.dtypes import DTYPES
 from .program import NUMBER
+from .type_names import type_name_of
 
 CONSTANT = "constant"
 
@@ -56,8 +57,3 @@ def _constant(value: Any) -> Any:
         "a fused function takes arrays, floats, integers, bools, strings, dtypes, None and tuples of "
         f"constants; got {type(value).__name__} where a constant should be. Pass each array on its own"
     )
-
-
-def type_name_of(dtype: object) -> str:
-    """In any framework's spelling."""
-    return str(getattr(dtype, "__name__", dtype)).rpartition(".")[2].removesuffix("_")

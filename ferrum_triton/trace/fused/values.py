@@ -7,12 +7,12 @@ import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
-from ...core.dtypes import BOOL, DTYPES, FLOAT32, FLOAT64, INT64, UINT64, DType
+from ...core.dtypes import BOOL, DTYPES, FLOAT64, INT64, DType
 from ...core.errors import AxisError
 from ..graph import Graph, Kind, Step
 from ..tracer import Traced, apply, traced
 from .program import NUMBER, Fold, Labels, ProgramBuilder, broadcast, field_kinds, kind_of, padded
-from .signature import type_name_of
+from .type_names import TypeName, named_type, promoted
 
 MAX_OPERATIONS = 2000
 
@@ -21,30 +21,6 @@ _LARGEST_WHOLE = float(2**63 - 2**39)  # the last float32 that an int64 holds
 
 class SizeNeeded(BaseException):
     """The function read the size with this label. It is traced again, for that size alone."""
-
-
-class TypeName(str):
-    """A traced array's `.dtype`. It equals its name, and that type in any framework."""
-
-    def __eq__(self, other: object) -> bool:
-        return str(self) == type_name_of(other)
-
-    def __ne__(self, other: object) -> bool:
-        return not self == other
-
-    __hash__ = str.__hash__
-
-
-def named_type(dtype: object) -> DType:
-    if type_name_of(dtype) not in DTYPES or type_name_of(dtype) == UINT64.name:
-        names = ", ".join(name for name in DTYPES if name != UINT64.name)
-        raise TypeError(f"in a fused function, a dtype is a framework's or its name ({names}); got {dtype!r}")
-    return DTYPES[type_name_of(dtype)]
-
-
-def promoted(*dtypes: DType) -> DType:
-    """Of floats. float16 and bfloat16 meet in float32."""
-    return FLOAT64 if FLOAT64 in dtypes else dtypes[0] if len(set(dtypes)) == 1 else FLOAT32
 
 
 class Trace:

@@ -18,8 +18,8 @@ from ....runtime.fused import fused_op, op_for, without_state
 from ....runtime.namespace import ArrayNamespace
 from ....runtime.sweeps import run_program, sizes_by_label
 from ....trace.fused.program import Program
-from ....trace.fused.schedule import Sweep
 from ....trace.fused.shards import split_along, with_starts
+from ....trace.fused.sweep import Sweep
 from ..traced import evaluate
 from .placement import local_shard
 from .split import Split
