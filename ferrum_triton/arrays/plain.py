@@ -11,8 +11,9 @@ from ..core.dtypes import DType
 class Slices:
     """A call with one slice along the last axis. Whatever reduces that axis leaves it in, with length 1.
 
-    `given` has the function's other arguments: a mask of x's shape, tokens with a last axis of k, a scale
-    and numbers. `x` is scaled and capped, and 0 where it is masked. `element` is the type that it once had.
+    `given` has the function's other arguments: a mask and any "other" array of x's shape, tokens with a last
+    axis of k, a scale, a temperature, class weights and numbers. `x` is scaled, capped and tempered, and 0
+    where it is masked. `element` is the type that it once had.
     """
 
     def __init__(self, lib: Any, x: Array, element: DType, given: Mapping[str, Any]) -> None:
@@ -23,6 +24,8 @@ class Slices:
             self.x = self.x * given["scale"]
         if softcap := given.get("softcap"):
             self.x = softcap * lib.tanh(self.x / softcap)
+        if given.get("temperature") is not None:
+            self.x = self.x / given["temperature"]
         self.known_log_sum: Array | None = None
 
     def kept(self, values: Array, otherwise: float = 0) -> Array:

@@ -2,15 +2,25 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..core.call import Call
 from ..core.primitive import Primitive
-from ..ops import topk
+from ..ops import divergences, topk
 from ..runtime.op import FUNCTIONS, OPS, Op
+from .divergences import Divergence
+
+_DIVERGENCES = {
+    each.__name__: (each, (Divergence(each.__name__),))
+    for each in (divergences.kl_divergence, divergences.js_divergence)
+}
 
 _signature = functools.lru_cache(maxsize=256)(inspect.signature)
+
+
+def function_names() -> list[str]:
+    return sorted([*FUNCTIONS, *_DIVERGENCES])
 
 
 class Function(NamedTuple):
@@ -19,7 +29,7 @@ class Function(NamedTuple):
 
     @classmethod
     def named(cls, name: str) -> "Function":
-        return cls(*FUNCTIONS[name])
+        return cls(*(FUNCTIONS.get(name) or _DIVERGENCES[name]))
 
     @property
     def keywords(self) -> Mapping[str, inspect.Parameter]:
@@ -35,8 +45,13 @@ class Function(NamedTuple):
 
     @property
     def tokens(self) -> bool:
-        """Whether they are its second argument. It then reduces the last axis."""
+        """Whether they are its second argument. It then reduces one axis."""
         return any(operand.role == "token" for operand in self.ops[0].operands)
+
+    @property
+    def compares(self) -> bool:
+        """Whether it takes two arrays of logits."""
+        return isinstance(self.ops[0], Divergence)
 
     @property
     def ranks(self) -> bool:
@@ -46,12 +61,12 @@ class Function(NamedTuple):
     @property
     def last_axis(self) -> bool:
         """Whether that is the only one that the tools give it."""
-        return self.tokens or "axis" not in self.keywords
+        return "axis" not in self.keywords
 
     @property
     def one_axis(self) -> bool:
-        """Or, unless it ranks, all of them."""
-        return self.primitive.result_rule == "index" or self.ranks
+        """Or, if it gives an index alone, all of them."""
+        return self.primitive.result_rule == "index" or self.ranks or self.tokens
 
     @property
     def integers(self) -> bool:
@@ -85,3 +100,36 @@ def function_behind(op: Op, call: Call) -> dict[str, Any] | None:
         if keywords is not None and {*call.arrays, *call.numbers} <= set(each.names):
             return {"op": each.name, **each.chosen_by, **keywords}
     return None
+
+
+def fused_call_behind(fused: Callable[..., Any], args: Sequence[Any]) -> tuple[Any, dict[str, Any]]:
+    """x, and the fields of a workload, for a call that `run_fused` shows."""
+    given: dict[str, Any] = dict(_signature(fused).bind(*args).arguments)
+    if "key" in given:  # an op with a temperature that no primitive takes
+        op = OPS[given["key"]]
+        given |= dict(zip(op.names, given["values"], strict=True))
+        fields = {"op": op.name, **op.chosen_by, "out_dtype": given["dtype"]}
+    elif "targets" in given:
+        fields = {
+            "op": "cross_entropy",
+            "reduction": given["reduction"],
+            "weight": given["weight"] is not None,
+        }
+        fields |= {"soft_targets": given["targets"].ndim == given["x"].ndim}
+        fields |= {"label_smoothing": None if given["smoothing"] is None else 0.1}
+    else:
+        trained = "p" if _is_tracked(given["p"]) and not _is_tracked(given["q"]) else "q"
+        fields = {"op": "kl_divergence" if given["beta"] is None else "js_divergence", "trained": trained}
+        fields |= {"beta": given["beta"]}
+        given |= {
+            "x": given[trained],
+            "temperature": 1 / given["gain"] if given["gain"] else given["temperature"],
+        }
+    for name in "scale", "softcap", "temperature":
+        fields[name] = "rows" if hasattr(given.get(name), "shape") else given.get(name)
+    mask = None if given["mask"] is None else list(given["mask"].shape) or [1]
+    return given["x"], {**fields, "axis": given["axis"], "mask": mask, "backward": _is_tracked(given["x"])}
+
+
+def _is_tracked(array: Any) -> bool:
+    return bool(getattr(array, "requires_grad", False))

@@ -5,16 +5,16 @@ import math
 import pytest
 
 from ferrum_triton.arrays.adapters import framework_named
-from ferrum_triton.runtime.op import FUNCTIONS
 from ferrum_triton.tools.bench.contenders import CONTENDERS
 from ferrum_triton.tools.bench.contenders.composed import compose
 from ferrum_triton.tools.bench.reference import Reference
 from ferrum_triton.tools.bench.rigs import available_rigs
 from ferrum_triton.tools.bench.workload import Workload, parse_workload
+from ferrum_triton.tools.functions import function_names
 
 from .. import host, oracle
 
-OPS = sorted(FUNCTIONS)
+OPS = function_names()
 SOFTMAXES, LOGITS_OPS = (
     ("softmax", "log_softmax"),
     ("entropy", "token_logprobs", "topk_logprobs", "cross_entropy"),
@@ -46,6 +46,10 @@ CASES = [
     {"op": "token_logprobs", "shape": [4, 30], "tokens": 2, "with_entropy": True, "scale": 0.5},
     {"op": "token_logprobs", "shape": [30], "with_entropy": True},
     {"op": "cross_entropy", "shape": [4, 30], "label_smoothing": 0.2},
+    {"op": "cross_entropy", "shape": [3, 7, 5], "axis": 1, "weight": True, "label_smoothing": 0.2},
+    {"op": "cross_entropy", "shape": [4, 30], "soft_targets": True, "weight": True, "temperature": 2},
+    {"op": "js_divergence", "shape": [4, 30], "beta": 0.2, "trained": "p", "temperature": "rows"},
+    {"op": "softmax", "shape": [4, 30], "axis": 0, "softcap": 2, "temperature": "rows"},
 ]
 
 

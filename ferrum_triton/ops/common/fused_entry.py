@@ -3,7 +3,7 @@
 torch.compile traces all this, and the arrays may be those of an enclosing fused function.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ...arrays.adapters import framework_of
@@ -13,6 +13,9 @@ from ...integrations.route import is_compiling
 from ...runtime import checks
 from ...trace.fused.values import Value
 from ..fuse import Fused, in_group
+
+# `ferrum-triton record` adds one. It is given a fused function and its arguments, and makes the call.
+OBSERVERS: list[Callable[[Fused[..., Any], Sequence[Any]], Any]] = []
 
 
 def is_array(value: Any) -> bool:
@@ -57,7 +60,7 @@ def check_arrays(**given: Any) -> None:
 def run_fused(fused: Fused[..., Any], group: object, axis: Any, split: Sequence[int], *args: Any) -> Any:
     """`split` has the places of the arguments whose last axis is that of the classes, the logits' first."""
     if group is None:
-        return fused(*args)
+        return fused(*args) if is_compiling() or not OBSERVERS else OBSERVERS[0](fused, args)
     x = args[split[0]]
     if type(x) is Value:
         raise TypeError("group= does not go inside a fused function; pass the function DTensors instead")

@@ -41,8 +41,9 @@ def moved_bytes(workload: Workload, backward: bool = False) -> int:
     """The least traffic of the forward, or of the forward and backward together."""
     slices, result = math.prod(workload.kept_shape), result_bytes(workload)
     companions = math.prod(workload.mask) if workload.mask else 0
-    companions += 4 * slices * (workload.scale == "rows")
-    companions += 8 * slices * workload.tokens * workload.function.tokens
+    companions += 4 * slices * [workload.scale, workload.temperature].count("rows")
+    companions += 8 * slices * workload.tokens * workload.has_tokens
+    companions += input_bytes(workload) * workload.has_pair + 4 * workload.reduced_count * workload.weight
     forward = input_bytes(workload) + companions + result
     if not backward:
         return forward

@@ -62,7 +62,9 @@ class Reference:
                 for pieces in zip(*chunks, strict=True)
             ]
 
-        share = workload.share_of_slice
+        share = self._share = workload.share_of_slice
+        if workload.divides_by_weight:
+            share = self._share = 1 / float(rig.float64(inputs.weight)[inputs.targets].sum())
         self._expected = in_chunks(partial(expected_results, rig, workload), every if share else self._rows)
         if share:
             self._expected = [Expected(*(share * part.sum(0)[None] for part in self._expected[0]))]
@@ -79,9 +81,15 @@ class Reference:
             "x": take(inputs.x),
             "mask": None if inputs.mask is None else self._slices(inputs.mask, rows, False),
             "scale": take(inputs.scale, True) if workload.scale == "rows" else workload.scale,
-            "tokens": None if inputs.targets is None else self._slices(inputs.targets, rows, True),
+            "temperature": take(inputs.temperature, True)
+            if workload.temperature == "rows"
+            else inputs.temperature,
+            "tokens": self._slices(inputs.targets, rows, True) if workload.has_tokens else None,
+            "other": take(inputs.targets) if workload.has_pair else None,
+            "weight": rig.float64(inputs.weight) if workload.weight else None,
+            "trained": workload.trained,
         }
-        if self._backward and (share := workload.share_of_slice):
+        if self._backward and (share := self._share):
             given["upstream"] = share * rig.float64(inputs.upstream) * rig.xp.ones_like(given["x"][:, :1])
         elif self._backward:
             given["upstream"] = take(inputs.upstream, not workload.elementwise)

@@ -13,8 +13,8 @@ from ...layout.overlap import overlaps_itself
 from ...layout.strides import dense_strides, offset_range
 from ...ops.topk import MOST_K
 from ...runtime.arguments import Arguments
-from ...runtime.op import FUNCTIONS, Op
-from ..functions import Function
+from ...runtime.op import Op
+from ..functions import Function, function_names
 from . import spelling
 from .custom import EXAMPLES
 
@@ -27,6 +27,8 @@ _MOST_ELEMENTS = 2**59  # so that their bytes have 64-bit addresses
 _KEYWORDS = {
     "out_dtype": "dtype",
     "in_place": "out",
+    "soft_targets": "targets",
+    "trained": "q",
     **{
         name: name
         for name in (
@@ -34,6 +36,9 @@ _KEYWORDS = {
             "mask",
             "scale",
             "softcap",
+            "temperature",
+            "weight",
+            "beta",
             "tokens",
             "with_entropy",
             "label_smoothing",
@@ -43,7 +48,7 @@ _KEYWORDS = {
         )
     },
 }
-_PLAIN_KEYWORDS = ("ord", "softcap", "with_entropy", "label_smoothing", "reduction", "largest")
+_PLAIN_KEYWORDS = ("ord", "softcap", "with_entropy", "label_smoothing", "reduction", "largest", "beta")
 
 # What x holds: normal noise, rising runs of a slice's length, zeros, or that noise cut to whole numbers.
 VALUES = ("normal", "sorted", "constant", "tied")
@@ -64,11 +69,16 @@ class Workload:
     mask: tuple[int, ...] | None = None  # its shape
     scale: float | str | None = None  # a number, or "rows" for an array with a value per slice
     softcap: float | None = None
+    temperature: float | str | None = None  # as `scale`
     in_place: bool = False
     tokens: int = 1  # for each row
     with_entropy: bool = False
     label_smoothing: float = 0
     reduction: str = "mean"  # of a loss over its rows
+    weight: bool = False  # for each class
+    soft_targets: bool = False
+    beta: float = 0.5
+    trained: str = "q"  # the argument of a divergence that x is
     k: int = 1
     largest: bool = True
     values: str = "normal"
@@ -83,6 +93,7 @@ class Workload:
             return self.name
         axis = "all" if self.axis is None else "axis" + ",".join(map(str, self.axis))
         layout = ["strided"] if self.strides else []
+        layout += ["weighted"] * self.weight + ["soft"] * self.soft_targets + ["by_p"] * (self.trained == "p")
         layout += [f"k{self.k}"] * (self.k > 1) + [self.values] * (self.values != "normal")
         return "_".join([self.op, "x".join(map(str, self.shape)), axis, self.dtype, *layout])
 
@@ -100,6 +111,15 @@ class Workload:
     @property
     def operation(self) -> Op:
         return self.function.op_for(self.keywords)
+
+    @property
+    def has_pair(self) -> bool:
+        """Whether it takes another array of x's shape."""
+        return self.soft_targets or self.function.compares
+
+    @property
+    def has_tokens(self) -> bool:
+        return self.function.tokens and not self.soft_targets
 
     @property
     def elementwise(self) -> bool:
@@ -162,7 +182,10 @@ class Workload:
         """As far as an op needs them to say what it gives."""
         tokens = ArrayInfo("", "", INT64, self.token_shape, ())
         operands = {"mask": self.mask, "scale": self.scale, "softcap": self.softcap, "tokens": tokens}
-        return Arguments(operands, self.axes, False, None, self.shape, self.element, self.result_dtype)
+        shape, axes = self.shape, self.axes
+        if self.function.tokens:  # whose ops have the classes last
+            shape, axes = (*self.kept_shape, self.reduced_count), (len(shape) - 1,)
+        return Arguments(operands, axes, False, None, shape, self.element, self.result_dtype)
 
     @property
     def result_shapes(self) -> list[tuple[int, ...]]:
@@ -179,6 +202,11 @@ class Workload:
         return {"mean": 1 / math.prod(self.kept_shape), "sum": 1.0}.get(reduction)
 
     @property
+    def divides_by_weight(self) -> bool:
+        """Whether that share is instead the inverse of the targets' total weight."""
+        return self.weight and self.has_tokens and self.reduction == "mean"
+
+    @property
     def gradient_is_view(self) -> bool:
         """A broadcast of the upstream gradient."""
         return bool(self.operation.fused(self._arguments)) and not self.has_gradient_kernel
@@ -190,7 +218,8 @@ class Workload:
 
     @property
     def fused(self) -> bool:
-        return bool(self.mask or self.scale is not None or self.softcap or self.in_place)
+        changed = self.mask or self.scale is not None or self.softcap or self.temperature is not None
+        return bool(changed or self.in_place or self.weight or self.has_pair)
 
     def takes(self, field: str) -> bool:
         return _takes(self.function, field)
@@ -223,8 +252,8 @@ def _key(field: str) -> str:
     return "from" if field == "origin" else field
 
 
-def _scale(value: object) -> float | str:
-    return "rows" if value == "rows" else spelling.number('scale, unless it is "rows",', value)
+def _per_slice(name: str, value: object) -> float | str:
+    return "rows" if value == "rows" else spelling.number(f'{name}, unless it is "rows",', value)
 
 
 _PARSERS: dict[str, Any] = {
@@ -232,7 +261,7 @@ _PARSERS: dict[str, Any] = {
     "group": str,
     "origin": str,
     "op": lambda value: spelling.choice(
-        "op", str(value).strip().replace("-", "_"), (*sorted(FUNCTIONS), *EXAMPLES)
+        "op", str(value).strip().replace("-", "_"), (*function_names(), *EXAMPLES)
     ),
     "shape": spelling.shape,
     "strides": lambda value: spelling.integers("strides", value, "8192,2", least=0),
@@ -242,7 +271,12 @@ _PARSERS: dict[str, Any] = {
     "out_dtype": spelling.dtype,
     "ord": lambda value: float(spelling.choice("ord", str(value).removesuffix(".0"), ("1", "2", "inf"))),
     "mask": lambda value: spelling.shape(value, "mask"),
-    "scale": _scale,
+    "scale": lambda value: _per_slice("scale", value),
+    "temperature": lambda value: _per_slice("temperature", value),
+    "weight": lambda value: spelling.flag("weight", value),
+    "soft_targets": lambda value: spelling.flag("soft_targets", value),
+    "beta": lambda value: spelling.number("beta", value),
+    "trained": lambda value: spelling.choice("trained", value, ("p", "q")),
     "softcap": lambda value: spelling.number("softcap", value),
     "in_place": lambda value: spelling.flag("in_place", value),
     "tokens": lambda value: spelling.integer("tokens", value, least=1),
@@ -303,9 +337,9 @@ def _check_arguments(workload: Workload) -> None:
     function, rule = workload.function, workload.function.primitive.result_rule
     for field in (*_KEYWORDS, "backward"):
         if getattr(workload, field) != getattr(Workload, field) and not workload.takes(field):
-            takers = [name for name in sorted(FUNCTIONS) if _takes(Function.named(name), field)]
+            takers = [name for name in function_names() if _takes(Function.named(name), field)]
             raise InputError(f"{op} takes no {field}; these do: {', '.join(takers)}")
-    if function.ranks and (workload.axis is None or len(workload.axis) > 1):
+    if (function.ranks or function.tokens) and (workload.axis is None or len(workload.axis) > 1):
         raise InputError(f"{op} takes one axis; got {workload.axis or 'all'}")
     if workload.k > min(MOST_K, workload.reduced_count):
         raise InputError(
@@ -327,6 +361,10 @@ def _check_arguments(workload: Workload) -> None:
         raise InputError(f"{op} computes on int64, which cannot hold uint64")
     if workload.softcap is not None and workload.softcap <= 0:
         raise InputError(f"softcap must be above zero; got {workload.softcap}")
+    if isinstance(workload.temperature, float) and workload.temperature <= 0:
+        raise InputError(f"temperature must be above zero; got {workload.temperature}")
+    if not 0 < workload.beta < 1:
+        raise InputError(f"beta must be strictly between 0 and 1; got {workload.beta}")
     if not 0 <= workload.label_smoothing <= 1:
         raise InputError(f"label_smoothing must be between 0 and 1; got {workload.label_smoothing}")
     if workload.in_place and (workload.backward or result is not element):

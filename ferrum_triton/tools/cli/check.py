@@ -7,7 +7,6 @@ from typing import Any
 
 from ...core.environment import forced_backend, interpreting
 from ...core.jsonfile import to_text
-from ...runtime.op import FUNCTIONS
 from ..bench import measure, report
 from ..bench.contenders import EAGER, OURS
 from ..bench.measure import Job, Measurement
@@ -15,6 +14,7 @@ from ..bench.rigs import Rig, best_rig, rig_named
 from ..bench.session import Session, machine
 from ..bench.workers import Worker, WorkerError
 from ..bench.workload import Workload
+from ..functions import function_names
 from ..tuning import trial
 from .console import progress, say
 
@@ -23,16 +23,17 @@ _SIZES = {"triton": (8192, 4096), "metal": (4096, 4096), "cpu": (1024, 1024), "i
 
 
 def _workloads(rows: int, width: int, half: str) -> list[Workload]:
-    every_op = [Workload(op=op, shape=(rows, width)) for op in sorted(FUNCTIONS)]
+    every_op = [Workload(op=op, shape=(rows, width)) for op in function_names()]
     every_op = [replace(item, backward=item.has_gradient_kernel) for item in every_op]
+    wide = max(rows // 16, 2), 12 * width + 1
     layouts = [
         Workload(op="sum", shape=(rows, width), axis=(0,), dtype=half),
         Workload(op="sum", shape=(rows, width), axis=None, dtype=half, out_dtype="float32"),
         Workload(op="sum", shape=(width // 16, rows, 16), strides=(16, width, 1), axis=(0, 2)),
-        Workload(op="softmax", shape=(max(rows // 16, 2), 12 * width + 1), dtype=half, backward=True),
+        Workload(op="softmax", shape=wide, dtype=half, backward=True),
         Workload(
             op="cross_entropy",
-            shape=(max(rows // 16, 2), 12 * width + 1),
+            shape=wide,
             dtype=half,
             reduction="none",
             backward=True,
@@ -40,6 +41,12 @@ def _workloads(rows: int, width: int, half: str) -> list[Workload]:
         Workload(
             op="topk_logprobs", shape=(max(rows // 16, 2), 32 * width + 1), dtype=half, k=20, backward=True
         ),
+        Workload(op="kl_divergence", shape=wide, dtype=half, temperature=2.0, trained="p", backward=True),
+        Workload(
+            op="cross_entropy", shape=(rows // 2, 19, width // 8), axis=(1,), weight=True, backward=True
+        ),
+        Workload(op="cross_entropy", shape=(rows, width), dtype=half, soft_targets=True, backward=True),
+        Workload(op="softmax", shape=wide, dtype=half, softcap=30.0, temperature="rows", name="sampling"),
         Workload(op="softmax", shape=(rows // 2, 8, width // 4), axis=(1,), dtype=half),
         Workload(op="softmax", shape=(rows, width), in_place=True),
     ]

@@ -38,6 +38,10 @@ class Case:
     options: Mapping[str, Any] = field(default_factory=dict)  # keywords that are not arrays
     mask: View | None = None
     scale: View | None = None
+    temperature: View | None = None
+    weight: View | None = None
+    other: View | None = None  # soft targets, or the other logits of a divergence
+    trained: str = "q"  # the argument of a divergence that x is
     out: View | None = None
     in_place: bool = False
     gradient: bool = False
@@ -51,8 +55,10 @@ class Case:
         return math.prod(self.x.shape[axis] for axis in self.axes)
 
     def __str__(self) -> str:
-        more = {"mask": self.mask, "scale": self.scale, "out": self.out, "config": self.config}
+        names = "mask", "scale", "temperature", "weight", "other", "out", "config"
+        more = {name: getattr(self, name) for name in names}
         flags = {"in place": self.in_place, "with gradient": self.gradient, "batch-invariant": self.invariant}
+        flags["x as p"] = self.trained == "p"
         return ", ".join(
             [
                 f"{self.op} of {self.dtype} {self.x} over {list(self.axes)}",

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from random import Random
+from typing import Any
 
 from ...core.config import VARIANTS, Config, Variant
 from ...layout.strides import next_power_of_2
@@ -12,7 +13,11 @@ from .case import Case, View
 from .ops import OPS, OPTIONS
 
 # The softmaxes have the most kernels, and half types the most ways to load.
-_OPS = tuple(name for name, op in OPS.items() for _ in range(1 + 4 * op.primitive.elementwise + op.last_axis))
+_OPS = tuple(
+    name
+    for name, op in OPS.items()
+    for _ in range(1 + 4 * op.primitive.elementwise + (op.last_axis or op.tokens))
+)
 _FLOATS = ("bfloat16", "bfloat16", "float16", "float32", "float32", "float64")
 _INTEGERS = ("bool", "uint8", "int8", "int16", "int32", "int64")
 
@@ -26,8 +31,9 @@ def draw(seed: int, largest: int) -> Case:
     keywords = [each for each in op.keywords if random.random() < (0.5 if each == "reduction" else 0.25)]
     options = {keyword: random.choice(OPTIONS[keyword]) for keyword in keywords if keyword in OPTIONS}
     axes = (len(shape) - 1,) if op.last_axis else draw_axes(random, len(shape), op.one_axis)
-    if op.ranks:
+    if op.ranks or op.tokens:
         axes = axes[-1:]
+    if op.ranks:
         options["k"] = min(round(MOST_K ** random.random()), shape[axes[0]])
     case = Case(
         name,
@@ -42,10 +48,16 @@ def draw(seed: int, largest: int) -> Case:
     )
     if "mask" in keywords:
         case = replace(case, mask=draw_view(random, [random.choice((size, size, 1)) for size in shape]))
-    if "scale" in keywords and random.random() < 0.5:
-        del options["scale"]
-        per_slice = [1 if axis in case.axes else size for axis, size in enumerate(shape)]
-        case = replace(case, scale=draw_view(random, per_slice))
+    per_slice, views = [1 if axis in axes else size for axis, size in enumerate(shape)], dict[str, Any]()
+    for keyword in "scale", "temperature":
+        if keyword in keywords and random.random() < 0.5:
+            del options[keyword]
+            views[keyword] = draw_view(random, per_slice)
+    if "weight" in keywords:
+        views["weight"] = draw_view(random, [case.reduced_count])
+    if op.compares or "targets" in keywords:
+        views["other"] = draw_view(random, shape)
+    case = replace(case, **views, trained=random.choice("pq") if op.compares else "q")
     if "out" in keywords:
         options.pop("dtype", None)
         in_place = random.random() < 0.6

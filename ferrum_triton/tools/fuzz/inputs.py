@@ -38,12 +38,17 @@ class Inputs:
         self._order = [axis for axis in range(rank) if axis not in case.axes] + list(case.axes)
         self.mask = self._mask(case.mask) if case.mask else None
         self.x = in_parent(case.x, self._values()).requires_grad_(case.gradient)
-        self.scale = in_parent(case.scale, self._uniform(case.scale.shape) + 0.5) if case.scale else None
-        self.tokens = torch.randint(shape[-1], shape[:-1], device=device)
+        self.scale, self.temperature, self.weight = (
+            in_parent(view, self._uniform(view.shape) + 0.5) if view else None
+            for view in (case.scale, case.temperature, case.weight)
+        )
+        self.other = in_parent(case.other, self._other()) if case.other else None
+        kept = [size for axis, size in enumerate(shape) if axis not in case.axes]
+        self.tokens = torch.randint(case.reduced_count, kept, device=device)
         self._ignoring: dict[str, Any] = (
             {"ignore_index": IGNORED} if "ignore_index" in OPS[case.op].keywords else {}
         )
-        if self._ignoring:  # the first row counts, so that there is a mean
+        if self._ignoring and not case.other:  # the first row counts, so that there is a mean
             self.tokens.view(-1)[1:].masked_fill_(self._uniform([self.tokens.numel() - 1]) < 0.2, IGNORED)
         self.out = self.x if case.in_place else None
         if case.out:
@@ -77,15 +82,31 @@ class Inputs:
             values = values.masked_fill(~self.mask, math.nan)
         return values
 
+    def _other(self) -> Tensor:
+        if OPS[self.case.op].compares:
+            return self._values()
+        shares = self._uniform(self.case.x.shape) * (1 if self.mask is None else self.mask)
+        return (shares / shares.sum(self.case.axes, keepdim=True)).to(self.x.dtype)
+
     def arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         case, op = self.case, OPS[self.case.op]
         axis = (case.axes[0] if len(case.axes) == 1 else None) if op.one_axis else case.axes
-        arrays = {"mask": self.mask, "scale": self.scale}
+        arrays = {
+            "mask": self.mask,
+            "scale": self.scale,
+            "temperature": self.temperature,
+            "weight": self.weight,
+        }
         keywords = {name: array for name, array in arrays.items() if array is not None}
         fixed: dict[str, Any] = {"reduction": "none"} if "reduction" in op.keywords else {}
         fixed |= self._ignoring
         fixed |= {} if op.last_axis else {"axis": axis}
-        return (self.x, *[self.tokens] * op.tokens), {**fixed, **case.options, **keywords}
+        given = (self.x, *[self.tokens] * op.tokens) if self.other is None else (self.x, self.other)
+        return given[:: -1 if op.compares and case.trained == "q" else 1], {
+            **fixed,
+            **case.options,
+            **keywords,
+        }
 
     def as_rows(self, tensor: Tensor) -> Tensor:
         """From a shape that broadcasts to x's to a matrix with one slice in each row."""
@@ -98,12 +119,19 @@ class Inputs:
 
     def slices(self, x: Tensor) -> Slices:
         """`x` is the rows of ours, in float64."""
-        arrays = {"mask": self.mask, "scale": self.scale}
-        given = {name: self.as_rows(array) for name, array in arrays.items() if array is not None}
-        given["tokens"] = self.tokens.view(-1, 1)
+        arrays = {"mask": self.mask, "scale": self.scale, "temperature": self.temperature}
+        arrays["other"] = None if self.other is None else self.other.double()
+        given: dict[str, Any] = {
+            name: self.as_rows(array) for name, array in arrays.items() if array is not None
+        }
+        given |= {"tokens": self.tokens.view(-1, 1), "weight": self.weight, "trained": self.case.trained}
         return Slices(torch, x, DTYPES[self.case.dtype], {**self._ignoring, **self.case.options, **given})
 
     def share_of_row(self) -> float | None:
         """Where the result is a loss's mean or sum over the rows that count: the weight of each."""
         reduction = self.case.options.get("reduction")
-        return 1 / int((self.tokens != IGNORED).sum()) if reduction == "mean" else 1 if reduction else None
+        if reduction != "mean":
+            return 1 if reduction else None
+        counted = self.tokens[self.tokens != IGNORED]
+        by_weight = self.weight is not None and self.other is None
+        return 1 / (float(self.weight.double()[counted].sum()) if by_weight else len(counted))

@@ -6,12 +6,11 @@ import torch
 from torch import Tensor
 
 from ...core.primitive import Primitive
-from ...runtime.op import FUNCTIONS
-from ..functions import Function
+from ..functions import Function, function_names
 
-OPS = {name: Function.named(name) for name in sorted(FUNCTIONS)}
+OPS = {name: Function.named(name) for name in function_names()}
 
-# The values that each keyword is drawn from. The arrays `mask` and `out` are drawn in `draw.py`.
+# The values that each keyword is drawn from. Arrays are drawn in `draw.py`.
 OPTIONS: dict[str, tuple[object, ...]] = {
     "keepdims": (True,),
     "dtype": ("float32", "float64"),
@@ -19,6 +18,8 @@ OPTIONS: dict[str, tuple[object, ...]] = {
     "ord": (1, math.inf),
     "scale": (0.7, -1.5),
     "softcap": (30.0,),
+    "temperature": (0.7, 2),
+    "beta": (0.1,),
     "largest": (False,),
     "with_entropy": (True,),
     "label_smoothing": (0.1,),

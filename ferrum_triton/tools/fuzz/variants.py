@@ -85,7 +85,7 @@ def _each_variant(batch: int) -> Iterator[tuple[str, Case]]:
 def _laid_out(op: str, dtype: str, shape: tuple[int, ...], axis: int, layout: str) -> Case:
     """`shape` and `axis` are in the order of memory."""
     order = list(range(len(shape)))[:: -1 if layout == "permuted" else 1]
-    if OPS[op].last_axis:
+    if OPS[op].last_axis or OPS[op].tokens:
         order.sort(key=lambda each: each == axis)
     strides = [stride * (2 if layout == "stepped" else 1) for stride in dense_strides(shape)]
     x = View(tuple(shape[a] for a in order), tuple(strides[a] for a in order), int(layout == "misaligned"))

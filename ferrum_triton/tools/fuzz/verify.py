@@ -70,7 +70,9 @@ def _verify(inputs: Inputs) -> None:
     # A gradient is a difference of terms, which are about as large as the largest of these.
     terms = want.abs().amax(1, keepdim=True) + sum(each.abs().amax(1, keepdim=True) for each in upstream)
     drift = max(case.reduced_count / 100, 1) if op.primitive.monoid == "multiply" else 1
-    moved = op.rounding_in_gradient(slices, upstream[0]) * abs(slices.given.get("scale", 1))
+    moved = op.rounding_in_gradient(slices, upstream[0]) * abs(
+        slices.given.get("scale", 1) / slices.given.get("temperature", 1)
+    )
     allowed = _tolerance(gradient) * drift * terms + torch.finfo(results[0].dtype).eps * moved
     compare("the gradient", inputs.as_rows(gradient), want, allowed)
 

@@ -41,13 +41,13 @@ def _subject(rig: Rig, workload: Workload, backward: bool) -> Subject:
 
 def _prepare_backward(rig: Rig, workload: Workload) -> Launch:
     """A backward has no dry run, so this runs one."""
+    forward = {launch.call.primitive for launch in prepare_all(workload, rig.inputs(workload))}
     pipeline.clear_cache()
     rig.finish(_subject(rig, workload, backward=True)(rig.inputs(workload, backward=True)))
     for prepared in pipeline.decisions():
-        if (
-            prepared.call.primitive.elementwise
-            and prepared.call.primitive is not workload.operation.primitive
-        ):
+        primitive = prepared.call.primitive
+        is_saving = primitive.fused is not None and "element" not in primitive.fused.levels  # a forward
+        if primitive.elementwise and primitive not in forward and not is_saving:
             return prepared
     raise InputError("its backward has no kernel of its own")
 

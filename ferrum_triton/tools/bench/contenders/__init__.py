@@ -44,11 +44,11 @@ def _flaggems_takes(workload: Workload, backward: bool) -> bool:
     op = workload.op
     if workload.fused or workload.label_smoothing:
         return False
+    if op == "cross_entropy":
+        return _last_axis(workload, backward)
     if op in ("softmax", "log_softmax"):
         return len(workload.axes) == 1
-    if backward:
-        return op == "cross_entropy"
-    return op in ("sum", "mean", "max", "argmax", "argmin", "var", "var_mean", "norm", "cross_entropy")
+    return not backward and op in ("sum", "mean", "max", "argmax", "argmin", "var", "var_mean", "norm")
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from ....core.dtypes import wide
 from ..rigs import Inputs, Subject
 from ..workload import Workload
 
-Native = Callable[[Array, Any], Any]  # a framework's own op, of x and the targets
+Native = Callable[..., Any]  # a framework's own op, of x, the targets and any `weight`
 
 
 def compose(framework: Framework, workload: Workload, op: Native | None) -> Subject:
@@ -26,7 +26,9 @@ def compose(framework: Framework, workload: Workload, op: Native | None) -> Subj
         x = inputs.x * inputs.scale if scaled else inputs.x
         if softcap:
             x = softcap * xp.tanh(x / softcap)
-        return op(x if inputs.mask is None else xp.where(inputs.mask, x, neutral), inputs.targets)
+        x = x if inputs.temperature is None else x / inputs.temperature
+        x = x if inputs.mask is None else xp.where(inputs.mask, x, neutral)
+        return op(x, inputs.targets) if inputs.weight is None else op(x, inputs.targets, inputs.weight)
 
     return subject
 
@@ -45,12 +47,13 @@ def _by_definition(framework: Framework, workload: Workload) -> Subject:
     xp, op, keywords, scaled = (
         framework.lib,
         workload.operation,
-        workload.keywords,
+        {**workload.keywords, "trained": workload.trained},
         workload.scale is not None,
     )
     shape, axes, kept, element = workload.shape, workload.axes, workload.kept_shape, workload.element
     dtype, shapes, elementwise = workload.result_dtype, workload.result_shapes, workload.elementwise
     dtypes, ranks = workload.result_dtypes, workload.function.ranks
+    has_pair, by_weight = workload.has_pair, workload.divides_by_weight
     # The frameworks widen a plain sum by themselves.
     computed = dtype if op.primitive.monoid == "add" and dtype.is_float else wide(element, dtype)
     order = (*(axis for axis in range(len(shape)) if axis not in axes), *axes)
@@ -64,14 +67,19 @@ def _by_definition(framework: Framework, workload: Workload) -> Subject:
     def along_last(array: Array) -> Array:
         return permute(xp.broadcast_to(array, shape), order).reshape((*kept, -1))
 
-    def subject(inputs: Inputs) -> Any:
+    def subject(inputs: Any) -> Any:
         x = framework.cast(inputs.x, computed)
         mask = None if inputs.mask is None else along_last(inputs.mask)
-        tokens = None if inputs.targets is None else inputs.targets.reshape((*kept, -1))
-        given = {**keywords, "mask": mask, "tokens": tokens}
+        given = {**keywords, "mask": mask, "temperature": inputs.temperature, "weight": inputs.weight}
+        if hasattr(temperature := inputs.temperature, "reshape"):
+            given["temperature"] = temperature.reshape((*kept, 1))
+        if has_pair:
+            given["other"] = along_last(framework.cast(inputs.targets, computed))
+        elif inputs.targets is not None:
+            given["tokens"] = inputs.targets.reshape((*kept, -1))
         results = op.define(Slices(xp, along_last(x * inputs.scale if scaled else x), element, given))
         if share:
-            results = (results[0].sum() * share,)
+            results = (results[0].sum() * (1 / inputs.weight[inputs.targets].sum() if by_weight else share),)
         if elementwise:
             results = tuple(permute(result.reshape(moved), back) for result in results)
         if ranks:

@@ -33,6 +33,11 @@ def spelled(
     """An op that is not listed here goes by its own name, if the library has that."""
     name, axes, order = workload.op, workload.axes, workload.ord
 
+    if name == "cross_entropy" and (
+        workload.weight or workload.soft_targets or axes[0] < len(workload.shape) - 1
+    ):
+        return None
+
     def topk(x: Array, _: Array) -> Any:
         x = xp.moveaxis(x, axes[0], -1)
         keys = getattr(xp, "stop_gradient", lambda keys: keys)(-x if workload.largest else x)

@@ -19,15 +19,22 @@ def build(workload: Workload, call: Callable[..., Any] | None = None) -> Subject
     if not workload.fused and not function.tokens:
         return lambda inputs: run(inputs.x, **fixed)  # the least in the way of host time
 
+    x_is_second = function.compares and workload.trained == "q"
+
     def subject(inputs: Inputs) -> Any:
         keywords = dict(fixed)
         if workload.mask:
             keywords["mask"] = inputs.mask
         if workload.scale is not None:
             keywords["scale"] = inputs.scale
+        if workload.temperature is not None:
+            keywords["temperature"] = inputs.temperature
+        if workload.weight:
+            keywords["weight"] = inputs.weight
         if workload.in_place:
             keywords["out"] = inputs.x
-        return run(inputs.x, *(() if inputs.targets is None else (inputs.targets,)), **keywords)
+        arrays = (inputs.x,) if inputs.targets is None else (inputs.x, inputs.targets)
+        return run(*arrays[:: -1 if x_is_second else 1], **keywords)
 
     return subject
 

@@ -1,5 +1,6 @@
 """torch's own ops, eager and under `torch.compile`."""
 
+import math
 import types
 from typing import Any
 
@@ -31,7 +32,7 @@ def _op(workload: Workload) -> Native | None:
     if workload.elementwise and hasattr(torch, name) and len(axes) == 1:
         softmax = getattr(torch, name)
         # A float32 scale array promotes a half x, so fused calls convert afterwards.
-        if workload.scale == "rows":
+        if "rows" in (workload.scale, workload.temperature):
             return lambda x, _: softmax(x, axes[0]).to(dtype)
         return lambda x, _: softmax(x, axes[0], dtype=dtype)
 
@@ -50,12 +51,17 @@ def _op(workload: Workload) -> Native | None:
         p = torch.softmax(z, axes[0]) if len(axes) == 1 else log_softmax(z).exp()
         return torch.logsumexp(z, axes) - (p * z).sum(axes)
 
-    def cross_entropy(x: Array, targets: Array) -> Array:
-        rows = x.to(dtype).reshape(-1, x.shape[-1])
+    kept, is_soft = workload.kept_shape, workload.soft_targets
+    inner = math.prod(workload.shape[axes[-1] + 1 :])
+    as_torch = (-1, workload.reduced_count, *[inner] * (inner > 1))  # which has the classes on axis 1
+
+    def cross_entropy(x: Array, targets: Array, weight: Array = None) -> Array:
+        targets = targets.to(dtype).reshape(as_torch) if is_soft else targets.view(-1, *as_torch[2:])
+        weight = None if weight is None else weight.to(dtype)
         losses = functional.cross_entropy(
-            rows, targets.view(-1), reduction=reduction, label_smoothing=smoothing
+            x.to(dtype).reshape(as_torch), targets, weight, reduction=reduction, label_smoothing=smoothing
         )
-        return losses.view(targets.shape) if reduction == "none" else losses
+        return losses.view(kept) if reduction == "none" else losses
 
     def token_logprobs(x: Array, tokens: Array) -> Any:
         log_p = torch.log_softmax(x, -1, dtype=dtype)

@@ -26,8 +26,10 @@ class Inputs(NamedTuple):
     x: Array
     mask: Array | None = None
     scale: Array | float = 1.0
-    targets: Array | None = None
+    targets: Array | None = None  # or tokens, or the other logits of a divergence
     upstream: Array | None = None  # the gradient of the result
+    temperature: Array | float | None = None
+    weight: Array | None = None
 
 
 Subject = Callable[[Any], Any]  # a call to measure, on one `Inputs`
@@ -87,7 +89,7 @@ class Rig:
         # Two inputs with their results and gradients, and a slice in float64 with its temporaries.
         # A broadcast x counts in full, as it does in its gradient and in a peer's temporaries.
         held = max(workload.span, math.prod(workload.shape)) * workload.element.size + result_bytes(workload)
-        needed = held * 2 + 32 * workload.reduced_count
+        needed = held * (2 + 2 * workload.has_pair) + 32 * workload.reduced_count
         needed, free = needed * (2 if workload.backward else 1), self.free_bytes()
         if needed > free:
             return f"too large for the device: needs {needed / 2**30:.1f} GiB, of {free / 2**30:.1f} GiB free"
@@ -123,9 +125,17 @@ class Rig:
             inputs = inputs._replace(scale=shaped(self.normal, workload.per_slice_shape, "float32", 1, 0.1))
         elif workload.scale is not None:
             inputs = inputs._replace(scale=workload.scale)
-        if workload.function.tokens:
-            targets = shaped(self.integers, workload.token_shape, "int64", 0, workload.shape[-1])
-            inputs = inputs._replace(targets=targets)
+        temperature, classes = workload.temperature, workload.reduced_count
+        if temperature == "rows":
+            temperature = shaped(self.normal, workload.per_slice_shape, "float32", 1, 0.1)
+        weight = self.normal(classes, "float32", 1, 0.1) if workload.weight else None
+        inputs = inputs._replace(temperature=temperature, weight=weight)
+        if workload.has_tokens:
+            inputs = inputs._replace(targets=shaped(self.integers, workload.token_shape, "int64", 0, classes))
+        elif workload.has_pair:
+            moments = (1 / classes, 0.1 / classes) if workload.soft_targets else (0, 1)
+            other = self.normal(workload.span, workload.dtype, *moments)
+            inputs = inputs._replace(targets=self.view(other, workload))
         if backward:
             loss_scale = min(1 / (workload.share_of_slice or 1), 4096)  # or a mean's gradient would underflow
             upstream = shaped(self.normal, workload.result_shape, workload.result_dtype.name, 0, loss_scale)
@@ -148,11 +158,17 @@ class Rig:
             return self.placeholder(shape, dense_strides(shape), dtype)
 
         scale = 1.0 if workload.scale is None else workload.scale
-        return Inputs(
+        x, rows = (
             self.placeholder(workload.shape, workload.x_strides, workload.dtype),
+            workload.per_slice_shape,
+        )
+        return Inputs(
+            x,
             dense(workload.mask, "bool") if workload.mask else None,
-            dense(workload.per_slice_shape, "float32") if scale == "rows" else scale,
-            dense(workload.token_shape, "int64") if workload.function.tokens else None,
+            dense(rows, "float32") if scale == "rows" else scale,
+            dense(workload.token_shape, "int64") if workload.has_tokens else x if workload.has_pair else None,
+            temperature=dense(rows, "float32") if workload.temperature == "rows" else workload.temperature,
+            weight=dense((workload.reduced_count,), "float32") if workload.weight else None,
         )
 
     def placeholder(self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: str) -> Array:

@@ -6,6 +6,7 @@ from typing import Any
 from .log import Log, describe, quietly
 
 _CUSTOM = "no file can hold a function made by ft.reduction; FERRUM_AUTOTUNE=1 tunes those"
+_SHARD = "a pass over a shard of logits that no workload describes"
 
 
 class OurCalls:
@@ -14,16 +15,38 @@ class OurCalls:
 
     def watch(self, package: Any) -> None:
         try:
+            from ferrum_triton.ops.common import fused_entry
             from ferrum_triton.runtime.pipeline import OBSERVERS
-            from ferrum_triton.tools.functions import function_behind
+            from ferrum_triton.tools.functions import function_behind, fused_call_behind
         except ImportError:
             quietly(
                 self._log.remark,
                 "The program has another release of ferrum_triton, whose calls are left out.",
             )
             return
-        self._function_behind = function_behind
+        self._function_behind, self._fused_call_behind = function_behind, fused_call_behind
         OBSERVERS.append(self._observe)
+        fused_entry.OBSERVERS.append(self._call_fused)
+
+    def _call_fused(self, fused: Any, args: Sequence[Any]) -> Any:
+        with self._log.muted():
+            results = fused(*args)
+        if not self._log.is_muted:
+            quietly(self._note_fused, fused, args)
+        return results
+
+    def _note_fused(self, fused: Any, args: Sequence[Any]) -> None:
+        from ferrum_triton.arrays.adapters import framework_of
+        from ferrum_triton.integrations.route import is_dtensor
+        from ferrum_triton.trace.fused.values import Value
+
+        given, facts = self._fused_call_behind(fused, args)
+        if is_dtensor(given):
+            self._log.leave_out(_SHARD)
+        elif type(given) is not Value:  # which is a part of someone's own fused function
+            x = framework_of(given).describe(given, "x")
+            strides, gpu = list(map(abs, x.strides)), x.device != "cpu"
+            self._log.add(describe(facts.pop("op"), x, strides, facts.pop("axis"), **facts, gpu=gpu))
 
     def _observe(self, prepared: Any, stage: str, launches: Sequence[Any], routine: Any) -> Any:
         log = self._log
@@ -54,7 +77,7 @@ class OurCalls:
         elif op.primitive.elementwise:  # a gradient's kernel on its own, which may serve several functions
             log.add({"gradient_kernel": [x.shape, args.axes]})
         elif op.primitive.family == "stats":
-            log.leave_out("a pass over a shard of logits that no workload describes")
+            log.leave_out(_SHARD)
 
 
 def _options(prepared: Any, given: dict[str, Any]) -> dict[str, Any]:
