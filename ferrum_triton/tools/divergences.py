@@ -19,6 +19,10 @@ class Divergence(LogitsOp):
     def result_shapes(self, args: Arguments) -> tuple[Shape, ...]:
         return (args.reduced_shape,)
 
+    def gradient_error_scale(self, slices: Slices, grad: Array) -> Array:
+        """The gradient is a difference of probabilities, even where it is 0."""
+        return abs(grad) * slices.largest(slices.lib.exp(slices.log_p()))
+
     def define(self, slices: Slices) -> Arrays:
         lib, given = slices.lib, slices.given
         pair = slices, Slices(lib, given["other"], slices.element, given)

@@ -17,7 +17,7 @@ from .. import host, oracle
 OPS = function_names()
 SOFTMAXES, LOGITS_OPS = (
     ("softmax", "log_softmax"),
-    ("entropy", "token_logprobs", "topk_logprobs", "cross_entropy"),
+    ("entropy", "token_logprobs", "topk_logprobs", "cross_entropy", "kl_divergence", "js_divergence"),
 )
 MASKED = [op for op in (*OPS, "value_range") if Workload(op=op, shape=(1,)).takes("mask")]
 RIGS = {rig.name: rig for rig in available_rigs()}
@@ -100,7 +100,7 @@ differentiable = pytest.mark.parametrize(
         ),
         {"op": "var", "shape": [3, 37], "strides": [1, 0], "dtype": "float64"},
         {"op": "std", "shape": [3, 37], "strides": [1, 0], "dtype": "float64"},
-        *CASES[-4:],
+        *CASES[-8:],
     ],
     ids=str,
 )

@@ -133,5 +133,6 @@ class Inputs:
         if reduction != "mean":
             return 1 if reduction else None
         counted = self.tokens[self.tokens != IGNORED]
-        by_weight = self.weight is not None and self.other is None
-        return 1 / (float(self.weight.double()[counted].sum()) if by_weight else len(counted))
+        if self.weight is None or self.other is not None:
+            return 1 / len(counted)
+        return 1 / float(self.weight.double()[counted].sum())

@@ -88,5 +88,5 @@ def spelled(
     }
     if name not in ops and not hasattr(xp, name):
         return None
-    op = ops.get(name, lambda x, _: getattr(xp, name)(x, axes))
+    op: Native = ops.get(name, lambda x, _: getattr(xp, name)(x, axes))
     return lambda x, targets: op(x if x.dtype == dtype else x.astype(dtype), targets)
