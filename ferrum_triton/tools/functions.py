@@ -108,7 +108,7 @@ def fused_call_behind(fused: Callable[..., Any], args: Sequence[Any]) -> tuple[A
     if "key" in given:  # an op with a temperature that no primitive takes
         op = OPS[given["key"]]
         given |= dict(zip(op.names, given["values"], strict=True))
-        fields = {"op": op.name, **op.chosen_by, "out_dtype": given["dtype"]}
+        fields = {"op": op.name, **op.chosen_by, "result": given["dtype"]}
     elif "targets" in given:
         fields = {
             "op": "cross_entropy",

@@ -123,6 +123,14 @@ def test_special_values(backend, fused):
         np.testing.assert_allclose(backend.read(given["x"].grad)[:9], [row[3] for row in rows[:9]], 1e-5)
 
 
+def test_a_masked_target_with_smoothing():
+    x, mask = torch.zeros(3, requires_grad=True), torch.tensor([True, True, False])
+    for smoothing in 0.5, 1:
+        assert ft.cross_entropy(x, torch.tensor(2), mask=mask, label_smoothing=smoothing) == INF
+    ft.cross_entropy(x, torch.tensor(2), mask=mask, label_smoothing=0.5).backward()
+    assert x.grad.tolist() == [0.25, 0.25, 0]
+
+
 def test_special_values_of_probabilities(backend):
     x = np.array([[18, 0, -INF], [0, 0, -INF], [1e4, 1e4, 1e4], [-INF] * 3], np.float32)
     targets = np.array([[1, 0, 0], [0.5, 0, 0.5], [0.25, 0.25, 0.5], [0, 0, 0]], np.float32)

@@ -57,7 +57,7 @@ def fused_cross_entropy(
         loss = _weighted(loss, None if weight is None else size)
         if smoothing is not None:
             shares = _weighted(_spread(smoothing, z, axes, mask), weight)
-            loss = where(loss == math.inf, loss, (1 - smoothing) * loss)
+            loss = where((loss == math.inf) & (smoothing == 1), loss, (1 - smoothing) * loss)
             loss = loss + _expected_loss(shares, z, top, total, axes, mask)
 
     if z_loss is not None:

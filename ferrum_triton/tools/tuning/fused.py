@@ -23,7 +23,7 @@ from .store import reread, save_entry
 _MOST_COPIES = 200
 
 
-class _PassTrial:
+class PassTrial:
     """What a `Search` asks of a `Trial`. With no oracle, a config must agree with the heuristic's."""
 
     def __init__(self, rig: Rig, problem: Problem) -> None:
@@ -82,7 +82,7 @@ def tune_pass(rig: Rig, problem: Problem, label: str, seconds: float) -> Entry |
     table = reread(Table(path, rig.backend, problem.device, {"ferrum-triton": __version__, **rig.versions()}))
     try:
         with CompilePool(rig.backend, default_workers(rig.backend)) as pool:
-            trial: Any = _PassTrial(rig, problem)
+            trial: Any = PassTrial(rig, problem)
             named: Any = SimpleNamespace(label=label)
             search = Search(
                 kernel_backend(rig.backend), named, problem, pool.candidates(problem).result(), None, False

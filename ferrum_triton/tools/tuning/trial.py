@@ -1,5 +1,6 @@
 """Runs one workload under chosen configs, on buffers of its own."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -41,13 +42,13 @@ def _subject(rig: Rig, workload: Workload, backward: bool) -> Subject:
 
 def _prepare_backward(rig: Rig, workload: Workload) -> Launch:
     """A backward has no dry run, so this runs one."""
-    forward = {launch.call.primitive for launch in prepare_all(workload, rig.inputs(workload))}
     pipeline.clear_cache()
     rig.finish(_subject(rig, workload, backward=True)(rig.inputs(workload, backward=True)))
     for prepared in pipeline.decisions():
-        primitive = prepared.call.primitive
-        is_saving = primitive.fused is not None and "element" not in primitive.fused.levels  # a forward
-        if primitive.elementwise and primitive not in forward and not is_saving:
+        if (
+            prepared.call.primitive.elementwise
+            and prepared.call.primitive is not workload.operation.primitive
+        ):
             return prepared
     raise InputError("its backward has no kernel of its own")
 
@@ -59,6 +60,24 @@ def problem_of(rig: Rig, workload: Workload, backward: bool = False) -> Problem:
             f"it runs on the {prepared.backend} backend here, not {rig.backend}; see FERRUM_BACKEND"
         )
     return Problem(prepared.call, prepared.plan, kernel_backend(rig.backend).device(prepared.call))
+
+
+def fused_passes(rig: Rig, workload: Workload) -> list[Problem]:
+    """Those over x, if the call is a fused program. To save for a backward, its forward has another."""
+    if not workload.fused or rig.refusal(workload):
+        return []
+    if prepare(workload, rig.inputs(workload)).call.primitive.fused is None:
+        return []
+    pipeline.clear_cache()
+    for backward in {False, workload.backward}:
+        rig.finish(_subject(rig, workload, backward)(rig.inputs(workload, backward)))
+    return [
+        Problem(each.call, each.plan, kernel_backend(rig.backend).device(each.call))
+        for each in pipeline.decisions()
+        if each.backend == rig.backend
+        and each.plan
+        and math.prod(each.call.x.shape) == math.prod(workload.shape)
+    ]
 
 
 class Trial:

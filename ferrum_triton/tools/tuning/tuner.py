@@ -11,7 +11,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from ...backends.interface import Problem
 from ...backends.selection import kernel_backend
@@ -27,10 +27,11 @@ from ..bench.rigs import Rig
 from ..bench.workers import one_line
 from ..bench.workload import Workload
 from .compiling import Compilation, CompilePool, default_workers
+from .fused import PassTrial
 from .search import Search
 from .stopwatch import Stopwatch
 from .store import reread, save_entry
-from .trial import Trial, problem_of
+from .trial import Trial, fused_passes, problem_of
 
 SECONDS_PER_WORKLOAD = 25
 
@@ -86,7 +87,9 @@ class Tuner:
     def run(self, workloads: Sequence[Workload]) -> list[Outcome]:
         """Saves after every wave. After an interrupt, `outcomes` still says how far each workload got."""
         self._start = self.clock()
-        workloads = [one for workload in workloads for one in _passes(workload)]
+        self._fused: dict[Workload, Problem] = {}
+        with batch_invariant(False):
+            workloads = [one for each in workloads for one in self._fused_passes(each) or _passes(each)]
         self._budget = self.budget or SECONDS_PER_WORKLOAD * len(workloads)
         self._workloads = list(workloads)
         self._settled: dict[Workload, Outcome] = {}
@@ -95,7 +98,8 @@ class Tuner:
         self._unopened = sorted(workloads, key=lambda item: item.count * moved_bytes(item))
         self._listings: list[_Listing] = []
         self._waves: list[_Wave] = []
-        self._trial: Trial | None = None
+        self._trial: Any = None  # a `Trial` or a `PassTrial`, of the search that was judged last
+        self._tried: Search | None = None
         self._floor = Floor(0, math.inf)  # only ranks workloads against each other
         self.table: Table | None = None
         backend = self.rig.backend
@@ -122,6 +126,15 @@ class Tuner:
                 self.advance(self._budget, self._spent() * self._budget)
         return self.outcomes()
 
+    def _fused_passes(self, workload: Workload) -> list[Workload]:
+        """A workload that stands for each."""
+        found = {
+            replace(workload, name=f"{workload.label} pass {number}", backward=False): problem
+            for number, problem in enumerate(fused_passes(self.rig, workload), 1)
+        }
+        self._fused |= found
+        return list(found)
+
     def _release(self) -> None:
         self._trial = None
         self.rig.release()
@@ -136,7 +149,7 @@ class Tuner:
         try:
             if why := self.rig.refusal(workload):
                 raise InputError(why)
-            problem = problem_of(self.rig, workload, workload.backward)
+            problem = self._fused.get(workload) or problem_of(self.rig, workload, workload.backward)
         except InputError as error:
             self._settled[workload] = Outcome(workload, "skipped", str(error))
             return
@@ -217,11 +230,14 @@ class Tuner:
         search.rejected |= {
             config: fault for config, fault in faults.items() if fault and config != search.heuristic
         }
-        if self._trial is None or self._trial.workload is not search.workload:
+        if self._trial is None or self._tried is not search:
             self._trial = None
             with self.stopwatch("freeing memory"):
                 self.rig.trim()
-            self._trial = Trial(self.rig, search.workload, self.stopwatch)
+            fused, self._tried = self._fused.get(search.workload), search
+            self._trial = (
+                PassTrial(self.rig, fused) if fused else Trial(self.rig, search.workload, self.stopwatch)
+            )
         configs = [config for config in faults if config not in search.rejected]
         search.judge(self._trial, configs, lambda: self._spent() >= 1)
         self._waves = [other for other in self._waves if other is not wave and not other.search.converged]
@@ -239,6 +255,8 @@ def _passes(workload: Workload) -> list[Workload]:
     """What to tune. From here on, a workload with `backward` stands for its gradient's kernel."""
     if workload.takes("reduction"):  # the same pass over x, but a wrong row cannot hide in a mean
         workload = replace(workload, reduction="none")
+    if workload.temperature == "rows":  # where that is no fused program, it becomes a scale
+        workload = replace(workload, temperature=None, scale="rows", softcap=None)
     forward = replace(workload, backward=False)
     if workload.backward and workload.has_gradient_kernel:
         return [forward, replace(workload, name=f"{workload.label} +backward")]
