@@ -9,10 +9,10 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
-from . import checks, fused_checks
+from . import checks, fused_checks, logits_checks
 from .checks import meshes
 
-CHECKS = [*checks.CHECKS, *fused_checks.CHECKS]
+CHECKS = [*checks.CHECKS, *fused_checks.CHECKS, *logits_checks.CHECKS]
 
 
 def main(rank, size, folder):
