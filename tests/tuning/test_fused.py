@@ -19,7 +19,7 @@ FAST = ft.Config(variant="resident", block_kept=4, block_reduced=16, warps=2)
 def test_the_forward_and_the_backward_get_entries_of_their_own(monkeypatch):
     rig = scripted_rig(lambda config: 100.0)
     monkeypatch.setattr(
-        fused._PassTrial, "time", lambda _, config, rounds: [100.0 - 50 * (config == FAST)] * rounds
+        fused.PassTrial, "time", lambda _, config, rounds: [100.0 - 50 * (config == FAST)] * rounds
     )
     monkeypatch.setattr(kernel_backend("triton"), "candidates", lambda problem: iter([FAST]))
     monkeypatch.setattr(first_use, "rig_for", lambda backend: rig)
