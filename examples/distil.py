@@ -1,4 +1,4 @@
-"""Distils GPT-2 into DistilGPT-2 for a few steps, with our losses and with plain torch's. Needs transformers.
+"""Distils GPT-2 into DistilGPT-2 for a few steps, with our losses and with plain torch's in float64.
 
 python examples/distil.py                        on the whole distribution, and then on the teacher's top 64
 python examples/distil.py --steps 4 --length 32  a short run, for a CPU
@@ -27,7 +27,7 @@ def whole(teacher: Tensor, student: Tensor) -> Tensor:
 
 
 def whole_in_torch(teacher: Tensor, student: Tensor) -> Tensor:
-    log_p, log_q = ((each.float() / TEMPERATURE).log_softmax(-1) for each in (teacher, student))
+    log_p, log_q = ((each.double() / TEMPERATURE).log_softmax(-1) for each in (teacher, student))
     return (log_p.exp() * (log_p - log_q)).sum(-1)
 
 
@@ -38,8 +38,8 @@ def top(teacher: Tensor, student: Tensor) -> Tensor:
 
 
 def top_in_torch(teacher: Tensor, student: Tensor) -> Tensor:
-    log_p, tokens = (teacher.float() / TEMPERATURE).log_softmax(-1).topk(K)
-    return partial_kl(log_p, (student.float() / TEMPERATURE).log_softmax(-1).gather(-1, tokens))
+    log_p, tokens = (teacher.double() / TEMPERATURE).log_softmax(-1).topk(K)
+    return partial_kl(log_p, (student.double() / TEMPERATURE).log_softmax(-1).gather(-1, tokens))
 
 
 def partial_kl(log_p: Tensor, log_q: Tensor) -> Tensor:
