@@ -64,7 +64,7 @@ def test_check_fails_on_a_wrong_result(numpy_only, monkeypatch, capsys):
 @pytest.mark.skipif(not installed("triton") or not installed("torch"), reason="needs torch and Triton")
 def test_check_runs_the_kernels_in_the_interpreter(numpy_only, monkeypatch, capsys):
     monkeypatch.setattr(check, "find_spec", lambda name: True)
-    monkeypatch.setattr(check, "FUNCTIONS", ("logsumexp",))
+    monkeypatch.setattr(check, "function_names", lambda: ["logsumexp"])
     monkeypatch.setattr(
         "ferrum_triton.tools.fuzz.variants._KERNELS", ()
     )  # tests/triton/test_fuzz.py runs those

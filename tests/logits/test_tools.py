@@ -31,10 +31,11 @@ with torch.no_grad():
     ft.cross_entropy(x.detach(), x, reduction="sum")
     ft.softmax(x.detach(), 0, temperature=torch.ones(5, 3))
     ft.fuse(lambda x: ft.kl_divergence(x, x * 2))(x)
+ft.rms_norm(x).sum().backward()
 """
 
 
-def test_record_writes_them_down(record):  # noqa: F811
+def test_record_writes_them_down(record, capsys):  # noqa: F811
     status, found = record(PROGRAM)
     common = {"shape": (2, 5, 3), "axis": -1}
     wanted = [
@@ -45,6 +46,7 @@ def test_record_writes_them_down(record):  # noqa: F811
         {"op": "softmax", "axis": 0, "temperature": "rows"},
     ]
     assert status == 0
+    assert "Left out 2 calls (no file can hold a fused function" in capsys.readouterr().err
     ours = {replace(each, name="") for each in found.values() if each.op != "sum"}
     assert ours == {parse_workload(common | each) for each in wanted}
 

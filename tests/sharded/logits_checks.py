@@ -4,6 +4,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from torch.distributed.tensor import Shard
+from torch.distributed.tensor.debug import CommDebugMode
 
 import ferrum_triton as ft
 
@@ -55,6 +56,16 @@ def functions_of_logits_take_split_classes(line, grid):
         ft.kl_divergence(x, x, 0, group=dist.group.WORLD)
 
 
+def a_divergence_takes_a_collective_for_each_stage(line, grid):
+    p, q = (spread(sample(ROWS, CLASSES) * scale, line, Shard(1)).requires_grad_() for scale in (1, 2))
+    for function, expected in (ft.kl_divergence, [2, 0]), (ft.js_divergence, [3, 1]):
+        with CommDebugMode() as forward:
+            result = function(p, q)
+        with CommDebugMode() as backward:
+            result.backward(result.detach())
+        assert [forward.get_total_counts(), backward.get_total_counts()] == expected
+
+
 def a_tempered_softmax_stays_sharded(line, grid):
     x = sample(ROWS, CLASSES)
     placed = spread(x, line, Shard(1))
@@ -62,4 +73,8 @@ def a_tempered_softmax_stays_sharded(line, grid):
     assert_same([placed], [ft.softmax(x, temperature=HEAT)], "softmax")
 
 
-CHECKS = [functions_of_logits_take_split_classes, a_tempered_softmax_stays_sharded]
+CHECKS = [
+    functions_of_logits_take_split_classes,
+    a_divergence_takes_a_collective_for_each_stage,
+    a_tempered_softmax_stays_sharded,
+]

@@ -116,10 +116,12 @@ def _interpreted() -> list[dict[str, Any]]:
 def _variants() -> list[dict[str, Any]]:
     """Every Triton kernel on awkward layouts, whichever this device would choose. Nothing is timed."""
     from ..fuzz.campaign import has_clusters, has_gpu, run_cases, usual_workers
+    from ..fuzz.case import Case
     from ..fuzz.variants import variant_cases
 
     cases, lines = variant_cases(not has_gpu(), has_clusters()), []
-    outcomes = run_cases(list(cases.values()), usual_workers(max(c.x.parent_size for c in cases.values())))
+    largest = max((c.x if isinstance(c, Case) else c.views[0]).parent_size for c in cases.values())
+    outcomes = run_cases(list(cases.values()), usual_workers(largest))
     untimed = {"error": None, "time_us": None, "framework_us": None}
     backend = "triton" if has_gpu() else "triton (interpreter)"
     with progress("checking every variant") as advance:

@@ -6,6 +6,7 @@ from typing import Any
 from .log import Log, describe, quietly
 
 _CUSTOM = "no file can hold a function made by ft.reduction; FERRUM_AUTOTUNE=1 tunes those"
+_FUSED = "no file can hold a fused function, such as rms_norm; FERRUM_AUTOTUNE=1 tunes those"
 _SHARD = "a pass over a shard of logits that no workload describes"
 
 
@@ -64,6 +65,10 @@ class OurCalls:
         log, op, args = self._log, prepared.op, prepared.described
         if op.primitive.definition is not None:
             log.leave_out(_CUSTOM)
+            return
+        if op.primitive.name == "fuse":
+            if stage != "backward":
+                log.leave_out(_FUSED)
             return
         x, result = args.x, args.result_dtype.name
         # MLX gives no sign of a gradient to come, so an op saves its state always, or on the way back.
