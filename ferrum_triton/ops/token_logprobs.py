@@ -255,7 +255,7 @@ def token_logprobs(
         array([-0.28768207])
     """
     ignored = () if ignore_index is None else (checked_ignore_index(ignore_index),)
-    op = _OPS[checks.flag("with_entropy", with_entropy)][len(ignored)]
+    op = _OPS[1 if checks.flag("with_entropy", with_entropy) else 0][len(ignored)]
     values = x, tokens, mask, checked_scale(scale), checked_softcap(softcap), *ignored
     results = apply_tempered(op, values, temperature, -1, False, None, group)
     return results if op.with_entropy else results[0]

@@ -11,7 +11,13 @@ _BACKENDS = ("numpy", "torch", "mlx", "triton", "metal")
 _TARGETS = [target for target in all_targets() if target.name in _BACKENDS]
 
 
+@pytest.fixture(autouse=True)
+def portable_unless_asked(monkeypatch):
+    """The interpreter is slow, and adds nothing to a test of transforms."""
+    monkeypatch.setenv("FERRUM_BACKEND", "cpu")
+
+
 @pytest.fixture(params=_TARGETS, ids=lambda target: target.name)
-def backend(request):
+def backend(request, portable_unless_asked):
     with request.param.active():
         yield request.param

@@ -92,9 +92,9 @@ def test_torchs_own_samples():
             torch.testing.assert_close(*(torch.autograd.grad(each.sum(), x) for each in (ours, theirs)))
 
 
-def test_scale_mask_and_temperature_keep_the_launches():
-    x, targets = torch.tensor(logits(SHAPE)), torch.tensor(hard(2))
-    found = ft.explain(ft.cross_entropy, x, targets, 2, scale=2, mask=torch.tensor(MASK), temperature=0.7)
+def test_scale_mask_and_temperature_keep_the_launches(backend):
+    x, targets = backend.array(logits(SHAPE)), backend.array(hard(2))
+    found = ft.explain(ft.cross_entropy, x, targets, 2, scale=2, mask=backend.array(MASK), temperature=0.7)
     assert found.kernels == ft.explain(ft.cross_entropy, x, targets).kernels
 
 

@@ -53,6 +53,7 @@ def test_record_writes_them_down(record, capsys):  # noqa: F811
 
 def test_tune_covers_the_passes_that_a_training_step_runs(monkeypatch):
     pytest.importorskip("triton")
+    monkeypatch.delenv("FERRUM_BACKEND")
     fast = ft.Config(variant="stream", block_kept=4, block_reduced=32, warps=1)
     monkeypatch.setattr(kernel_backend("triton"), "candidates", lambda problem: iter([fast]))
     monkeypatch.setattr(tuner, "default_workers", lambda backend: 0)

@@ -83,7 +83,16 @@ class FusedProgram(TritonProgram):
         tiling = self.tiling
         constants = *first, self.op, tiling.tile, *last
         self.add_launch(
-            kernel, (self._visit(tiling), *arguments), constants, programs, registers=tiling.column_registers
+            kernel, (self._visit(tiling), *arguments), constants, programs, registers=self._registers
+        )
+
+    @property
+    def _registers(self) -> int | None:
+        """Unless two programs of a cluster fit a multiprocessor, nothing is in flight while one computes."""
+        tiling, tile = self.tiling, self.tiling.tile
+        held_bytes = tiling.held * tiling.steps * self.call.primitive.streams * self.call.accumulator.size
+        return (
+            128 if tile.peers > 1 and not tile.columns and held_bytes <= 4 * 80 else tiling.column_registers
         )
 
     def _add_resident(self, config: Config) -> None:

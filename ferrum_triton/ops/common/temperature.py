@@ -42,7 +42,7 @@ def apply_tempered(
     temperature = checked_temperature(temperature, x, axis)
     if folds(temperature, given["softcap"]):
         return apply(op, _with_folded(given, temperature), axis, keepdims, dtype, group)
-    check_arrays(**{operand.label: given[operand.name] for operand in op.operands}, temperature=temperature)
+    check_arrays(**given, temperature=temperature)
     if type(x) is Value and group is None:
         return apply_traced(op, values, axis, keepdims, dtype, temperature=temperature)
     picks_one = "tokens" in given and getattr(given["tokens"], "ndim", 0) < x.ndim
