@@ -46,8 +46,8 @@ class Fused(Generic[_Arguments, _Result]):
         parameters = inspect.signature(function).parameters
         if next(iter(parameters), None) == "self":
             raise TypeError(
-                f"ft.fuse takes a function of arrays, and {self.__name__} is a method. Fuse a function outside "
-                "the class, and pass it the arrays that the method would read from self"
+                f"ft.fuse takes a function of arrays, and {self.__name__} is a method. Fuse a function "
+                "outside the class, and pass it the arrays that the method would read from self"
             )
         # A float is a run-time value even as a default, so that passing another compiles nothing.
         self._float_defaults = tuple(

@@ -30,7 +30,13 @@ def trained(*shape, **options):
 @ft.fuse
 def unusual(x, k):
     whole = ft.math.round(x * 3).astype("int8") + ft.math.indices(x, 0) // k
-    return *census(x, -1), ft.argmin(whole, -1), ft.prod(ft.math.expm1(x), -1), whole.astype("uint8")
+    return (
+        *census(x, -1),
+        ft.argmin(whole, -1),
+        ft.prod(ft.math.expm1(x), -1),
+        whole.astype("uint8"),
+        x.astype("float16") > 0,
+    )
 
 
 # Aligned, and with the heuristic's configs.

@@ -23,7 +23,6 @@ from ..tiles import (
     coordinates,
     locate_slices,
     strided_offset,
-    unravel,
 )
 from .resident import load_slabs, prefetch_slabs, site_of, write_slabs
 from .steps import Visit, begin, fields, fold, write_slices
@@ -70,7 +69,8 @@ def fused_totals(
 ) -> None:
     """With `states`, which are optional, it takes one step of slices that are folded. Else it holds them."""
     take_turn(OVERLAP)
-    step, group = unravel(tl.program_id(0).to(TILE.index), (sums.length, sums.groups))
+    program = tl.program_id(0).to(TILE.index)
+    step, group = program // sums.groups, program % sums.groups
     start, tile = step * TILE.step, group
     SHAPE: tl.constexpr = (
         TILE.unroll,

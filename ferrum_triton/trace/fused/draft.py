@@ -58,7 +58,7 @@ class Draft:
         carries_totals: bool = False,
         partial: frozenset[int] = frozenset(),
     ) -> None:
-        self.program, self.frame, self.known, self.partial = program, frame, known, partial
+        self.program, self.frame, self.known = program, frame, known
         self.is_partial = not partial.isdisjoint(frame.at(frame.axes))
         self._pending = program.leading_to(wanted.values(), known)
         self._has_stages = any(program.steps[n].op == "reduce" for n in self._pending)
@@ -116,12 +116,8 @@ class Draft:
         """For each step that the frame can compute, whether that takes a reduction."""
         frame, shapes = self.frame, self.program.shapes
         spans = frame.kept, frame.whole
-        roots = [
-            Placed(n, span) for n in self._pending for span in spans if squeezed(shapes[n]) == frame.at(span)
-        ]
-        roots += [
-            Placed(n, span) for n in self.known for span in spans if squeezed(shapes[n]) == frame.at(span)
-        ]
+        steps = *self.known, *self._pending
+        roots = [Placed(n, span) for n in steps for span in spans if squeezed(shapes[n]) == frame.at(span)]
         roots += [each for n in self._pending for each in self.of_total(n) or ()]
         needs: dict[Placed, bool] = {}
         for placed in self._below(roots):
@@ -139,11 +135,8 @@ class Draft:
         if not (self._carries_totals and self._is_fold(step)):
             return None
         own, frame = self.program.steps[step], self.frame
-        if (own.value.monoid, own.kind, frame_of(self.program, step)) != (
-            "add",
-            "float",
-            (frame.labels, frame.kept),
-        ):
+        is_sum = own.value.monoid == "add" and own.kind == "float"
+        if not is_sum or frame_of(self.program, step) != frame._replace(axes=frame.kept):
             return None
         return self._within(step, self.program.folded_shape(step), frame.whole)
 
