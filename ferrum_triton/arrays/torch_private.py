@@ -10,6 +10,8 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensor as FakeTensor
 from torch.autograd import forward_ad
 
+check_at_run_time: Callable[[Any], None] = torch._check
+
 # What is watching the call
 
 dispatch_modes = torch._C._len_torch_dispatch_stack

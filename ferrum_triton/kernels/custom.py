@@ -2,10 +2,12 @@
 
 import triton
 import triton.language as tl
+from triton.language.extra import libdevice
 
 from . import numerics
 from .ordering import fold_axis
 from .tiles import UNROLL_AXIS, VECTOR_AXIS
+from .triton_private import interpreted_power
 
 
 @triton.jit
@@ -21,6 +23,12 @@ def log1p(x: tl.tensor) -> tl.tensor:
 @triton.jit
 def expm1(x: tl.tensor) -> tl.tensor:
     return tl.where(tl.abs(x) < 0.5, numerics.expm1(x), tl.exp(x) - 1)
+
+
+@triton.jit
+def power(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    a, b = tl.broadcast(a, b)
+    return interpreted_power(a, b) if numerics.INTERPRETED else libdevice.pow(a, b)
 
 
 @triton.jit

@@ -83,6 +83,14 @@ def in_pairs(state: tl.tuple, axis: tl.constexpr, _semantic: object = None) -> t
 # The interpreter. It patches `triton.language` itself while a kernel runs, and these last no longer.
 
 
+def interpreted_power(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    """The interpreter has no libdevice."""
+    return tl.tensor(interpreter.TensorHandle(a.handle.data**b.handle.data, a.handle.dtype), a.type)
+
+
+setattr(interpreted_power, tl.core.TRITON_BUILTIN, True)  # or a compiled kernel may not even name it
+
+
 @contextmanager
 def boolean_comparisons() -> Iterator[None]:
     """The interpreter gives a comparison its operands' type, so a scalar one is spread as 0s and 1s."""

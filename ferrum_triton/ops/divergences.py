@@ -25,6 +25,7 @@ def _divergence(
 ) -> Any:
     """The KL has no `beta`. A temperature that is known to be positive comes as its inverse, `gain`."""
     check_logits("kl_divergence" if beta is None else "js_divergence", p=p, q=q)
+    p.trace.meet(p.labels, q.labels)
     if p.labels != q.labels:
         raise ValueError(f"p and q must have one shape; got {p.shape} and {q.shape}")
     axes, dtype = p.axes(axis), wide(p.stored or p.result_type, q.stored or q.result_type)

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import inspect
-import numbers
 from collections.abc import Callable, Iterable, Sequence
 from types import SimpleNamespace
 from typing import Any, Generic, Literal, NamedTuple, ParamSpec, TypeVar
@@ -14,7 +13,7 @@ from ..integrations.route import INTERCEPTING, apply, intercepted, is_compiling,
 from ..runtime.fused import FusedOp, op_for
 from ..trace.fused.recording import Recorded, Recordings, call_with
 from ..trace.fused.schedule import schedule
-from ..trace.fused.signature import signature_of
+from ..trace.fused.signature import is_array_or_float, signature_of
 from ..trace.fused.values import Value
 
 _Arguments = ParamSpec("_Arguments")
@@ -151,10 +150,7 @@ def _key(given: Sequence[Any], keywords: tuple[str, ...]) -> tuple[Any, Iterable
                 key.append(labels.setdefault(size, len(labels)))
         elif kind in _PLAIN_CONSTANTS:
             key.append(value)
-        # Any other array is of a new type, and misses whatever its key. A float's value is in no key.
-        elif kind is not float and (
-            isinstance(value, (numbers.Integral, type)) or not hasattr(value, "dtype")
-        ):
+        elif kind is not float and not is_array_or_float(value):  # an array of a new type misses in any case
             key.append(repr(value))
     return tuple(key), labels
 
@@ -186,6 +182,10 @@ def in_group(fused: Fused[..., Any], group: Any, split: Sequence[int], *args: An
     signature, sizes = signature_of(marked, keywords)
     label = sizes.index(-1)
     recorded = fused._recordings.for_sizes(signature, [*sizes[:label], x.shape[-1] or 1, *sizes[label + 1 :]])
+    if recorded.program.shapes[: len(recorded.arrays)] != tuple(
+        signature[0][at][1] for at in recorded.arrays
+    ):
+        raise ValueError("an array that is not split over the group has an axis that meets the classes")
     return recorded.arranged(apply_in_group(recorded.program, recorded.values(given), group, label))
 
 

@@ -3,10 +3,13 @@
 import math
 from typing import Any
 
+from ..arrays.interface import type_name
 from ..math import rsqrt
 from ..runtime import checks
 from ..trace.fused.values import Value
+from .common.fused_entry import check_arrays, is_array
 from .common.hints import ArrayLike, Axis, Result
+from .common.spelling import LAST, spelled
 from .fuse import built_on_fuse, fuse
 from .sums import mean
 
@@ -27,17 +30,19 @@ def _affine(name: str, x: Value, y: Any, weight: Any, bias: Any) -> Any:
     if x.kind != "float":
         raise TypeError(f"{name} needs a floating-point x; got {x.dtype}")
     for label, each in ("weight", weight), ("bias", bias):
-        if each is not None and not isinstance(each, Value):
-            raise TypeError(f"{label} must be an array or None; got {each!r}")
-        if each is not None and not checks.broadcasts(each.labels, x.labels):
+        if each is not None and not each.broadcasts_to(x.labels):
             raise ValueError(f"{label} must broadcast to x's shape, {x.shape}; got shape {each.shape}")
     y = y if weight is None else y * weight
     return (y if bias is None else y + bias).astype(x.dtype)
 
 
-def _checked(x: Any, eps: object) -> float:
-    if not hasattr(x, "ndim"):
-        raise TypeError(f"x must be a torch tensor, an MLX array or a NumPy array; got {type(x).__name__}")
+def _checked(eps: object, **arrays: Any) -> float:
+    for name, value in arrays.items():
+        if not (is_array(value) or (value is None and name != "x")):
+            raise TypeError(
+                f"{name} must be a torch tensor, an MLX array or a NumPy array; got {type_name(value)}"
+            )
+    check_arrays(**arrays)
     number = checks.number("eps", eps)
     if not checks.is_within(number, 0, math.inf):
         raise ValueError(f"eps must be 0 or more; got {eps!r}")
@@ -46,14 +51,19 @@ def _checked(x: Any, eps: object) -> float:
 
 @built_on_fuse
 def rms_norm(
-    x: ArrayLike[Result], weight: ArrayLike[Any] | None = None, axis: Axis = -1, *, eps: float = 1e-6
+    x: ArrayLike[Result],
+    weight: ArrayLike[Any] | None = None,
+    axis: Axis = LAST,
+    *,
+    eps: float = 1e-6,
+    dim: Axis = LAST,
 ) -> Result:
     """`x / sqrt(mean(x * x) + eps) * weight`, with the mean over `axis`.
 
     Args:
         x: a floating-point torch tensor, MLX array or NumPy array, with any strides.
         weight: an array that broadcasts to x, or None.
-        axis: an axis, several, or None for all of them.
+        axis: an axis, several, or None for all of them. `dim` is another spelling.
         eps: added under the root.
 
     Returns:
@@ -63,7 +73,7 @@ def rms_norm(
         >>> ft.rms_norm(np.array([1.0, 7.0]), eps=0)
         array([0.2, 1.4])
     """
-    result: Result = _rms_norm(x, weight, axis, _checked(x, eps))
+    result: Result = _rms_norm(x, weight, spelled(axis, dim)[0], _checked(eps, x=x, weight=weight))
     return result
 
 
@@ -72,9 +82,10 @@ def layer_norm(
     x: ArrayLike[Result],
     weight: ArrayLike[Any] | None = None,
     bias: ArrayLike[Any] | None = None,
-    axis: Axis = -1,
+    axis: Axis = LAST,
     *,
     eps: float = 1e-5,
+    dim: Axis = LAST,
 ) -> Result:
     """`(x - mean(x)) / sqrt(var(x) + eps) * weight + bias`, with the moments over `axis`.
 
@@ -82,7 +93,7 @@ def layer_norm(
         x: a floating-point torch tensor, MLX array or NumPy array, with any strides.
         weight: an array that broadcasts to x, or None.
         bias: likewise.
-        axis: an axis, several, or None for all of them.
+        axis: an axis, several, or None for all of them. `dim` is another spelling.
         eps: added under the root.
 
     Returns:
@@ -92,5 +103,7 @@ def layer_norm(
         >>> ft.layer_norm(np.array([1.0, 3.0]), eps=0)
         array([-1.,  1.])
     """
-    result: Result = _layer_norm(x, weight, bias, axis, _checked(x, eps))
+    result: Result = _layer_norm(
+        x, weight, bias, spelled(axis, dim)[0], _checked(eps, x=x, weight=weight, bias=bias)
+    )
     return result

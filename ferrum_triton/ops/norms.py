@@ -11,6 +11,7 @@ from ..core.primitive import Primitive
 from ..runtime import checks
 from ..runtime.arguments import Arguments, Tape
 from ..runtime.op import Namespace, Split, Steps, public
+from ..trace.fused.values import Value
 from .common.affine import AFFINE
 from .common.hints import ArrayLike, Axis, DTypeLike, Mask, Result
 from .common.slices import both, over_ranks
@@ -121,6 +122,11 @@ def norm(
         array(5.)
     """
     op = BY_ORDER.get(ord) if checks.is_number(ord) else None
+    if op is None and issubclass(type(ord), Value):
+        raise TypeError(
+            "ord must be known as a function is traced, and a float argument is not. Pass an integer, or "
+            "write math.inf in the function"
+        )
     if op is None:
         raise ValueError(f"ord must be 1, 2 or math.inf; got {ord!r}")
     result: Result = reduce(op, (x, mask), axis, dim, keepdims, keepdim, dtype)

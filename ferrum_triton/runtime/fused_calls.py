@@ -52,6 +52,6 @@ def check_traced(operand: Operand, value: Any, x: Value, axes: Sequence[int]) ->
     checks.check_kind(operand, value.result_type)
     slices = tuple(1 if axis in axes else label for axis, label in enumerate(x.labels, -x.ndim))
     shape = {"element": x.labels, "slice": slices}.get(operand.role)
-    if shape is not None and not checks.broadcasts(value.labels, shape):
+    if shape is not None and not value.broadcasts_to(shape):
         where = " with length 1 on the reduced axes" * (operand.role == "slice")
         raise ValueError(f"{operand.label} must broadcast to {x.shape}{where}; got shape {value.shape}")

@@ -16,6 +16,7 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "subtract": operator.sub,
     "multiply": operator.mul,
     "divide": operator.truediv,
+    "power": operator.pow,
     "quotient": operator.floordiv,
     "and": operator.and_,
     "or": operator.or_,

@@ -12,6 +12,7 @@ _OF_FLOATS = (
     "sqrt",
     "tanh",
     "floor",
+    "power",
     "rsqrt",
     "expm1",
     "sigmoid",

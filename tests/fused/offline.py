@@ -35,7 +35,7 @@ def unusual(x, k):
         ft.argmin(whole, -1),
         ft.prod(ft.math.expm1(x), -1),
         whole.astype("uint8"),
-        x.astype("float16") > 0,
+        x.astype("float16") ** x > 0,
     )
 
 
@@ -47,7 +47,7 @@ ALIGNED = {
         ft.fuse(lambda p, q: ft.sum(ft.softmax(p) * q, -1)),
         *[shaped(2048, 151936)] * 2,
     ),
-    "no stage": (ft.fuse(lambda x, s: ft.math.sigmoid(x) * s), shaped(4096, 4096), 2.0),
+    "no stage": (ft.fuse(lambda x, s: ft.math.sigmoid(x) * 2**s), shaped(4096, 4096), 2.0),
 }
 
 

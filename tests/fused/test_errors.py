@@ -31,6 +31,7 @@ IN_THE_BODY = [
     (lambda x: ft.entropy(x, group=1), TypeError, "DTensors"),
     (lambda x: ft.topk(x, 2), TypeError, "topk does not fuse"),
     (lambda x: x.astype("complex64"), TypeError, "float32"),
+    (lambda x: x + torch.finfo(x.dtype).min, TypeError, "dtype is a name"),
     (lambda x: x & 1, TypeError, "parentheses"),
     (lambda x: fm.indices(x, (0, 1)), TypeError, "axis must be an integer"),
 ]
@@ -58,6 +59,11 @@ def test_two_sets_of_axes_name_both_lines():
 def test_python_cannot_branch_on_a_float():
     with pytest.raises(TypeError, match="a float argument is not known"):
         ft.fuse(lambda x, t: x / t if t != 1 else x)(X, 2.0)
+
+
+def test_an_order_cannot_be_a_float_argument():
+    with pytest.raises(TypeError, match="Pass an integer"):
+        ft.fuse(lambda x, p: ft.norm(x, ord=p))(X, 2.0)
 
 
 def test_a_traced_array_cannot_be_kept():
@@ -105,7 +111,7 @@ def test_a_users_reduction_still_has_no_gradient():
     [
         (lambda: ft.rms_norm(X, torch.ones(3)), ValueError, r"weight must broadcast to x's shape, \(3, 4\)"),
         (lambda: ft.layer_norm(X, None, torch.ones(2, 3, 4)), ValueError, "bias must broadcast"),
-        (lambda: ft.layer_norm(X, (4,)), TypeError, "weight must be an array or None"),
+        (lambda: ft.layer_norm(X, (4,)), TypeError, "weight must be a torch tensor"),
         (lambda: ft.rms_norm(X.long()), TypeError, "needs a floating-point x; got int64"),
         (lambda: ft.rms_norm([1.0]), TypeError, "x must be a torch tensor"),
         (lambda: ft.rms_norm(X, eps=-1), ValueError, "eps must be 0 or more"),

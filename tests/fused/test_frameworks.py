@@ -62,7 +62,7 @@ def test_torch_func():
 def test_one_graph_serves_all_sizes_and_floats():
     counter = CompileCounterWithBackend("aot_eager")
     compiled = torch.compile(scored, backend=counter, fullgraph=True, dynamic=True)
-    for rows, width, heat in (3, 5, 0.5), (9, 7, 2.0), (4, 11, 3.0):
+    for rows, width, heat in (3, 5, 0.5), (9, 7, 2.0), (4, 4, 3.0):
         x, w = normal(rows, width), normal(width)
         assert_close(outcome(compiled, x, w, heat), outcome(in_torch, x, w, heat))
     assert counter.frame_count == 1
@@ -110,12 +110,39 @@ class Model(torch.nn.Module):
 
 
 def test_an_exported_program_holds_the_function_and_trains():
-    rows, saved = torch.export.Dim("rows", min=6), io.BytesIO()
+    rows, saved = torch.export.Dim("rows"), io.BytesIO()
     exported = torch.export.export(Model(), (normal(8, 5), normal(5)), dynamic_shapes=({0: rows}, None))
     torch.export.save(exported, saved)
     loaded, x, w = torch.export.load(saved), normal(11, 5), normal(5)
     assert_close(outcome(loaded.module(), x, w), outcome(in_torch, x, w, 0.5))
     assert_close(loaded.run_decompositions().module()(x, w), in_torch(x, w, 0.5))
+
+
+class Losses(torch.nn.Module):
+    def forward(self, x, y, w, targets):
+        x = ft.layer_norm(x, w, w)
+        return ft.kl_divergence(x, y) + ft.cross_entropy(
+            x, targets, weight=w.abs(), temperature=y[:, 0].exp()
+        )
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_an_exported_batch_may_equal_any_other_size(strict):
+    def given(rows):
+        return normal(rows, 5), normal(rows, 5, seed=1), normal(5), torch.arange(rows) % 5
+
+    batch = {0: torch.export.Dim("rows")}
+    exported = torch.export.export(
+        Losses(), given(3), dynamic_shapes=(batch, batch, None, batch), strict=strict
+    )
+    for rows in 5, 1, 8:
+        assert_close([exported.module()(*given(rows))], Losses()(*given(rows)))
+
+
+def test_sizes_that_depend_on_data_may_meet():
+    compiled = torch.compile(lambda x, a, b: scored(x[a], x[b]), backend="aot_eager", fullgraph=True)
+    x, a = normal(4, 6), torch.tensor([True, False, True, False])
+    assert_close(compiled(x, a, ~a), in_torch(x[a], x[~a]))
 
 
 def test_checkpoints_autocast_and_tensors_with_no_memory():

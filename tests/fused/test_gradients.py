@@ -51,6 +51,30 @@ def test_a_broadcast_weight_gets_nothing_from_what_is_left_out(gradient):
     assert gradient(lambda w, x, keep: ft.sum(x * w, -1, mask=keep), [1.0, 1.0], x, keep).tolist() == [1, 2]
 
 
+def test_a_power_trains_its_exponent_from_zero_and_one(gradient):
+    assert_close([gradient(lambda p: 10**p, [0.0, 1.0, 2.0])], math.log(10) * torch.tensor([1.0, 10, 100]))
+    assert_close([gradient(lambda p, x: x**p, [1.0, 2.0], [3.0, 0.0])], torch.tensor([3 * math.log(3), 0]))
+    assert gradient(lambda x, p: x**p, [0.0, 0.0, 2.0], [0.0, 1.0, 3.0]).tolist() == [0, 1, 12]
+
+
+def test_a_result_that_nothing_uses_passes_no_nan(gradient):
+    def of_the_first(result):
+        return torch.full_like(result, result.ndim == 0)
+
+    both = gradient(
+        lambda x: (ft.mean(x), fm.log(x), fm.sqrt(ft.sum(x * x, keepdims=True))),
+        [0.0, 0.0],
+        upstream=of_the_first,
+    )
+    assert both.tolist() == [0.5, 0.5]
+
+
+def test_a_gradient_of_zero_may_be_batched():
+    steps = ft.fuse(lambda x, s: ft.sum(fm.round(x * s)))
+    of_x, of_s = torch.func.vmap(torch.func.grad(steps, (0, 1)), (None, 0))(normal(3, 5), normal(2))
+    assert_close([of_x, of_s], [torch.zeros(2, 3, 5), torch.zeros(2)], tolerance=0)
+
+
 def test_each_reduction_keeps_its_rule(gradient):
     assert gradient(lambda x: ft.max(x * 2, -1), [[3.0, 1, 3], [1, NAN, 2]]).tolist() == [
         [1, 0, 1],

@@ -103,6 +103,46 @@ def test_powers_are_numpys(fast_target):
         assert_close(run(fast_target, fused, x, p), [x**p, 2**x, x**0, x.abs() ** 1.5])
 
 
+def test_whole_powers_of_two_are_exact(fast_target):
+    e = torch.arange(-20.0, 31)
+    powers, ones = run(fast_target, ft.fuse(lambda e: (2**e, e**0)), e)
+    assert powers.tolist() == [2.0**each for each in e.tolist()]
+    assert ones.dtype == torch.float32
+
+
+def test_large_logits_lose_no_digits_to_a_scale(default_target):
+    x = normal(4, 50) * 0.02 + 30
+    fused = ft.fuse(lambda x: (ft.log_softmax(x, temperature=0.01), ft.log_softmax(x, scale=-300.0)))
+    assert_close(run(default_target, fused, x), [(x.double() * gain).log_softmax(-1) for gain in (100, -300)])
+
+
+def test_astype_reaches_the_limits_of_int64(default_target):
+    x = torch.tensor([INF, -INF, 2.0**62, NAN])
+    (whole,) = run(default_target, ft.fuse(lambda x: x.astype("int64")), x)
+    assert whole.tolist() == [2**63 - 1, -(2**63), 2**62, 0]
+
+
+def test_a_result_keeps_an_earlier_rounding():
+    assert ft.fuse(lambda x: x.astype("float16").astype("float64"))(np.array(1.0001)) == 1
+
+
+def test_builtins_and_numpy_flags():
+    fused = ft.fuse(lambda x, whole: round(x) / len(x) if whole else x)
+    assert fused(np.array([0.5, 1.5]), np.True_).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("width", [1, 3])
+def test_reduced_values_may_be_reduced_both_ways(width):
+    @ft.fuse
+    def chamfer(a, b):
+        gaps = ft.sum((a[:, None] - b[None]) ** 2, -1)
+        return ft.mean(ft.min(gaps, 0)) + ft.mean(ft.min(gaps, 1))
+
+    a, b = normal(4, width), normal(6, width)
+    gaps = torch.cdist(a, b) ** 2
+    assert_close([chamfer(a, b)], gaps.amin(0).mean() + gaps.amin(1).mean())
+
+
 def test_astype_rounds_saturates_and_names_the_result(default_target):
     x = torch.tensor([-1e30, -200.7, -1.9, 0.9, 1.00390625, 127.9, 3e9, NAN])
     fused = ft.fuse(

@@ -1,16 +1,16 @@
 """A fused function under torch.compile, which guards on its signature and takes its program as a constant."""
 
-import operator
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch.fx.experimental.symbolic_shapes import guard_or_false
+from torch.fx.experimental.symbolic_shapes import guard_or_true, statically_known_true
 
 from ...arrays.adapters import is_instance
-from ...arrays.torch_private import in_forward_mode, in_torch_func
+from ...arrays.torch_private import check_at_run_time, in_forward_mode, in_torch_func
 from ...trace.fused.recording import Recorded, Recordings
-from ...trace.fused.signature import Signature, signature_of
+from ...trace.fused.signature import Read, Signature, answered, signature_of
 from .apply_op import add_fused_to_graph
 
 
@@ -22,18 +22,23 @@ def fits_in_graph(given: Sequence[Any]) -> bool:
 
 
 def add_call_to_graph(serial: str, given: Sequence[Any], keywords: tuple[str, ...]) -> Any:
-    signature, sizes = signature_of(given, keywords, guard_or_false)
-    read: tuple[tuple[int, int], ...] = ()
-    while isinstance(found := _recorded(serial, signature, read), int):
-        read += ((found, operator.index(sizes[found])),)
+    signature, labelled = signature_of(given, keywords, statically_known_true)
+    found, sizes = answered(functools.partial(_recorded, serial), signature, labelled, _requires)
     recorded = Recorded(*found)
     recorded.check_sizes(sizes)
     values = [given[place] for place in recorded.arrays + recorded.numbers]
     return recorded.arranged(add_fused_to_graph(found[0], values))
 
 
+def _requires(is_equal: Any) -> bool:
+    """Sizes that depend on data are checked as the graph runs."""
+    if holds := guard_or_true(is_equal):
+        check_at_run_time(is_equal)
+    return holds
+
+
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _recorded(serial: str, signature: Signature, read: tuple[tuple[int, int], ...]) -> Any:
+def _recorded(serial: str, signature: Signature, read: Read) -> Any:
     """As plain tuples, with the program as its text."""
     found = Recordings.named(serial).lookup(signature, read)
-    return found if isinstance(found, int) else (found.program.text, *found[1:])
+    return (found.program.text, *found[1:]) if isinstance(found, Recorded) else found

@@ -59,7 +59,8 @@ def centred(x: Any, scale: Any, softcap: Any, temperature: Any, axes: Axes, mask
 
 def logits(args: Arguments) -> Any:
     """Those of an op's call, but for a constant in each slice."""
-    if (temperature := args.operands.get("temperature")) is None:
+    temperature = args.operands.get("temperature")
+    if temperature is None and (args.scale is None or args.softcap is not None):
         return scaled(args.x, args.scale, args.softcap)
     return centred(args.x, args.scale, args.softcap, temperature, args.axes, args.mask)[0]
 
@@ -106,6 +107,7 @@ def pick(z: Any, tokens: Any, axis: int, mask: Any) -> Pick:
 def picked_log_probabilities(args: Arguments, with_entropy: bool) -> tuple[Any, ...]:
     """The results of `token_logprobs`."""
     x, tokens, ignored = args.x, args.tokens, args.operands.get("ignore_index")
+    x.trace.meet(tokens.labels[: x.ndim - 1], x.labels[:-1])
     if tokens.labels not in (x.labels[:-1], (*x.labels[:-1], 1)):
         raise ValueError(
             "in a fused function, tokens must have x's shape without its last axis of classes, "

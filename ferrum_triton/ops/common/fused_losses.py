@@ -101,6 +101,7 @@ def _per_class(weight: Any, x: Any, axis: int) -> Any:
     if not getattr(weight, "is_array", False) or weight.kind == "bool":
         got = weight.dtype if getattr(weight, "is_array", False) else "a number"
         raise TypeError(f"weight must be an array of floats or integers, or None; got {got}")
+    x.trace.meet(weight.labels, (x.labels[axis],))
     if weight.labels != (x.labels[axis],):
         raise ValueError(
             f"weight must have a value for each class, shape ({x.shape[axis]},); got shape {weight.shape}"
@@ -115,6 +116,7 @@ def _per_slice(targets: Any, x: Any, axis: int) -> Any:
             "targets must be class indices, of an integer type, or float probabilities of x's shape; "
             f"got {targets.dtype} of shape {targets.shape} for x of shape {x.shape}"
         )
+    x.trace.meet(targets.labels, before + after)
     if targets.labels != before + after:
         raise ValueError(
             f"targets must have x's shape without its axis of classes, axis {x.ndim + axis}; "
@@ -124,6 +126,7 @@ def _per_slice(targets: Any, x: Any, axis: int) -> Any:
 
 
 def _check_probabilities(targets: Any, x: Any, ignore_index: int) -> None:
+    x.trace.meet(targets.labels, x.labels)
     if targets.labels != x.labels:
         raise ValueError(
             f"float targets are class probabilities, and must have x's shape, {x.shape}; got {targets.shape}"

@@ -68,7 +68,8 @@ def checked_temperature(value: Any, x: Any, axis: Any) -> Any:
     if 0 < value.ndim == x.ndim - len(axes):
         each = value[tuple([None if place in axes else slice(None) for place in range(x.ndim)])]
     slices = tuple([1 if place in axes else shape[place] for place in range(x.ndim)])
-    if not checks.broadcasts(labels_of(each), slices if each.ndim == x.ndim else (1,) * x.ndim):
+    slices = slices if each.ndim == x.ndim else (1,) * x.ndim
+    if not (each.broadcasts_to(slices) if type(each) is Value else checks.broadcasts(each.shape, slices)):
         raise ValueError(
             "temperature must have a value for each slice: x's shape without the reduced axes, or with "
             f"length 1 on them; got shape {tuple(value.shape)} for axes {axes} of shape {tuple(x.shape)}"

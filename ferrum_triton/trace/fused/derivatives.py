@@ -43,6 +43,10 @@ _SLOPES: dict[str, Callable[..., Sequence[Slope | None]]] = {
     "subtract": lambda y, a, b: (Slope(), Slope(-1.0)),
     "multiply": lambda y, a, b: (Slope(b), Slope(a)),
     "divide": lambda y, a, b: (Slope(divisor=b), Slope(y, -b)),
+    "power": lambda y, a, b: (
+        Slope(b * apply("power", a, b - 1), support=b != 0),
+        Slope(y * apply("log", a), support=(a != 0) | (b < 0)),
+    ),
     "maximum": lambda y, a, b: (_of_winner(a < b, a == b), _of_winner(b < a, a == b)),
     "minimum": lambda y, a, b: (_of_winner(b < a, a == b), _of_winner(a < b, a == b)),
     "logaddexp": lambda y, a, b: (_share(a, b), _share(b, a)),
@@ -152,6 +156,10 @@ class _Rules:
             (each, s) for each, s in zip(step.operands, slopes, strict=False) if s and each in self.moving
         ]
 
+    def zero(self, number: int) -> Any:
+        """It is selected beside a step, since a pass needs an array to take its shape from."""
+        return where(self.trace.value(False), Value(self.trace, number), 0.0)
+
     def met_shape(self, number: int) -> Labels:
         """In which a step meets its operands."""
         is_fold = self.program.steps[number].op == "reduce"
@@ -170,6 +178,18 @@ class _Rules:
             value = self.trace.apply("multiply", (value, self.trace.size(repeats)))
         return value.viewed(value.labels[max(value.ndim - len(shape), 0) :])
 
+    # Of several results, one that nothing uses has a gradient of 0. It must not meet an infinite slope.
+
+    def multiplied(self, gradient: Any, factor: Any) -> Any:
+        if len(self.program.float_results) > 1 and isinstance(factor, Value):
+            factor = where((gradient != 0) | (abs(factor) < math.inf), factor, 0.0)
+        return gradient * factor
+
+    def divided(self, gradient: Any, divisor: Any) -> Any:
+        if len(self.program.float_results) > 1 and divisor.step.op != "constant":
+            divisor = where((gradient != 0) | (abs(divisor) > 0), divisor, 1.0)
+        return gradient / divisor
+
     def pulled(self, gradient: _Gradient, number: int, operand: int, slope: Slope) -> _Gradient:
         whole, shape = self.met_shape(number), self.program.shapes[operand]
         value, support = gradient.value, _both(gradient.support, slope.support)
@@ -184,14 +204,14 @@ class _Rules:
         divisor = None if slope.divisor is None else self.trace.value(slope.divisor)
         is_summed = padded(shape, len(whole)) != whole
         divides_last = is_summed and divisor is not None and divisor.labels == shape  # once for each sum
-        value = value if divisor is None or divides_last else value / divisor
-        result = _Gradient(value if slope.factor is None else value * slope.factor, support)
+        value = value if divisor is None or divides_last else self.divided(value, divisor)
+        result = _Gradient(value if slope.factor is None else self.multiplied(value, slope.factor), support)
         if whole == shape:
             return result
         if support is not None:
             support = self.total(where(support, 1.0, 0.0), whole, shape) > 0
         value = self.total(result.dropped, whole, shape)
-        return _Gradient(value / divisor if divides_last else value, support, not divides_last)
+        return _Gradient(self.divided(value, divisor) if divides_last else value, support, not divides_last)
 
 
 def _factored_total(value: Value, axes: Sequence[int]) -> Any:
@@ -230,7 +250,7 @@ def gradients(program: Program, wanted: Sequence[int], saves: bool) -> tuple[Pro
 
     results = []
     for each in wanted:
-        value = found[each].dropped if each in found else trace.value(0.0)
+        value = found[each].dropped if each in found else rules.zero(each)
         results.append((value.broadcast(program.shapes[each]).number, program.arguments[each]))
     whole = trace.builder.whole(program.floats)
     saved = _saved(program, whole, [step for step, _ in results]) if saves else {}
@@ -269,10 +289,6 @@ def tangents(program: Program, moved: Sequence[int]) -> Program:
             term = term.viewed(program.shapes[number], "view" if step.op == "view" else "broadcast")
             found[number] = found[number] + term if number in found else term
 
-    def tangent(number: int) -> Value:
-        """A zero is selected beside its result, since a pass needs an array to take its shape from."""
-        zero: Any = where(trace.value(False), Value(trace, number), 0.0)
-        return found.get(number, zero)
-
     floats = program.results[: len(program.float_results)]
-    return trace.builder.program([(tangent(n).number, dtype) for n, dtype in floats], program.floats)
+    results = [((found[n] if n in found else rules.zero(n)).number, dtype) for n, dtype in floats]
+    return trace.builder.program(results, program.floats)

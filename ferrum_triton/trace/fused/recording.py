@@ -1,6 +1,5 @@
 """Runs a user's function on stand-ins, and says where in it anything went wrong."""
 
-import operator
 import traceback
 import uuid
 import weakref
@@ -10,9 +9,10 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 from ...core.dtypes import DTYPES, FLOAT32, FLOAT64, UINT64
+from ..graph import Step
 from ..tracer import Traced
 from .program import NUMBER, Labels, Program, ProgramBuilder, squeezed
-from .signature import CONSTANT, Signature
+from .signature import CONSTANT, Read, Signature, answered
 from .type_names import TypeName, promoted
 from .values import SizeNeeded, Trace, Value
 
@@ -51,29 +51,30 @@ class Recordings:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function, self.serial = function, uuid.uuid4().hex
-        self._found: dict[str, Recorded | int] = {}
+        self._found: dict[str, Recorded | Labels] = {}
         _by_serial[self.serial] = self
 
     @staticmethod
     def named(serial: str) -> "Recordings":
         return _by_serial[serial]
 
-    def lookup(self, signature: Signature, read: tuple[tuple[int, int], ...]) -> Recorded | int:
-        """Or the label of a size that the function reads, and that is not among those `read`."""
+    def lookup(self, signature: Signature, read: Read) -> Recorded | Labels:
+        """Or the labels of the sizes that the trace must first know about."""
         key = repr((signature, read))  # in which True, 1 and 1.0 differ
         if key not in self._found:
             self._found[key] = _record(self.function, signature, dict(read))
         return self._found[key]
 
     def for_sizes(self, signature: Signature, sizes: Sequence[Any]) -> Recorded:
-        read: tuple[tuple[int, int], ...] = ()
-        while isinstance(found := self.lookup(signature, read), int):
-            read += ((found, operator.index(sizes[found])),)
-        found.check_sizes(sizes)
-        return found
+        found, sizes = answered(self.lookup, signature, sizes, bool)
+        recorded: Recorded = found
+        recorded.check_sizes(sizes)
+        return recorded
 
 
-def _record(function: Callable[..., Any], signature: Signature, sizes: Mapping[int, int]) -> Recorded | int:
+def _record(
+    function: Callable[..., Any], signature: Signature, sizes: Mapping[int, int]
+) -> Recorded | Labels:
     kinds, keywords = signature
     for kind, _ in kinds:
         if kind not in (*DTYPES, NUMBER, CONSTANT):
@@ -89,17 +90,18 @@ def _record(function: Callable[..., Any], signature: Signature, sizes: Mapping[i
         )
 
     trace = Trace(ProgramBuilder(), sizes, promoted(*[each for each in dtypes if each.is_float] or [FLOAT32]))
-    trace.operations, folds = 0, list[tuple[Labels, tuple[int, ...], str]]()
-    trace.on_fold = lambda shape, axes: folds.append((shape, axes, _users_line(traceback.walk_stack(None))))
+    trace.operations, folds = 0, list[tuple[Any, ...]]()
+    trace.on_fold = lambda *fold: folds.append((*fold, _users_line(traceback.walk_stack(None))))
     given = [TypeName(each) if isinstance(each, str) and each in DTYPES else each for _, each in kinds]
     for place in arrays + numbers:
         given[place] = Value.argument(trace, *kinds[place])
     try:
         returned = call_with(function, given, keywords)
         results = _results(trace, returned)
-        _check_axes(folds)
+        unreduced = _unreduced(trace.builder.steps)
+        _check_axes([fold[1:] for fold in folds if fold[0] in unreduced])
     except SizeNeeded as needed:
-        return int(needed.args[0])
+        return needed.args
     except Exception as error:
         _name_the_line(error)
         raise
@@ -126,8 +128,20 @@ def _results(trace: Trace, returned: Any) -> list[Value]:
 
 def _stored(result: Value) -> tuple[int, str]:
     """A store rounds to its type anyway."""
-    is_rounded = result.step.op == "cast" and result.kind == "float"
+    is_rounded = result.kind == "float" and (result.step.op, result.step.value) == (
+        "cast",
+        result.result_type.name,
+    )
     return result.step.operands[0] if is_rounded else result.number, result.result_type.name
+
+
+def _unreduced(steps: Sequence[Step]) -> set[int]:
+    """Those that an argument reaches with no reduction on the way."""
+    found: set[int] = set()
+    for number, step in enumerate(steps):
+        if step.op == "argument" or (step.op != "reduce" and not found.isdisjoint(step.operands)):
+            found.add(number)
+    return found
 
 
 def _check_axes(folds: Sequence[tuple[Labels, tuple[int, ...], str]]) -> None:
@@ -166,4 +180,6 @@ def _name_the_line(error: Exception) -> None:
                 "\nA fused function computes with Python's operators, ft.math and ft's reductions, on the "
                 "arrays that are passed to it as arguments."
             )
+        elif TypeName.__name__ in message:
+            message += "\nA traced array's dtype is a name. Compare it with ==, or give it to .astype."
         error.args = (f"{message}\n  at {line}",)

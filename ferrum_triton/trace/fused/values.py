@@ -16,11 +16,9 @@ from .type_names import TypeName, named_type, promoted
 
 MAX_OPERATIONS = 2000
 
-_LARGEST_WHOLE = float(2**63 - 2**39)  # the last float32 that an int64 holds
-
 
 class SizeNeeded(BaseException):
-    """The function read the size with this label. It is traced again, for that size alone."""
+    """The function read the size with this label, or needs the sizes with these two to be equal."""
 
 
 class Trace:
@@ -29,13 +27,13 @@ class Trace:
     Attributes:
         sizes: those that the function may read, by label.
         default: the type of a float that no `.astype` has named.
-        on_fold: is told the shape and the axes of each reduction.
+        on_fold: is told the operand, the shape and the axes of each reduction.
     """
 
     def __init__(self, builder: ProgramBuilder, sizes: Mapping[int, int], default: DType) -> None:
         self.builder, self.sizes, self.default = builder, {1: 1, **sizes}, default
         self.operations: float = -math.inf  # counts from 0 in a user's function
-        self.on_fold: Callable[[Labels, tuple[int, ...]], None] = lambda shape, axes: None
+        self.on_fold: Callable[[int, Labels, tuple[int, ...]], None] = lambda step, shape, axes: None
         self.names_float64 = False
         self.must_have_elements: dict[int, str] = {}  # labels, each with a function that has no empty value
 
@@ -65,9 +63,17 @@ class Trace:
         result.is_array = any(value.is_array for value in values)
         return result
 
+    def meet(self, ours: Labels, theirs: Labels) -> None:
+        """Comes before labels are compared, since two symbolic sizes may have two labels and be equal."""
+        for a, b in zip(ours[::-1], theirs[::-1], strict=False):
+            are_apart = a in self.sizes and b in self.sizes and self.sizes[a] != self.sizes[b]
+            if a != b and 1 not in (a, b) and not are_apart:
+                raise SizeNeeded(min(a, b), max(a, b))
+
     def check_broadcast(self, *values: "Value") -> None:
         shape = broadcast(*(value.labels for value in values))
         for value in values:
+            self.meet(value.labels, shape)
             if any(
                 own not in (1, label) for own, label in zip(value.labels[::-1], shape[::-1], strict=False)
             ):
@@ -104,7 +110,7 @@ class Shape(Sequence[int]):
     """It acts as a tuple. The trace is tied only to the sizes that are read."""
 
     def __init__(self, value: "Value") -> None:
-        self._labels, self._sizes = value.labels, value.trace.sizes
+        self._labels, self._trace = value.labels, value.trace
 
     def __len__(self) -> int:
         return len(self._labels)
@@ -112,12 +118,16 @@ class Shape(Sequence[int]):
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
             return tuple(self[axis] for axis in range(len(self))[index])
-        if (label := self._labels[index]) not in self._sizes:
+        if (label := self._labels[index]) not in self._trace.sizes:
             raise SizeNeeded(label)
-        return self._sizes[label]
+        return self._trace.sizes[label]
 
     def __eq__(self, other: object) -> bool:
-        return self._labels == other._labels if isinstance(other, Shape) else self[:] == other
+        if not isinstance(other, Shape):
+            return bool(self[:] == other)
+        if len(self) == len(other):
+            self._trace.meet(self._labels, other._labels)
+        return self._labels == other._labels
 
     def __add__(self, other: Sequence[int]) -> tuple[int, ...]:
         return (*self, *other)
@@ -169,10 +179,7 @@ class Value(Traced):
         target, value = named_type(dtype), self
         self.trace.names_float64 |= target is FLOAT64
         if self.kind == "float" and kind_of(target) == "int":
-            low, high = target.limits
-            bound = min(high + 1.0, _LARGEST_WHOLE)
-            value = _clamped(apply("where", value != value, 0.0, value), -bound, bound)
-            value = _clamped(value, low, high) if target.size <= 2 else _clamped(value.to("int"), low, high)
+            value = _within(self, target)
         if target is BOOL or target.size == 8:
             return value.to(kind_of(target)).named(target)
         value = value if kind_of(target) == "int" and value.kind == "float" else value.to(kind_of(target))
@@ -198,17 +205,25 @@ class Value(Traced):
             shape += [1] if item is None else [next(labels) for _ in range(taken)]
         return self.viewed((*shape, *labels))
 
+    def broadcasts_to(self, shape: Labels) -> bool:
+        self.trace.meet(self.labels, shape)
+        pairs = zip(self.labels[::-1], shape[::-1], strict=False)
+        return self.ndim <= len(shape) and all(own in (1, label) for own, label in pairs)
+
     def __pow__(self, exponent: Any) -> Any:
-        if isinstance(exponent, numbers.Real) and (float(exponent).is_integer() or exponent == 0.5):
+        is_simple = isinstance(exponent, numbers.Real) and (float(exponent).is_integer() or exponent == 0.5)
+        if is_simple and (exponent != 0 or self.kind != "float"):
             return self.trace.value(super().__pow__(exponent)).broadcast(self.labels)
-        where, power, base = functools.partial(apply, "where"), self.trace.value(exponent), self * 1.0
-        size = apply("exp", power * apply("log", abs(base)))
-        sign = where(power % 1 != 0, math.nan, where(power % 2 != 0, -1.0, 1.0))
-        result = where(base == 0, where(power > 0, 0.0, math.inf), where(base < 0, sign * size, size))
-        return where(power == 0, 1.0, where(power == 1, base, result))
+        return apply("power", self, exponent)
 
     def __rpow__(self, base: Any) -> Any:
-        return self.trace.value(base) ** self
+        return apply("power", base, self)
+
+    def __round__(self) -> Any:
+        return apply("round", self)
+
+    def __len__(self) -> int:
+        return int(self.shape[0])
 
     # What they may not
 
@@ -300,7 +315,7 @@ class Value(Traced):
         x = self.to("int") if self.kind == "bool" else self
         given = (x,) if mask is None else (x, mask)
         whole = broadcast(*(each.labels for each in given))
-        self.trace.on_fold(whole, tuple(axes))
+        self.trace.on_fold(x.number, whole, tuple(axes))
         shape = tuple(1 if axis in axes else label for axis, label in enumerate(whole, -len(whole)))
         operands, declared = tuple(each.number for each in given), x.declared if x.kind == "float" else None
         return tuple(
@@ -321,5 +336,10 @@ class Value(Traced):
         return self.viewed(tuple(label for axis, label in labels if axis not in axes))
 
 
-def _clamped(value: Any, low: float, high: float) -> Any:
-    return apply("minimum", apply("maximum", value, low), high)
+def _within(x: Value, target: DType) -> Any:
+    """No backend defines the conversion of a float that the integer type cannot hold."""
+    where, (low, high) = functools.partial(apply, "where"), target.limits
+    if target.size <= 2:
+        return apply("minimum", apply("maximum", where(x != x, 0.0, x), low), high)
+    whole = apply("minimum", apply("maximum", where(abs(x) < 2.0**63, x, 0.0).to("int"), low), high)
+    return where(x >= 2.0**63, high, where(x <= -(2.0**63), low, whole))

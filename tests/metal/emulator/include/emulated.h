@@ -17,6 +17,7 @@ ulong emulator_threadgroup_memory(int declaration, ulong bytes);
 namespace metal {
 namespace precise {
 METAL_FUNC float exp(float x) { return __builtin_expf(x); }
+METAL_FUNC float pow(float a, float b) { return __builtin_powf(a, b); }
 METAL_FUNC float tanh(float x) { return __builtin_tanhf(x); }
 }  // namespace precise
 

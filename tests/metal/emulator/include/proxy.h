@@ -31,6 +31,7 @@ METAL_FUNC float divide(float a, float b) { return a * __builtin_amdgcn_rcpf(b);
 
 namespace precise {
 METAL_FUNC float exp(float x) { return __builtin_expf(x); }
+METAL_FUNC float pow(float a, float b) { return exp(b * __builtin_logf(a)); }
 
 // The target has none. This has the usual size: a series near 0, and an exponential elsewhere.
 METAL_FUNC float tanh(float x) {
