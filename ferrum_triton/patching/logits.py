@@ -1,11 +1,13 @@
 """What stands in for the logits, during a training call and after it."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor
 
+from ..ops.linear.torch_route import autocast_dtype
 from ..runtime.checks import is_number
 
 _OPERATORS = (
@@ -64,24 +66,42 @@ class Squash(NamedTuple):
         return {"scale": 1 if abs(scale - 1) < 1e-12 else scale, "softcap": abs(self.outer)}
 
 
+class Product(NamedTuple):
+    """A call of the output layer that has yet to run."""
+
+    hidden: Tensor
+    classes: int
+    autocast: torch.dtype | None
+
+    def as_called(self) -> AbstractContextManager[Any]:
+        """The model may have entered or left autocast since."""
+        if autocast_dtype(self.hidden) is self.autocast:
+            return nullcontext()
+        return torch.autocast(self.hidden.device.type, self.autocast, enabled=self.autocast is not None)
+
+
 class DeferredLogits(_StandIn):
     """It notes a scale or a softcap that the model applies. Any other use makes the logits after all."""
 
-    def __init__(self, hidden: Tensor, classes: int, make: Callable[[str], Tensor], squash: Squash) -> None:
-        self.hidden, self.squash = hidden, squash
-        self.shape, self.device = torch.Size((*hidden.shape[:-1], classes)), hidden.device
+    def __init__(
+        self, product: Product, make: Callable[[str], Tensor], squash: Squash, dtype: torch.dtype
+    ) -> None:
+        self.product, self.squash, self.dtype, self.device = product, squash, dtype, product.hidden.device
+        self.shape = torch.Size((*product.hidden.shape[:-1], product.classes))
         self.made: Tensor | None = None
         self._make = make
 
     def real(self, use: str) -> Tensor:
         if self.made is None:
-            self.made = self._make(use)
+            with torch.enable_grad(), self.product.as_called():
+                self.made = self._make(use)
         return self.made
 
     def _then(self, step: Callable[[Tensor], Tensor], squash: Squash | None, use: str) -> Any:
-        if squash is None or self.made is not None:
+        if squash is None or self.made is not None or not torch.is_grad_enabled():
             return step(self.real(use))
-        return DeferredLogits(self.hidden, self.shape[-1], lambda use: step(self.real(use)), squash)
+        dtype = torch.float32 if use == "float" else self.dtype
+        return DeferredLogits(self.product, lambda use: step(self.real(use)), squash, dtype)
 
     def __mul__(self, other: Any) -> Any:
         known = is_number(other) and other != 0

@@ -14,7 +14,8 @@ from torch import Tensor
 from ..arrays.torch_private import hooks_on_result
 from ..integrations.route import is_dtensor
 from ..ops.linear import linear_cross_entropy
-from .logits import AbsentLogits, DeferredLogits, Squash
+from ..ops.linear.torch_route import autocast_dtype
+from .logits import AbsentLogits, DeferredLogits, Product, Squash
 from .replacement import Replacement, forward_slot, has_own_forward, shadowed
 
 _CAUSAL_LOSS = "transformers.loss.loss_utils", "ForCausalLMLoss"
@@ -64,7 +65,8 @@ class Loss(Replacement):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         labels = args[self.labels_at] if len(args) > self.labels_at else kwargs.get("labels")
         model = self.module
-        if labels is None or not (model.training and torch.is_grad_enabled()) or self.obstacle:
+        is_training = labels is not None and model.training and torch.is_grad_enabled()
+        if not is_training or self.is_undone or self.misfit():
             return self.original(*args, **kwargs)
         head = _Head(self, model.get_output_embeddings(), model.loss_function)
         with shadowed(*_place_of(head.layer, model), head), shadowed(model, "_loss_function", head.loss):
@@ -105,16 +107,11 @@ def _place_of(layer: Any, parent: Any) -> tuple[Any, str]:
     raise ValueError("get_output_embeddings() must give one of the model's own modules")
 
 
-def _modes() -> tuple[bool, ...]:
-    return torch.is_grad_enabled(), torch.is_autocast_enabled("cuda"), torch.is_autocast_enabled("cpu")
-
-
 class _Head:
     """Stands in for the output layer and the loss function during one call."""
 
     def __init__(self, replacement: Loss, layer: Any, loss_function: Callable[..., Tensor]) -> None:
         self.layer, self._replacement, self._loss_function = layer, replacement, loss_function
-        self._modes = _modes()
         self._fused = False
 
     def __getattr__(self, name: str) -> Any:
@@ -128,9 +125,10 @@ class _Head:
 
         if is_dtensor(hidden):
             return make("hidden states that are a DTensor")
-        if _modes() != self._modes:
-            return make("a product under its own autocast or no_grad")
-        return DeferredLogits(hidden, self.layer.out_features, make, Squash())
+        if not torch.is_grad_enabled():
+            return make("a product under no_grad")
+        product = Product(hidden, self.layer.out_features, autocast_dtype(hidden))
+        return DeferredLogits(product, make, Squash(), product.autocast or hidden.dtype)
 
     def loss(self, logits: Any, labels: Tensor, vocab_size: int, *args: Any, **kwargs: Any) -> Tensor:
         if isinstance(logits, DeferredLogits):
@@ -165,8 +163,8 @@ class _Head:
             return unrounded[0]
 
         # Inside the layer's own call, since FSDP and offloading give it its weight only there.
-        with shadowed(head, forward_slot(head), forward):
-            loss: Tensor = head(logits.hidden)
+        with shadowed(head, forward_slot(head), forward), logits.product.as_called():
+            loss: Tensor = head(logits.product.hidden)
         self._fused = True
         if loss.dtype is not unrounded[0].dtype:  # FSDP has cast it, taking it for the logits
             loss = unrounded[0].detach() + (loss - loss.detach())

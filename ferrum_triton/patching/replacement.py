@@ -17,8 +17,8 @@ def forward_slot(module: Any) -> str:
 
 def has_own_forward(module: Any) -> bool:
     """Whether it still runs that of its class."""
-    found = vars(module).get(forward_slot(module))
-    return found is None or getattr(found, "__func__", None) is type(module).forward
+    found, own = vars(module).get(forward_slot(module)), type(module).forward
+    return found is None or (isinstance(found, MethodType) and found.__func__ in (own, inspect.unwrap(own)))
 
 
 @contextmanager
@@ -50,12 +50,12 @@ class Replacement:
     def on(cls, module: Any) -> "Replacement | None":
         """The one that a module has already, even under another's wrapper."""
         found = getattr(vars(module).get(REPLICATE), "__self__", None)
-        return found if isinstance(found, cls) else None
+        return found if isinstance(found, cls) and not has_own_forward(module) else None
 
     @property
     def obstacle(self) -> str | None:
         """Why the module runs as it did, if it does."""
-        return "the patch was undone" if self.is_undone else self.misfit()
+        return "the patch was undone" if self.is_undone or has_own_forward(self.module) else self.misfit()
 
     def misfit(self) -> str | None:
         """What about the module, as it is now, keeps us from serving it."""
@@ -69,6 +69,32 @@ class Replacement:
     def __signature__(self) -> inspect.Signature:
         """`Trainer` and `generate` go by it."""
         return inspect.signature(self.original)
+
+    @property
+    def __func__(self) -> Callable[..., Any]:
+        """accelerate wraps a method's function and binds it again. Else a copy would run the first model."""
+        kind, plain = type(self), self._unbound()
+        if plain is None:
+            raise AttributeError("__func__")
+
+        def forward(module: Any, *args: Any, **kwargs: Any) -> Any:
+            own = kind.on(module)
+            if own and own._unbound() is plain:  # or it is a later patch, which lies around this function
+                return own(*args, **kwargs)
+            return plain(module, *args, **kwargs)
+
+        vars(forward)["__signature__"] = inspect.signature(plain)
+        return forward
+
+    @property
+    def __wrapped__(self) -> Any:
+        """accelerate follows these to take off a wrapper of its own, and then takes us off with it."""
+        if self.previous is None:
+            raise AttributeError("__wrapped__")
+        return self.previous
+
+    def _unbound(self) -> Any:
+        return getattr(self.previous, "__func__", None) if self.previous else type(self.module).forward
 
     def replicate(self) -> Any:
         """We are bound to the module on the first device, so a replica of `DataParallel` runs unpatched."""
@@ -84,7 +110,8 @@ class Replacement:
 
     def _remove_from(self, module: Any) -> None:
         attributes = vars(module)
-        del attributes[REPLICATE]
+        if Replacement.on(module) in (self, None):  # or a later patch has taken our place
+            attributes.pop(REPLICATE, None)
         for slot in ("forward", "_old_forward"):
             if attributes.get(slot) is self:
                 del attributes[slot]

@@ -303,6 +303,9 @@ X, WEIGHT, TARGETS = torch.ones(2, 3, 4), torch.ones(70, 4), torch.zeros(2, 3, d
         ({"ignore_index": None}, TypeError, "ignore_index must be an integer"),
         ({"softcap": -1}, ValueError, "softcap must be"),
         ({"label_smoothing": 2}, ValueError, "label_smoothing must be"),
+        ({"mask": torch.ones(69, dtype=torch.bool)}, ValueError, r"the logits' shape, \(2, 3, 70\)"),
+        ({"scale": torch.ones(2, 3)}, ValueError, r"each row of the logits, \(2, 3, 1\)"),
+        ({"weight": torch.ones(2, 70)}, ValueError, "weight must have a value for each class"),
         ({"group": 1}, TypeError, "group must be"),
     ],
 )

@@ -40,6 +40,17 @@ def edited_in_place(z):
     return z * 2
 
 
+def first_read_untracked(z):
+    with torch.no_grad():
+        confidence = (z / 2).softmax(-1).max()
+    return z * confidence
+
+
+def first_read_under_autocast(z):
+    with torch.autocast("cpu", torch.bfloat16):
+        return z + 1
+
+
 @pytest.mark.parametrize(
     ("tail", "use"),
     [
@@ -48,6 +59,8 @@ def edited_in_place(z):
         ({"before": lambda z: z.tanh().tanh()}, "tanh"),
         ({"before": lambda z: torch.cat([z, z], -1)}, "cat"),
         ({"before": edited_in_place}, "setitem"),
+        ({"before": first_read_untracked}, "div"),
+        ({"before": first_read_under_autocast}, "add"),
         ({"after": lambda z: z.logsumexp(-1).square().mean()}, "logsumexp"),
     ],
 )

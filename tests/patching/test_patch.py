@@ -3,6 +3,7 @@
 import copy
 import inspect
 import io
+from functools import partial
 
 import pytest
 import torch
@@ -221,3 +222,33 @@ def test_a_trainer_with_gradient_accumulation_follows_the_unpatched_curve(tmp_pa
         return torch.tensor(steps), trainer.evaluate(rows)["eval_loss"]
 
     assert_close(curve(True), curve(False), rtol=1e-5, atol=1e-4)  # some versions log four decimals
+
+
+@pytest.mark.parametrize("patched_first", [False, True])
+def test_a_model_that_accelerate_prepares_copies_and_unwraps(patched_first, request):
+    accelerate = pytest.importorskip("accelerate")
+    forget = partial(accelerate.state.AcceleratorState._reset_state, reset_partial_state=True)
+    forget()
+    request.addfinalizer(forget)
+    accelerator, model = accelerate.Accelerator(mixed_precision="bf16", cpu=True), tiny("Granite")
+    wanted, signature = step(accelerator.prepare(tiny("Granite")))[1], inspect.signature(model.forward)
+    if patched_first:
+        ft.patch(model, norms=False)
+    report = ft.patch(accelerator.prepare(model), norms=False)
+    twin = copy.deepcopy(model)
+    outputs, found = step(model)
+    assert_close(found, wanted, rtol=0.02, atol=0.02)
+    assert ("loss" in report.replaced, gives_logits(outputs)) == (True, False)
+    assert inspect.signature(model.forward) == signature
+
+    report.undo()
+    assert_close(step(model)[1], wanted)
+    ft.patch(model, norms=False)
+    assert_close(step(model)[1], found)
+    for weight in model.parameters():  # which the copy must not use
+        weight.data.zero_()
+    assert_close(step(twin)[1], found)
+    unwrapped = accelerator.unwrap_model(twin, keep_fp32_wrapper=False)
+    assert_close(step(unwrapped)[1], step(tiny("Granite"))[1])
+    assert ft.patch(unwrapped).left == {}
+    assert not gives_logits(step(unwrapped)[0])

@@ -10,6 +10,7 @@ from ...arrays.interface import type_name
 from ...core.call import Array, Arrays, Shape
 from ...layout.alignment import align_up
 from ...layout.strides import cdiv
+from ...runtime.checks import broadcasts
 from ..cross_entropy import cross_entropy
 from ..token_logprobs import token_logprobs
 
@@ -140,9 +141,11 @@ def check(layer: Layer, mixed_types: bool = False) -> None:
             f"{', or that plus (k,)' * several}; got shape {tokens.shape}"
         )
     for name in layer.options:
-        shape = described[name].shape
-        pairs = zip(reversed(shape[:-1]), reversed(rows), strict=False)
-        if len(shape) > len(x.shape) or any(size not in (1, wanted) for size, wanted in pairs):
+        shape, whole = described[name].shape, (*rows, layer.classes if name == "mask" else 1)
+        if name == "weight" and shape != weight.shape[:1]:
             raise ValueError(
-                f"{name} must broadcast to the logits' shape, {(*rows, layer.classes)}; got shape {shape}"
+                f"weight must have a value for each class, {weight.shape[:1]}; got shape {shape}"
             )
+        if name != "weight" and not broadcasts(shape, whole):
+            what = "the logits' shape" if name == "mask" else "a value for each row of the logits"
+            raise ValueError(f"{name} must broadcast to {what}, {whole}; got shape {shape}")

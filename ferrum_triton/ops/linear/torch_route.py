@@ -37,14 +37,16 @@ def apply(layer: Layer) -> Arrays:
     return differentiate(layer, dtype)
 
 
+def autocast_dtype(x: Tensor) -> torch.dtype | None:
+    """What autocast would give a `linear` of x. It leaves float64 alone."""
+    if x.is_meta or x.dtype == torch.float64 or not torch.is_autocast_enabled(x.device.type):
+        return None
+    return torch.get_autocast_dtype(x.device.type)
+
+
 def _autocast_dtype(layer: Layer) -> torch.dtype | None:
-    """What autocast would give `linear`. It leaves float64 alone."""
-    device = layer.arrays["x"].device.type if isinstance(layer.arrays["x"], Tensor) else "meta"
-    if device == "meta" or not torch.is_autocast_enabled(device):
-        return None
-    if any(getattr(layer.arrays.get(name), "dtype", None) == torch.float64 for name in FACTORS):
-        return None
-    return torch.get_autocast_dtype(device)
+    is_double = any(getattr(layer.arrays.get(name), "dtype", None) == torch.float64 for name in FACTORS)
+    return None if is_double else autocast_dtype(layer.arrays["x"])
 
 
 def _with_changing_floats_as_arrays(layer: Layer) -> Layer:

@@ -122,7 +122,7 @@ class _Products:
         """Each block's, in one buffer. The caller needs `more_bytes` for each logit."""
         layer, size, features = self._layer, self.dtype.itemsize, self._x.shape[-1]
         row_bytes = self._width * (size + more_bytes) + features * (size + wide_dtype(self.dtype).itemsize)
-        limit, buffer = SHARED_ROWS if "group" in layer.constants else self._budget // row_bytes, None
+        limit, buffer = SHARED_ROWS if "group" in layer.constants else self._budget // max(row_bytes, 1), None
         for block in blocks(layer.rows, limit):
             x = self._x[block]
             count = math.prod(x.shape[:-1])
