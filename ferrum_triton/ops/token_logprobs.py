@@ -155,9 +155,8 @@ def _filtered(lib: Any, log_p: Array, tokens: Array, ignored: Array | None, mask
     if ignored is None:
         return log_p, log_p != masked
     counted = tokens != ignored
-    return lib.where(counted, log_p, 0), counted if masked is None else lib.logical_and(
-        counted, log_p != masked
-    )
+    passes = counted if masked is None else lib.logical_and(counted, log_p != masked)
+    return lib.where(counted, log_p, 0), passes
 
 
 def _token_weights(lib: Any, grad: Array, tokens: Array, classes: Array, passes: Array | None) -> Arrays:

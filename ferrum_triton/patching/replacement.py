@@ -78,7 +78,7 @@ class Replacement:
             raise AttributeError("__func__")
 
         def forward(module: Any, *args: Any, **kwargs: Any) -> Any:
-            own = kind.on(module)
+            own: Any = kind.on(module)
             if own and own._unbound() is plain:  # or it is a later patch, which lies around this function
                 return own(*args, **kwargs)
             return plain(module, *args, **kwargs)

@@ -283,6 +283,10 @@ def test_second_derivatives_forward_mode_and_torch_func(portable):
     assert_close(*per_sample)
 
 
+def test_no_classes_and_no_features(portable):
+    assert ft.linear_cross_entropy(torch.ones(2, 0), torch.ones(0, 0), torch.tensor([0, 0])).isnan()
+
+
 X, WEIGHT, TARGETS = torch.ones(2, 3, 4), torch.ones(70, 4), torch.zeros(2, 3, dtype=torch.int64)
 
 

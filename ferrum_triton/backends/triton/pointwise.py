@@ -57,6 +57,7 @@ class LogitsBackwardProgram(PointwiseProgram):
         return _gradient(self.tiling, 0 if self.rewrites else self.count)
 
     def _rewrite_tokens(self, rows: Problem) -> None:
+        """Every thread gets lanes of its own: Triton's reversed scan is known to fail on smaller tiles."""
         plan, lanes = rows.plan, max(next_power_of_2(self.count), WARP)
         tile = Tile(1, 1, lanes, 1, 1, columns=False, ragged=False, index_bits=plan.index_bits)
         shape = Shape(tuple(dim.size for dim in plan.outer), plan.outer_count, 1, (plan.reduced_count,), 1, 1)
