@@ -101,6 +101,10 @@ def unregister(library: torch.library.Library) -> None:
 REPLICATE = "_replicate_for_data_parallel"  # the method that gives DataParallel a module's shallow copy
 
 
+def has_hooks(module: torch.nn.Module) -> bool:
+    return bool(module._forward_pre_hooks or hooks_on_result(module))
+
+
 def hooks_on_result(module: torch.nn.Module) -> list[Any]:
     """Those that are shown its result, or that result's gradient."""
     kinds = module._forward_hooks, module._backward_hooks, module._backward_pre_hooks

@@ -4,6 +4,7 @@ replacement.py  what stands in for a module's `forward`
 loss.py         a training call, which ends in `linear_cross_entropy`
 logits.py       what stands in for the logits, during that call and after it
 norms.py        `rms_norm`, for the modules that are shown to compute it
+gates.py        the product in a gated MLP, likewise
 report.py       what was replaced, and what was left
 """
 
@@ -23,7 +24,7 @@ def patch(model: Any, *, norms: bool = True) -> PatchReport:
 
     Args:
         model: a transformers model, or a module that holds one, as PEFT's and DDP's wrappers do.
-        norms: also run its RMS norms as `rms_norm`.
+        norms: also run its RMS norms as `rms_norm`, and fuse the product in its gated MLPs.
 
     Returns:
         A report that prints what was replaced, and what was left and why. Its `undo()` restores the model.
@@ -42,8 +43,10 @@ def patch(model: Any, *, norms: bool = True) -> PatchReport:
         raise TypeError(
             f"model must be a transformers model, or a module that holds one; got {type_name(model)}"
         )
+    from .gates import replace_gates
     from .loss import replace_loss
     from .norms import replace_norms
 
     causal = next((each for each in models if each.get_output_embeddings() is not None), models[0])
-    return PatchReport(type(causal).__name__, {"loss": replace_loss(causal), **replace_norms(causal, norms)})
+    parts = {"loss": replace_loss(causal), **replace_norms(causal, norms), **replace_gates(causal, norms)}
+    return PatchReport(type(causal).__name__, parts)

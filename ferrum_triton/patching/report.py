@@ -12,7 +12,7 @@ class PatchReport:
     """Print it to see what was replaced, and why the rest was left. It follows what later calls find.
 
     Attributes:
-        replaced: our function, by "loss" or the name of a norm.
+        replaced: our function, by "loss" or the name of a module.
         left: the reason, likewise.
     """
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 import transformers
 from torch.testing import assert_close
-from transformers.models.llama.modeling_llama import LlamaRMSNorm
+from transformers.models.llama.modeling_llama import LlamaMLP, LlamaRMSNorm
 
 import ferrum_triton as ft
 
@@ -120,12 +120,34 @@ def test_a_norm_is_judged_by_what_it_computes(kind):
     assert compared(model)[0].left == {"model.norm": "LlamaRMSNorm computes something other than rms_norm"}
 
 
+@pytest.mark.parametrize(
+    "product",
+    [
+        lambda mlp, gate, up: mlp.act_fn(up) * gate,
+        lambda mlp, gate, up: mlp.act_fn(gate.clamp(max=7)) * up,
+        lambda mlp, gate, up: mlp.act_fn(gate).detach() * up,
+        lambda mlp, gate, up: torch.nn.functional.dropout(mlp.act_fn(gate) * up, 0.1, mlp.training),
+    ],
+    ids=["swapped", "clamped", "detached", "dropout"],
+)
+def test_an_mlp_is_judged_by_what_it_computes(product):
+    class Changed(LlamaMLP):
+        def forward(self, x):
+            return self.down_proj(product(self, self.gate_proj(x), self.up_proj(x)))
+
+    model = tiny("Llama").eval()
+    model.model.layers[0].mlp.__class__ = Changed
+    assert ft.patch(model).left == {
+        "model.layers.0.mlp": "Changed computes something other than swiglu or geglu"
+    }
+
+
 def test_the_report_and_models_that_are_not_causal():
     model, state = tiny("Llama"), torch.get_rng_state()
     assert repr(ft.patch(model, norms=False)).splitlines() == [
         "ferrum_triton's patch of LlamaForCausalLM",
         "  replaced loss with linear_cross_entropy",
-        "  left model.layers.0.input_layernorm and 2 more: norms=False",
+        "  left model.layers.0.input_layernorm and 3 more: norms=False",
     ]
     assert "no output layer" in ft.patch(model.model).left["loss"]
     assert torch.equal(torch.get_rng_state(), state)

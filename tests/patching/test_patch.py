@@ -11,6 +11,7 @@ import transformers
 from torch.testing import assert_close
 
 import ferrum_triton as ft
+from ferrum_triton.patching import gates
 
 from .models import FAMILIES, VOCABULARY, batch, gives_logits, step, tiny
 
@@ -30,10 +31,35 @@ def test_the_loss_and_gradients_of_each_family(family):
     model.lm_head.register_forward_pre_hook(lambda *_: calls.append(1))
     report, outputs = compared(model)
     rms_norms = [name for name, each in model.named_modules() if "RMSNorm" in type(each).__name__]
-    assert report.replaced == {"loss": "linear_cross_entropy", **dict.fromkeys(rms_norms, "rms_norm")}
+    gate = {"Gemma2": "geglu", "Gemma3": "geglu", "Mixtral": None, "Phi3": None, "GPT2": None}.get(
+        family, "swiglu"
+    )
+    mlps = {"model.layers.0.mlp": gate} if gate else {}
+    assert report.replaced == {"loss": "linear_cross_entropy", **dict.fromkeys(rms_norms, "rms_norm"), **mlps}
     assert bool(report.left) == (family in ("Cohere", "GPT2")) == (not rms_norms)
     assert (gives_logits(outputs), len(calls)) == (False, 2)
     assert (outputs.get("aux_loss") is not None) == (family == "Mixtral")
+
+
+@pytest.mark.parametrize("family", ["Llama", "Gemma2"])
+def test_a_large_gated_product_saves_no_activation(family, monkeypatch):
+    def wide_arrays_saved():
+        saved = []
+        with torch.autograd.graph.saved_tensors_hooks(
+            lambda each: saved.append(each) or each, lambda each: each
+        ):
+            model(**batch())
+        return len({each.data_ptr() for each in saved if each.numel() == 2 * 7 * 24 and each.shape[-1] == 24})
+
+    model = tiny(family)
+    monkeypatch.setattr(gates, "LARGE_BYTES", 0)
+    assert wide_arrays_saved() == 4
+    report = compared(model)[0]
+    assert wide_arrays_saved() == 3
+    with ft.batch_invariant():
+        assert wide_arrays_saved() == 4
+    model.model.layers[0].mlp.act_fn.register_forward_hook(lambda *_: None)
+    assert (wide_arrays_saved(), [*report.left]) == (4, ["model.layers.0.mlp"])
 
 
 @pytest.mark.parametrize(
