@@ -9,7 +9,7 @@ from typing import Any, SupportsIndex
 
 from ..arrays.interface import type_name
 from ..arrays.plain import Slices
-from ..core.call import Array, Arrays, Shape
+from ..core.call import Array, Arrays
 from ..core.primitive import Finish
 from ..integrations.route import is_compiling
 from ..runtime import checks, invariance
@@ -55,9 +55,6 @@ class TopK(Op):
                 f"k must be at most the length of axis {args.axes[0]}, {args.length}; "
                 f"got k={self.k} for x of shape {args.shape}"
             )
-
-    def result_shapes(self, args: Arguments) -> tuple[Shape, ...]:
-        return (tuple(self.k if axis in args.axes else size for axis, size in enumerate(args.shape)),) * 2
 
     def reads_x(self, operands: Mapping[str, Any]) -> bool:
         return False

@@ -134,6 +134,10 @@ class Op:
         """What the operands' roles do not say. Each array is an `ArrayInfo` here."""
 
     def result_shapes(self, args: Arguments) -> tuple[Shape, ...]:
+        if self.primitive.family == "topk":
+            return (
+                tuple(self.primitive.k if axis in args.axes else n for axis, n in enumerate(args.shape)),
+            ) * 2
         return (args.shape if self.primitive.elementwise else args.reduced_shape,) * len(
             self.primitive.results
         )

@@ -12,6 +12,7 @@ from .functions import INDEXES, REDUCTIONS, SOFTMAXES
 
 def explore(target, check_one):
     examples = 200 if target.backend == "cpu" else 40 if target.config is None else 12
+    examples //= 2 if target.backend == "metal" else 1  # each takes a run of the C++ compiler
 
     @seed(zlib.crc32(target.name.encode()))
     @settings(max_examples=examples)

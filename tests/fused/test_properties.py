@@ -62,7 +62,8 @@ def check(target, case):
 @pytest.mark.parametrize("each", TARGETS, ids=lambda target: target.name)
 def test_random_programs_match_float64(each):
     target = each
-    first, wanted = zlib.crc32(target.name.encode()) % 1000 * 100, 40 if target.backend == "cpu" else 5
+    first = zlib.crc32(target.name.encode()) % 1000 * 100
+    wanted = {"cpu": 40, "triton": 5, "metal": 3}[target.backend]
     cases = (draw_program(seed, 600) for seed in range(first, first + 100))
     checked = 0
     for case in (case for case in cases if set(case.dtypes) <= set(target.dtypes)):

@@ -198,7 +198,7 @@ def test_explain_takes_a_tensor_that_requires_a_gradient(device):
         (lambda x: ft.logsumexp(x, mask=x), TypeError, "mask must be bool"),
         (lambda x: ft.softmax(x, scale="2"), TypeError, "scale must be a number"),
         (lambda x: ft.softmax(x.to(torch.complex64)), TypeError, "complex64"),
-        (lambda x: ft.cross_entropy(x, x), TypeError, "targets must be class indices"),
+        (lambda x: ft.cross_entropy(x, x[:, 0] > 0), TypeError, "targets must be class indices"),
     ],
 )
 def test_arguments_are_checked_when_gradients_are_on(call, error, message):
