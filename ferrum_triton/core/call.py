@@ -86,6 +86,7 @@ class Call:
             shape = self.x.shape
             total = tuple(size if a in self.axes else 1 for a, size in enumerate(shape))
             shapes = {"element": shape, "total": total, "slice": reduced_shape(shape, self.axes, True)}
+            shapes["tally"] = (1,) * len(shape)
             return tuple(shapes[level] for level in work.levels)
         count = len(self.result_dtypes)
         if self.primitive.family != "topk":

@@ -121,10 +121,10 @@ class Fused(Generic[_Arguments, _Result]):
 
             if program.floats == "float64":
                 raise ValueError("Metal has no float64, so such a call takes the portable path")
-            return "\n\n".join(metal_source(sweep.work) for sweep in schedule(program, False))
+            return "\n\n".join(metal_source(sweep.work) for sweep in schedule(program, "nothing"))
         from ..trace.fused.triton_source import triton_source
 
-        return "\n\n".join(triton_source(sweep.work) for sweep in schedule(program, True))
+        return "\n\n".join(triton_source(sweep.work) for sweep in schedule(program, "totals"))
 
     def __reduce__(self) -> Any:
         """By name where it has taken its function's, as a function is pickled."""

@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Collection, Sequence
-from functools import cached_property
 from typing import Any
 
 from ..core.call import Arrays, Shape
@@ -14,7 +13,7 @@ from ..trace.fused import derivatives
 from ..trace.fused.program import NUMBER, Program
 from .arguments import Arguments, Tape
 from .op import Gradients, Namespace, Op, Steps
-from .sweeps import sizes_by_label
+from .sweeps import has_short_slices, is_known, sizes_by_label
 
 _PRIMITIVE = Primitive("fuse", "identity", "none", "value", "real", math.nan)
 
@@ -60,27 +59,33 @@ class FusedOp(Op):
     def evaluate(self, xp: Steps, args: Arguments) -> Arrays:
         return xp.fuse(self.program, list(args.operands.values()))
 
-    @cached_property
-    def with_state(self) -> tuple[Program, Program]:
-        """The forward that saves values of each slice, and the backward that takes them."""
-        return derivatives.gradients(self.program, self.wanted, saves=True)
+    def with_state(self, values: Sequence[Any]) -> tuple[Program, Program]:
+        """The forward that saves values, and the backward that takes them. Short slices are folded again."""
+        is_short = has_short_slices(self.program, sizes_by_label(self.program, values))
+        return gradients(self.program, self.wanted, "single values" if is_short else "values of slices")
 
     def forward(self, xp: Steps, args: Arguments) -> tuple[Arrays, Arrays]:
-        outputs = xp.fuse(self.with_state[0] if self.wanted else self.program, list(args.operands.values()))
+        values = list(args.operands.values())
+        outputs = xp.fuse(self.with_state(values)[0] if self.wanted else self.program, values)
         return outputs[: len(self.program.results)], outputs[len(self.program.results) :]
 
     def fused(self, args: Arguments) -> tuple[str, ...]:
         return tuple(self.names[place] for place in self.wanted)
 
     def backward(self, xp: Steps, tape: Tape, grads: Arrays) -> Arrays:
-        return xp.fuse(self.with_state[1], [*self._with_grads(tape, grads), *tape.state])
+        # The state tells what the forward chose, though torch may have fixed a symbolic size since.
+        is_single = all(is_known(size) and size == 1 for each in tape.state for size in each.shape)
+        _, program = gradients(
+            self.program, self.wanted, "single values" if is_single else "values of slices"
+        )
+        return xp.fuse(program, [*self._with_grads(tape, grads), *tape.state])
 
     def vjp(self, xp: Namespace, tape: Tape, grads: Arrays, wanted: Collection[str]) -> Gradients:
         places, found = self._floats_among(wanted), dict[str, Any]()
         # A lazy framework asks for them all, and drops only the launches that nothing reads.
         for group in [(place,) for place in places] if xp.is_lazy else [places] * bool(places):
-            gradients = _call(xp, without_state(self.program, group), self._with_grads(tape, grads))
-            found.update(zip((self.names[place] for place in group), gradients, strict=True))
+            pulled = _call(xp, without_state(self.program, group), self._with_grads(tape, grads))
+            found.update(zip((self.names[place] for place in group), pulled, strict=True))
         return found
 
     def jvp(self, xp: Namespace, tape: Tape, tangents: Gradients) -> Arrays:
@@ -113,14 +118,14 @@ class FusedOp(Op):
 fused_op = functools.lru_cache(maxsize=4096)(FusedOp)
 program_from = functools.lru_cache(maxsize=4096)(Program.from_text)
 
+gradients = functools.lru_cache(maxsize=2048)(derivatives.gradients)
 _tangents = functools.lru_cache(maxsize=1024)(derivatives.tangents)
 _over_batch = functools.lru_cache(maxsize=1024)(Program.over_batch)
 
 
-@functools.lru_cache(maxsize=1024)
 def without_state(program: Program, wanted: tuple[int, ...]) -> Program:
     """The backward that folds the slices again, so that its own derivatives can go through their states."""
-    return derivatives.gradients(program, wanted, saves=False)[1]
+    return gradients(program, wanted, "nothing")[1]
 
 
 def op_for(program: Program, values: Sequence[Any]) -> FusedOp:

@@ -9,12 +9,17 @@ from ..core.call import ArrayInfo, Arrays, Shape
 from ..core.dtypes import DTYPES
 from ..core.operands import Operand, X
 from ..core.primitive import Primitive
-from ..trace.fused.draft import Placed
+from ..core.sizes import Size
+from ..trace.fused.draft import Carried, Placed
 from ..trace.fused.passes import Pass
 from ..trace.fused.program import NUMBER, Program
 from ..trace.fused.schedule import schedule
 from ..trace.fused.sweep import Sweep
 from .op import Steps
+
+# Beside a slice this short, a few values of its own are several percent more memory and traffic.
+_SHORT_SLICE = 256
+_MANY_SLICES = 2**16  # with fewer, those values cost less than the launch that a tally takes
 
 
 @functools.lru_cache(maxsize=4096)
@@ -23,7 +28,7 @@ def primitive_of(work: Pass) -> Primitive:
     # Any number may come as an array: a float from torch.compile, and a size from other ranks.
     operands = [Operand(name, "element") for name in work.names[: work.arrays]]
     operands += [Operand(name, "slice", or_number=True) for name in work.names[work.arrays :]]
-    revisits = len(work.stages) > 1 or work.elements.results or work.totals.results
+    revisits = len(work.stages) > 1 or work.elements.results or work.sums_slices
     family: Any = "pointwise" if not work.stages else "rowwise" if revisits else "reduce"
     monoid: Any = work.heaviest_monoid
     results = tuple(DTYPES[name] for name in work.dtypes)
@@ -45,6 +50,21 @@ def sizes_by_label(program: Program, values: Sequence[Any]) -> dict[int, Any]:
     return found
 
 
+def is_known(size: Any) -> bool:
+    """Not one that torch keeps symbolic: a question about that would tie a graph to the answer."""
+    return isinstance(size, (int, Size))
+
+
+def has_short_slices(program: Program, sizes: dict[int, Any], at_least: int = 0) -> bool:
+    """In its main fold."""
+    if program.main_fold is None:
+        return False
+    kept, folded = program.slice_labels(program.main_fold)
+    count, length = math.prod(sizes[each] for each in kept), math.prod(sizes[each] for each in folded)
+    are_enough = not at_least or (is_known(count) and count >= at_least)
+    return are_enough and is_known(length) and length < _SHORT_SLICE
+
+
 class Shards(Protocol):
     """For a program whose arrays are this rank's parts of whole ones."""
 
@@ -59,7 +79,10 @@ def sweeps_of(
 ) -> list[Sweep]:
     """A pass over an empty axis gives its states, which need no kernel."""
     empty = (label for label, size in sizes.items() if type(size) is int and size == 0)
-    return schedule(program, carries_totals, frozenset((*empty, *split)))
+    carried: Carried = "totals" if carries_totals else "nothing"
+    if carries_totals and program.gives_single_values and has_short_slices(program, sizes, _MANY_SLICES):
+        carried = "totals and tallies"
+    return schedule(program, carried, frozenset((*empty, *split)))
 
 
 def run_program(

@@ -54,7 +54,7 @@ ALIGNED = {
 def problems(capability, function, *arguments):
     """Those of the forward and of the backward."""
     op, values, *_ = intercepted(function, *arguments)
-    forward, backward = op.with_state if op.wanted else (op.program, None)
+    forward, backward = op.with_state(values) if op.wanted else (op.program, None)
     sizes, runs = sizes_by_label(forward, values), [(forward, values)]
     if backward:
         others = list(zip(backward.shapes, backward.arguments, strict=False))[len(values) :]
@@ -98,8 +98,8 @@ def of_case(capability, case):
 def main(capability, first=0, count=0):
     if count:
         return {seed: of_case(capability, draw_program(seed, 10**7)) for seed in range(first, first + count)}
-    cases = {name: case for name, case in variant_cases(False).items() if isinstance(case, FusedCase)}
-    report = {name: of_case(capability, case) for name, case in list(cases.items())[1::3]}
+    *cases, tallied = (each for each in variant_cases(False).items() if isinstance(each[1], FusedCase))
+    report = {name: of_case(capability, case) for name, case in (*cases[1::3], tallied)}
     for name, call in {**ALIGNED, "unusual": (unusual, shaped(65536, 300, dtype=torch.float64), 3)}.items():
         report[name] = [kernel for problem in problems(capability, *call) for kernel in kernels_of(problem)]
     return report

@@ -175,13 +175,3 @@ def test_the_hessian_of_a_product_is_exact_at_zeros(zeros):
         torch.func.hessian(ft.fuse(lambda x: ft.prod(x)))(x),
         torch.func.hessian(lambda x: math.prod(x.unbind()))(x),
     )
-
-
-def test_only_inputs_and_values_of_slices_are_saved():
-    x, w, saved = normal(6, 50).requires_grad_(), normal(50).requires_grad_(), []
-    with torch.autograd.graph.saved_tensors_hooks(lambda each: saved.append(each) or each, lambda each: each):
-        result = ft.fuse(lambda x, w: ft.softmax(ft.layer_norm(x, w)))(x, w)
-    assert saved[0] is x
-    assert saved[1] is w
-    assert {each.numel() for each in saved[2:]} == {6}
-    assert [type(node).__name__ for node, _ in result.grad_fn.next_functions] == ["AccumulateGrad"] * 2

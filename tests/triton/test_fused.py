@@ -1,6 +1,7 @@
 """Fused functions on the Triton backend: their launches, their compilations and their code."""
 
 import json
+import math
 import os
 import subprocess
 import sys
@@ -81,6 +82,17 @@ def test_the_workspace_is_small(fake, shape):
     torch.autograd.grad(ft.layer_norm(x, weight, weight, 1), (x, weight), x.detach())
     used = [launch.program.workspace_bytes for launch in pipeline.decisions()]
     assert max(used) <= max(0.025 * 2 * x.numel(), 4.1 * 2**20)
+
+
+def test_a_segmentation_loss_allocates_under_3_percent_of_its_logits(fake):
+    from ferrum_triton.runtime import pipeline
+
+    logits, targets = empty(8, 19, 512, 1024).requires_grad_(), torch.empty(8, 512, 1024, dtype=torch.int64)
+    pipeline.clear_cache()
+    ft.cross_entropy(logits, targets, axis=1, weight=torch.empty(19))
+    launches = pipeline.decisions()
+    results = sum(math.prod(shape) * 8 for each in launches for shape in each.call.result_shapes)
+    assert results + sum(each.program.workspace_bytes for each in launches) < 0.03 * 2 * logits.numel()
 
 
 def test_every_fused_kernel_compiles_to_vector_accesses_with_no_spills():

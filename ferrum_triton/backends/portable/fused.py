@@ -48,6 +48,7 @@ class FusedProgram(PortableProgram):
                 for level in work.levels
             }
             sweep, totals = _Sweep(self, operands), dict[Any, tuple[Index, list[Array]]]()
+            tallies: list[Array] = []
             for band, tiles in self._bands():
                 sweep.states = []
                 for stage in work.stages:
@@ -59,6 +60,9 @@ class FusedProgram(PortableProgram):
                 self._store(
                     sweep, by_level.get("slice", []), band, sweep.compute(work.slices, band, per_slice=True)
                 )
+                if work.tallies.results:
+                    tallies = self._added(tallies, sweep.compute(work.tallies, band, per_slice=True))
+            self.store_results(by_level.get("tally", []), (slice(None),) * len(frame.shape), tallies)
             for index, sums in totals.values():
                 self.store_results(by_level["total"], index, sums)
             if library.is_immutable:
@@ -77,12 +81,15 @@ class FusedProgram(PortableProgram):
     ) -> None:
         if not self.work.totals.results:
             return
-        kept = tuple(axis for axis in range(len(index)) if axis not in self.frame.axes)
-        along = tuple(slice(None) if axis in kept else cut for axis, cut in enumerate(index))
-        sums = [self.library.sum(each, kept) for each in sweep.compute(self.work.totals, index)]
-        if (key := repr(along)) in totals:
-            sums = [a + b for a, b in zip(totals[key][1], sums, strict=True)]
-        totals[key] = along, sums
+        along = tuple(cut if axis in self.frame.axes else slice(None) for axis, cut in enumerate(index))
+        earlier = totals.get(key := repr(along), ((), []))[1]
+        totals[key] = along, self._added(earlier, sweep.compute(self.work.totals, index))
+
+    def _added(self, earlier: list[Array], terms: Arrays) -> list[Array]:
+        """The sums of the terms over their slices, and of any earlier ones."""
+        kept = tuple(axis for axis in range(len(self.frame.shape)) if axis not in self.frame.axes)
+        sums = [self.library.sum(each, kept) for each in terms]
+        return [a + b for a, b in zip(earlier, sums, strict=True)] if earlier else sums
 
 
 class _Sweep:

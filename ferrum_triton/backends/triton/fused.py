@@ -59,8 +59,8 @@ class FusedProgram(TritonProgram):
     def __init__(self, problem: Problem, config: Config) -> None:
         work, variant = problem.call.primitive.fused, config.variant
         assert work is not None
-        if variant in ("relay", "packed") or (work.totals.results and variant == "cluster"):
-            others = "'resident', 'split'" + ", 'cluster'" * (not work.totals.results)
+        if variant in ("relay", "packed") or (work.sums_slices and variant == "cluster"):
+            others = "'resident', 'split'" + ", 'cluster'" * (not work.sums_slices)
             raise ConfigError(
                 f"variant for this fused function must be {others} or 'stream'; got {variant!r}"
             )
@@ -71,7 +71,7 @@ class FusedProgram(TritonProgram):
             self._add_write(())
         elif self.holds_slices:
             self._add_resident(config)
-        elif variant == "stream" and not work.totals.results:
+        elif variant == "stream" and not work.sums_slices:
             tiling.check_steps(config)
             self._add(streaming.fused_stream, (), (), tiling.tiles)
         else:
@@ -97,7 +97,7 @@ class FusedProgram(TritonProgram):
 
     def _add_resident(self, config: Config) -> None:
         tiling, words = self.tiling, self.work.most_fields
-        if self.work.totals.results:
+        if self.work.sums_slices:
             self._add_totals((), 1, tiling.steps)
             return
         if config.variant == "cluster":
@@ -126,7 +126,7 @@ class FusedProgram(TritonProgram):
             self._add(streaming.fused_fold_parts, (states,), (stage,), tiling.tiles * parts)
             arguments, constants = (self._visit(merge), states), (stage, self.op, merge.tile)
             self.add_launch(streaming.fused_merge_parts, arguments, constants, merge.tiles, merge.warps)
-        if work.totals.results:
+        if work.sums_slices:
             self._add_totals(states, tiling.steps, 1)
         elif work.elements.results and not work.writes_early:
             self._add_write(states)
@@ -139,18 +139,21 @@ class FusedProgram(TritonProgram):
     def _add_totals(self, states: Any, steps: int, slabs: int) -> None:
         """As many groups as fill the device, unless the workspace or the accuracy says otherwise."""
         tiling, floats, length = self.tiling, self.call.accumulator, self.plan.reduced_count
-        totals, cores = self._results("total"), tiling.problem.device.cores
+        totals, tallies, cores = self._results("total"), self._results("tally"), tiling.problem.device.cores
+        lengths = [length] * len(totals) + [1] * len(tallies)
         wave = cdiv(cores * max(_THREADS_PER_CORE // (WARP * tiling.warps), 1), steps)
-        room = math.floor(allowed_workspace(tiling.problem)) // (len(totals) * length * floats.size)
+        room = math.floor(allowed_workspace(tiling.problem)) // (sum(lengths) * floats.size)
         groups = wave * cdiv(tiling.tiles, wave * _MOST_TILES_IN_A_GROUP)
         groups = min(groups, tiling.tiles, room // cores * cores or max(room, 1))
-        partials = tuple(self.workspace(groups * length, floats) if groups > 1 else total for total in totals)
-        self._add(
-            fused_totals, (states, Sums(partials, groups, length), tiling.tiles), (), groups * steps, slabs
+        results = totals + tallies
+        partials = tuple(
+            [self.workspace(groups * each, floats) for each in lengths] if groups > 1 else results
         )
+        sums = Sums(partials[: len(totals)], partials[len(totals) :], groups, length)
+        self._add(fused_totals, (states, sums, tiling.tiles), (), groups * steps, slabs)
         adding = Reduction(triton_dtype(floats), unchanged, MONOIDS["add"], FINISHES["value"])
-        for partial, total in zip(partials, totals, strict=True) if groups > 1 else ():
-            add_merge(self, Partials(partial, 0, groups, length), (total,), (), adding)
+        for partial, result, each in zip(partials, results, lengths, strict=True) if groups > 1 else ():
+            add_merge(self, Partials(partial, 0, groups, each), (result,), (), adding)
 
     def _results(self, level: str) -> list[Any]:
         return [result for result, own in zip(self.results, self.work.levels, strict=True) if own == level]

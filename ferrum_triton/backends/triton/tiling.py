@@ -249,10 +249,10 @@ def allowed_workspace(problem: Problem) -> float:
 
 def most_peers(problem: Problem) -> int:
     """The largest cluster to choose unasked, or 0. Only the GPUs of data centres get any."""
-    device = problem.device
+    device, work = problem.device, problem.call.primitive.fused
     if device.capability // 10 not in (9, 10) or problem.call.accumulator is not FLOAT32:
         return 0
-    if device.cores <= _MOST_CORES_WITHOUT_CLUSTERS or problem.call.primitive.has_totals:
+    if device.cores <= _MOST_CORES_WITHOUT_CLUSTERS or (work and work.sums_slices):
         return 0
     return MAX_PEERS if device.cores > _GROUPS * (MAX_PEERS - 1) else _FEWER_PEERS
 

@@ -288,7 +288,7 @@ def write_ends(
 @triton.jit
 def write_slices(slices: Slices, known: tl.tuple, visit: Visit, OP: tl.constexpr, TILE: tl.constexpr) -> None:
     if len(visit.per_slice) > 0:
-        values = OP.compute(OP.stages + 2, (), known)
+        values = OP.compute(OP.stages + 3, (), known)
         like = tl.full((1, TILE.outer, 1, TILE.inner, TILE.kept_vector), 0, tl.int1)
         for i in tl.static_range(len(visit.per_slice)):
             store_per_slice(visit.per_slice[i], slices, tl.broadcast(values[i], like)[0], TILE, False)

@@ -1,4 +1,4 @@
-"""The fused kernel for a pass that also sums over its slices, as a broadcast weight's gradient does.
+"""The fused kernel for a pass that also sums over its slices, as a weight's gradient or a mean loss does.
 
 A program takes one tile in every `groups`, and each lane keeps its place along the slices, so it can keep
 the sums for that place. `merge_parts` then adds those of the groups.
@@ -30,7 +30,8 @@ from .streaming import States, merged_fields
 
 
 class Sums(NamedTuple):
-    pointers: tl.tuple  # for each total, to an array of `[groups, length]`; with one group, the result
+    totals: tl.tuple  # for each, a pointer to an array of `[groups, length]`; with one group, to the result
+    tallies: tl.tuple  # the same, with a length of 1
     groups: tl.tensor
     length: tl.tensor
 
@@ -48,12 +49,31 @@ def _terms(slab: tl.tuple, slices: Slices, known: tl.tuple, OP: tl.constexpr, TI
 
 
 @triton.jit
+def _of_slices(slices: Slices, known: tl.tuple, OP: tl.constexpr, TILE: tl.constexpr) -> tl.tuple:
+    """The terms of the tallies. A lane that has moved back leaves out the columns that its neighbour has."""
+    is_own = slices.valid & (
+        axis_range(TILE.kept_vector, VECTOR_AXIS) >= (-slices.inner & (TILE.kept_vector - 1))
+    )
+    values = OP.compute(OP.stages + 2, (), known)
+    terms: tl.tuple = ()
+    for i in tl.static_range(len(values)):
+        terms = terms + reduce_axis((tl.where(is_own, values[i], 0),), VECTOR_AXIS, add)
+    return terms
+
+
+@triton.jit
+def _of_tile(sums: tl.tensor, pointer: tl.tensor) -> tl.tensor:
+    return narrow(
+        reduce_axis(reduce_axis((sums,), INNER_AXIS, add), OUTER_AXIS, add)[0], pointer.dtype.element_ty
+    )
+
+
+@triton.jit
 def _store(pointer: tl.tensor, site: Site, sums: tl.tensor, visit: Visit, TILE: tl.constexpr) -> None:
     place = strided_offset(coordinates(site), visit.index_strides)
     if not TILE.columns:
         place = place + axis_range(TILE.vector, VECTOR_AXIS) * visit.index_strides[-1]
-    total = reduce_axis(reduce_axis((sums,), INNER_AXIS, add), OUTER_AXIS, add)[0]
-    store_tile(pointer + place, narrow(total, pointer.dtype.element_ty), site.valid)
+    store_tile(pointer + place, _of_tile(sums, pointer), site.valid)
 
 
 @triton.jit
@@ -79,10 +99,13 @@ def fused_totals(
         TILE.inner,
         1 if TILE.columns else TILE.vector,
     )
-    COUNT: tl.constexpr = len(sums.pointers)
+    COUNT: tl.constexpr = len(sums.totals)
     kept: tl.tuple = ()
     for _ in tl.static_range(SLABS * COUNT):
         kept = kept + (tl.full(SHAPE, 0, OP.floats),)
+    tallied: tl.tuple = ()
+    for _ in tl.static_range(len(sums.tallies)):
+        tallied = tallied + (tl.full((1, TILE.outer, 1, TILE.inner, 1), 0, OP.floats),)
     while tile < tiles:
         slices = locate_slices(tile, visit.shape, TILE)
         slabs = load_slabs(start, slices, visit, OP, TILE, SLABS)
@@ -96,12 +119,17 @@ def fused_totals(
             write_slices(slices, known, visit, OP, TILE)
         write_slabs(start, slabs, slices, known, visit, OP, TILE)
         terms = fields([_terms(slab, slices, known, OP, TILE) for slab in slabs])
-        kept = _plus(kept, terms)
+        kept, tallied = _plus(kept, terms), _plus(tallied, _of_slices(slices, known, OP, TILE))
         tile += sums.groups
     first = locate_slices(group, visit.shape, TILE)
     for i in tl.static_range(SLABS * COUNT):
         site = site_of(start, i // COUNT, first, visit, TILE)
-        _store(sums.pointers[i % COUNT] + group * sums.length, site, kept[i], visit, TILE)
+        _store(sums.totals[i % COUNT] + group * sums.length, site, kept[i], visit, TILE)
+    for i in tl.static_range(len(tallied)):
+        place = group + axis_range(1, VECTOR_AXIS)
+        store_tile(
+            sums.tallies[i] + place, _of_tile(tallied[i], sums.tallies[i]), (place == group) & (step == 0)
+        )
 
 
 @triton.jit

@@ -32,7 +32,7 @@ _REGRESSIONS = {
     "argmax of padded rows": Case("argmax", "bfloat16", View((17, 1, 48, 128), (6200, 6192, 129, 1)), (0,)),
     "sum that ends inside a vector": Case("sum", "bfloat16", View.dense(33, 2049), (1,)),
 }
-_LARGE_REGRESSIONS = {
+_LARGE_REGRESSIONS: dict[str, Case | FusedCase] = {
     "cross_entropy of one class": Case(
         "cross_entropy", "bfloat16", View((5, 21, 110, 1), (2331, 111, 1, 1), 1), (3,)
     ),
@@ -42,6 +42,15 @@ _LARGE_REGRESSIONS = {
     "softmax of a vocabulary": Case("softmax", "bfloat16", View.dense(7, 50257), (1,), gradient=True),
     "cluster with much shared memory": Case(
         "softmax", "float32", View.dense(1, 1024, 260), (1,), config=_SHARED_MEMORY
+    ),
+    "fuse with a tally of short columns": FusedCase(
+        (View.dense(3, 5, 21849), View.dense(1, 1, 1)),
+        ("bfloat16", "bool"),
+        (1,),
+        (("logsumexp", (0,)),),
+        results=(2,),
+        trained=(0,),
+        averaged=True,
     ),
 }
 

@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from ...core.dtypes import DTYPES
 from ...core.errors import refuse_gradient
@@ -12,6 +12,8 @@ from ..graph import Step
 from ..tracer import apply
 from .program import FIELDS, Labels, Program, ProgramBuilder, padded, squeezed
 from .values import Trace, Value
+
+Saved = Literal["nothing", "single values", "values of slices"]
 
 where = functools.partial(apply, "where")
 
@@ -142,9 +144,7 @@ class _Rules:
         )
         self.moving = {n for n in program.depending_on(arguments) if program.steps[n].kind == "float"}
         # A slice's elements are summed first, so that this joins the pass over them.
-        folds = (n for n, step in enumerate(program.steps) if step.op == "reduce")
-        main = max(folds, key=lambda n: len(squeezed(program.folded_shape(n))), default=None)
-        self.main = () if main is None else program.steps[main].value.axes
+        self.main = () if program.main_fold is None else program.steps[program.main_fold].value.axes
 
     def slopes(self, number: int) -> list[tuple[int, Slope]]:
         step = self.program.steps[number]
@@ -230,11 +230,11 @@ def _viewed(value: Value, shape: Labels, wanted: Labels) -> Value:
     return value.viewed(tuple(1 if label == 1 else next(own) for label in wanted))
 
 
-def gradients(program: Program, wanted: Sequence[int], saves: bool) -> tuple[Program, Program]:
+def gradients(program: Program, wanted: Sequence[int], saves: Saved) -> tuple[Program, Program]:
     """The forward and the backward, which gives the gradients of the `wanted` arguments.
 
-    The backward takes the arguments, and then the gradients of the float results. If it `saves`, the forward
-    gives some values of each slice after its results, and the backward takes those last.
+    The backward takes the arguments, and then the gradients of the float results. What the forward `saves`
+    comes after its results, and the backward takes it last.
     """
     rules = _Rules(program, wanted)
     trace, found = rules.trace, dict[int, _Gradient]()
@@ -253,14 +253,14 @@ def gradients(program: Program, wanted: Sequence[int], saves: bool) -> tuple[Pro
         value = found[each].dropped if each in found else rules.zero(each)
         results.append((value.broadcast(program.shapes[each]).number, program.arguments[each]))
     whole = trace.builder.whole(program.floats)
-    saved = _saved(program, whole, [step for step, _ in results]) if saves else {}
+    saved = _saved(program, whole, [step for step, _ in results], saves) if saves != "nothing" else {}
     forward = ProgramBuilder.continuing(replace(whole, arguments=program.arguments))
     return forward.program([*program.results, *saved.items()], program.floats), trace.builder.program(
         results, program.floats, saved
     )
 
 
-def _saved(forward: Program, whole: Program, results: Sequence[int]) -> dict[int, str]:
+def _saved(forward: Program, whole: Program, results: Sequence[int], saves: Saved) -> dict[int, str]:
     """The fields of the forward's folds that the backward reads, with their types."""
 
     def fold_of(step: Step) -> Any:
@@ -268,6 +268,7 @@ def _saved(forward: Program, whole: Program, results: Sequence[int]) -> dict[int
 
     folds = set(map(fold_of, forward.steps)) - {False}
     fields = {n for n, step in enumerate(whole.steps) if fold_of(step) in folds}
+    fields = {n for n in fields if saves == "values of slices" or not squeezed(whole.shapes[n])}
     read = {each for n in whole.leading_to(results, fields) for each in whole.steps[n].operands}
     return {n: whole.stored_type(n) for n in sorted(fields & {*read, *results})}
 

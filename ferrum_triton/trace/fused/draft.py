@@ -2,15 +2,17 @@
 
 A pass has a frame: the labels of its axes, none of which is 1, and those that it reduces. A step is computed
 in a frame at a span, which says along which of the frame's axes its own lie. A reduction joins the pass of
-its own frame, or as a total the one that reduces all its other axes.
+its own frame, or as a total the one that reduces all its other axes. A sum of one value for each of a frame's
+slices may join it as a tally.
 """
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from .program import Labels, Program, padded, squeezed
 
 Span = tuple[int, ...]
+Carried = Literal["nothing", "totals", "totals and tallies"]  # the sums across slices that a pass may keep
 
 
 class Placed(NamedTuple):
@@ -55,27 +57,32 @@ class Draft:
         frame: Frame,
         known: Mapping[int, str],
         wanted: Mapping[int, int],
-        carries_totals: bool = False,
+        carried: Carried = "nothing",
         partial: frozenset[int] = frozenset(),
     ) -> None:
         self.program, self.frame, self.known = program, frame, known
         self.is_partial = not partial.isdisjoint(frame.at(frame.axes))
         self._pending = program.leading_to(wanted.values(), known)
         self._has_stages = any(program.steps[n].op == "reduce" for n in self._pending)
-        self._carries_totals = (
-            carries_totals and partial.isdisjoint(frame.labels) and all((frame.kept, frame.axes))
+        self._carried = (
+            carried if partial.isdisjoint(frame.labels) and frame.kept and frame.axes else "nothing"
         )
         self._needs = self._reductions_needed()
         self.elements: dict[Output, Placed] = {}
         self.slices: dict[Output, Placed] = {}
         self.totals: dict[Output, int] = {}
+        self.tallies: dict[Output, int] = {}
         self.states: list[int] = []
         self._choose_outputs(wanted)
         self.folds = {step for step, _ in self.used() if self._is_fold(step)}
-        self.reductions = self.folds | set(self.totals.values())
+        self.reductions = {*self.folds, *self.sums.values()}
+
+    @property
+    def sums(self) -> dict[Output, int]:
+        return self.totals | self.tallies
 
     def rank(self) -> tuple[int, ...]:
-        finished = sum(output.result is not None for output in (*self.elements, *self.slices, *self.totals))
+        finished = sum(output.result is not None for output in (*self.elements, *self.slices, *self.sums))
         return len(self.frame.labels), -finished, -max(self.frame.axes, default=0)
 
     def _is_fold(self, step: int) -> bool:
@@ -118,7 +125,7 @@ class Draft:
         spans = frame.kept, frame.whole
         steps = *self.known, *self._pending
         roots = [Placed(n, span) for n in steps for span in spans if squeezed(shapes[n]) == frame.at(span)]
-        roots += [each for n in self._pending for each in self.of_total(n) or ()]
+        roots += [each for n in self._pending for each in self.of_sum(n) or ()]
         needs: dict[Placed, bool] = {}
         for placed in self._below(roots):
             operands, is_fold = self.operands(*placed), self._is_fold(placed.step)
@@ -130,15 +137,21 @@ class Draft:
                 needs[placed] = is_fold or any(needs[each] for each in operands)
         return needs
 
-    def of_total(self, step: int) -> list[Placed] | None:
-        """The operands of a sum over the frame's kept axes."""
-        if not (self._carries_totals and self._is_fold(step)):
-            return None
+    def of_sum(self, step: int) -> list[Placed] | None:
+        """The operands of a total or a tally."""
         own, frame = self.program.steps[step], self.frame
-        is_sum = own.value.monoid == "add" and own.kind == "float"
-        if not is_sum or frame_of(self.program, step) != frame._replace(axes=frame.kept):
+        if self._carried == "nothing" or not self._is_fold(step):
             return None
-        return self._within(step, self.program.folded_shape(step), frame.whole)
+        spans = {frame._replace(axes=frame.kept): frame.whole}
+        if self._carried == "totals and tallies":
+            spans[Frame(frame.at(frame.kept), tuple(range(len(frame.kept))))] = frame.kept
+        span = spans.get(frame_of(self.program, step))
+        is_sum = own.value.monoid == "add" and own.kind == "float"
+        return self._within(step, self.program.folded_shape(step), span) if span and is_sum else None
+
+    def _add_sum(self, output: Output, step: int) -> None:
+        is_total = frame_of(self.program, step).labels == self.frame.labels
+        (self.totals if is_total else self.tallies)[output] = step
 
     def _can(self, operands: list[Placed] | None) -> bool:
         return operands is not None and all(each in self._needs for each in operands)
@@ -158,8 +171,8 @@ class Draft:
                 self.slices[output] = found
             elif found := placed(step, frame.whole):
                 self.elements[output] = found
-            elif self._can(self.of_total(inner)):
-                self.totals[output] = inner
+            elif self._can(self.of_sum(inner)):
+                self._add_sum(output, inner)
             else:
                 needed.add(step)
         for step in reversed(self._pending):
@@ -167,14 +180,14 @@ class Draft:
                 continue
             if (found := placed(step, frame.kept)) and self._needs[found]:
                 self.slices[Output(step)] = found
-            elif self._can(self.of_total(step)):
-                self.totals[Output(step)] = step
+            elif self._can(self.of_sum(step)):
+                self._add_sum(Output(step), step)
             elif self.is_partial and self._is_fold(step) and self._can(self.operands(step, frame.kept)):
                 self.states.append(step)
             else:
                 needed.update(program.steps[step].operands)
 
     def used(self) -> list[Placed]:
-        summed = [each for step in self.totals.values() for each in self.of_total(step) or ()]
+        summed = [each for step in self.sums.values() for each in self.of_sum(step) or ()]
         states = [Placed(step, self.frame.kept) for step in self.states]
         return self._below([*self.elements.values(), *self.slices.values(), *summed, *states])

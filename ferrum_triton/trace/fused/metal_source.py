@@ -91,7 +91,7 @@ class _Printer:
     """`a0`, `a1` and so on are the arguments of the graphs. Folds are numbered through all stages."""
 
     def __init__(self, work: Pass) -> None:
-        assert not work.totals.results, "Metal's kernels keep no sums across slices"
+        assert not work.sums_slices, "Metal's kernels keep no sums across slices"
         self.work = work
         self.monoids = [_monoid(fold, number) for number, fold in enumerate(work.folds)]
         self.stage_of = [place for place, stage in enumerate(work.stages) for _ in stage.folds]

@@ -49,7 +49,7 @@ class Pass:
     """All its graphs take the same arguments: `arrays`, `indexes`, `constants`, `slice_indexes`, and then the
     fields of each stage's states. Only the first two vary along a slice.
 
-    Its results are those of `elements`, of `totals` and of `slices`, in that order.
+    Its results are those of `elements`, `totals`, `tallies` and `slices`, in that order.
 
     Attributes:
         arrays: how many have a value for each element. The first `whole` of them are not broadcast.
@@ -58,6 +58,7 @@ class Pass:
         slice_indexes: as `indexes`, over axes that are all kept.
         elements: results with a value for each element.
         totals: results that are summed over all slices, for each place along a slice.
+        tallies: results that are summed over all slices, from a value for each.
         slices: results with a value for each slice.
     """
 
@@ -69,6 +70,7 @@ class Pass:
     stages: tuple[Stage, ...]
     elements: Graph
     totals: Graph
+    tallies: Graph
     slices: Graph
     dtypes: tuple[str, ...]  # of the results
     floats: str
@@ -113,10 +115,14 @@ class Pass:
         return any(f.definition.indexed if f.definition else f.monoid.startswith("arg") for f in self.folds)
 
     @property
-    def levels(self) -> list[Literal["element", "total", "slice"]]:
+    def levels(self) -> list[Literal["element", "total", "tally", "slice"]]:
         """Of each result."""
-        counts = {"element": self.elements, "total": self.totals, "slice": self.slices}
+        counts = {"element": self.elements, "total": self.totals, "tally": self.tallies, "slice": self.slices}
         return [level for level, graph in counts.items() for _ in graph.results]  # type: ignore[misc]
+
+    @property
+    def sums_slices(self) -> bool:
+        return bool(self.totals.results or self.tallies.results)
 
     @property
     def heaviest_monoid(self) -> str:
@@ -126,7 +132,7 @@ class Pass:
     @property
     def writes_early(self) -> bool:
         """Whether the last stage can write the elements as it folds, since they do not need its states."""
-        if not (self.stages and self.elements.results) or self.totals.results:
+        if not (self.stages and self.elements.results) or self.sums_slices:
             return False
         first = self.varying + len(self.constants) + len(self.slice_indexes)
         first += sum(len(fold.fields) for stage in self.stages[:-1] for fold in stage.folds)

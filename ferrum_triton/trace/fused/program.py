@@ -105,6 +105,10 @@ class Program:
     def float_results(self) -> tuple[int, ...]:
         return tuple(step for step, dtype in self.results if DTYPES[dtype].is_float)
 
+    @property
+    def gives_single_values(self) -> bool:
+        return not any(squeezed(self.shapes[step]) for step, _ in self.results)
+
     def stored_type(self, step: int) -> str:
         """In which a step's value loses nothing."""
         return {"float": self.floats, "int": "int64", "bool": "bool"}[self.steps[step].kind]
@@ -112,6 +116,17 @@ class Program:
     def folded_shape(self, step: int) -> Labels:
         """Of the elements that a `reduce` folds."""
         return broadcast(*(self.shapes[each] for each in self.steps[step].operands))
+
+    @functools.cached_property
+    def main_fold(self) -> int | None:
+        """The first `reduce` of those with the most axes."""
+        folds = (n for n, step in enumerate(self.steps) if step.op == "reduce")
+        return max(folds, key=lambda n: len(squeezed(self.folded_shape(n))), default=None)
+
+    def slice_labels(self, step: int) -> tuple[Labels, Labels]:
+        """Those that a `reduce` keeps, and those that it folds."""
+        shape = self.folded_shape(step)
+        return self.shapes[step], tuple(shape[axis] for axis in self.steps[step].value.axes)
 
     def leading_to(self, results: Iterable[int], known: Collection[int] = ()) -> list[int]:
         """The steps that must be computed for these, in order."""

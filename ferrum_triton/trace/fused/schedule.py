@@ -3,20 +3,20 @@
 import functools
 from collections.abc import Mapping
 
-from .draft import Draft, Frame, frame_of
+from .draft import Carried, Draft, Frame, frame_of
 from .program import Program, squeezed
 from .sweep import Sweep, written
 
 
 @functools.lru_cache(maxsize=1024)
-def schedule(program: Program, carries_totals: bool, partial: frozenset[int] = frozenset()) -> list[Sweep]:
+def schedule(program: Program, carried: Carried, partial: frozenset[int] = frozenset()) -> list[Sweep]:
     """Reductions over the `partial` labels get passes that end with their states."""
     known = dict(enumerate(program.arguments))
     wanted, sweeps = dict(enumerate(step for step, _ in program.results)), []
     while wanted:
         pending = program.leading_to(wanted.values(), known)
         frames = dict.fromkeys(frame_of(program, n) for n in pending if program.steps[n].op == "reduce")
-        drafts = [Draft(program, frame, known, wanted, carries_totals, partial) for frame in frames]
+        drafts = [Draft(program, frame, known, wanted, carried, partial) for frame in frames]
         drafts = [draft for draft in drafts if draft.folds]
         drafts = [each for each in drafts if not any(each.reductions < other.reductions for other in drafts)]
         # Small passes go first, since a large one may be waiting for them.

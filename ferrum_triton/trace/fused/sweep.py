@@ -65,7 +65,7 @@ class _Writer:
                 self.nodes[placed] = self._add(step._replace(operands=tuple(operands)))
 
     def _summand(self, total: int) -> int:
-        x, *mask = (self.nodes[each] for each in self.draft.of_total(total) or ())
+        x, *mask = (self.nodes[each] for each in self.draft.of_sum(total) or ())
         return self._add(Step("where", (mask[0], x, self._add(Step("constant", value=0.0))))) if mask else x
 
     def _slice_outputs(self) -> Iterator[tuple[Output, int, str]]:
@@ -141,9 +141,10 @@ class _Writer:
             tuple(stage(depth) for depth in dict.fromkeys(key[0] for key in folds)),
             graph([self.nodes[each] for each in draft.elements.values()]),
             graph([self._summand(each) for each in draft.totals.values()]),
+            graph([self._summand(each) for each in draft.tallies.values()]),
             graph([node for _, node, _ in per_slice]),
-            (*map(self._dtype, (*draft.elements, *draft.totals)), *(dtype for *_, dtype in per_slice)),
+            (*map(self._dtype, (*draft.elements, *draft.sums)), *(dtype for *_, dtype in per_slice)),
             program.floats,
         )
-        outputs = *draft.elements, *draft.totals, *(output for output, *_ in per_slice)
+        outputs = *draft.elements, *draft.sums, *(output for output, *_ in per_slice)
         return Sweep(work, frame, self._anchor(read), (*arrays, *constants), outputs, draft.is_partial)

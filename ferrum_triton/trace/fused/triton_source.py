@@ -19,7 +19,7 @@ _SPELLINGS = {
 
 
 def triton_source(work: Pass) -> str:
-    """PART numbers the stages, and then the elements, the totals and the slices."""
+    """PART numbers the stages, and then the elements, the totals, the tallies and the slices."""
     language = language_of(DTYPES[work.floats])
     language = language._replace(spellings={**language.spellings, **_SPELLINGS})
 
@@ -47,6 +47,7 @@ def triton_source(work: Pass) -> str:
     parts += [
         ("each element", work.elements),
         ("totals over slices", work.totals),
+        ("tallies of slices", work.tallies),
         ("each slice", work.slices),
     ]
     body = (line for part, (title, graph) in enumerate(parts) for line in branch(part, title, graph))

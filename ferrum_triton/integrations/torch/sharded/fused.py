@@ -14,7 +14,7 @@ from ....backends.portable.torch_library import TorchLibrary
 from ....core.call import Array, Arrays, Shape
 from ....layout.strides import cdiv, dense_strides
 from ....runtime import checks, invariance
-from ....runtime.fused import fused_op, op_for, without_state
+from ....runtime.fused import fused_op, gradients, op_for, without_state
 from ....runtime.namespace import ArrayNamespace
 from ....runtime.sweeps import run_program, sizes_by_label
 from ....trace.fused.program import Program
@@ -65,7 +65,9 @@ class _ShardedNode(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, shards: _Shards, program: Program, wanted: tuple[int, ...], *values: Any) -> Arrays:
         ctx.shards, ctx.op, ctx.invariant = shards, fused_op(program, wanted), invariance.is_on()
-        outputs, count = shards.run(ctx.op.with_state[0], values), len(program.results)
+        # Even short slices are not folded again, which would take more collectives.
+        forward, ctx.pull = gradients(program, wanted, "values of slices")
+        outputs, count = shards.run(forward, values), len(program.results)
         ctx.numbers = {place: each for place, each in enumerate(values) if not isinstance(each, torch.Tensor)}
         ctx.save_for_backward(
             *(None if place in ctx.numbers else each for place, each in enumerate(values)), *outputs[count:]
@@ -82,7 +84,7 @@ class _ShardedNode(torch.autograd.Function):
                 ctx.invariant, _apply, ctx.shards, without_state(op.program, op.wanted), given
             )
         else:
-            found = invariance.run_in(ctx.invariant, ctx.shards.run, op.with_state[1], given + saved[count:])
+            found = invariance.run_in(ctx.invariant, ctx.shards.run, ctx.pull, given + saved[count:])
         return None, None, None, *map(dict(zip(op.wanted, found, strict=True)).get, range(count))
 
 
