@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from ferrum_triton.tools.bench.floor import LARGE_BYTES, Floor, moved_bytes
-from ferrum_triton.tools.bench.workload import load_workloads
+from ferrum_triton.tools.bench.floor import LARGE_BYTES, Floor, moved_bytes, reread_bytes
+from ferrum_triton.tools.bench.workload import Workload, load_workloads
 
 WORKLOADS = {
     item.name: item for item in load_workloads(Path(__file__).parents[2] / "benchmarks/workloads.json")
@@ -32,3 +32,17 @@ def test_floors_on_an_h100(name, backward, microseconds):
 def test_56_forward_workloads_are_large():
     forward = [item for item in WORKLOADS.values() if item.group != "logits"]
     assert (len(forward), sum(moved_bytes(item) >= LARGE_BYTES for item in forward)) == (71, 56)
+
+
+@pytest.mark.parametrize(
+    ("op", "shape", "axis", "forward", "backward"),
+    [
+        ("softmax", (4, 2**18), 1, 0, 4),  # a row just fits, but not beside its gradient
+        ("softmax", (4, 2**20), 1, 12, 12 + 28),
+        ("softmax", (2**16, 64), 0, 8, 8 + 24),  # a column brings the rest of its sectors
+        ("sum", (4, 2**20), 1, 0, 0),
+    ],
+)
+def test_what_a_cache_of_1_mib_cannot_hold_of_a_slice_is_read_again(op, shape, axis, forward, backward):
+    workload = Workload(op=op, shape=shape, axis=(axis,))
+    assert [reread_bytes(workload, 2**20, each) / 2**20 for each in (False, True)] == [forward, backward]

@@ -55,6 +55,15 @@ def test_the_report_shows_means_worst_cases_and_losses():
     assert "1 of 2 (lost " in report.findings(rows)[1]
 
 
+def test_the_bound_of_a_slice_that_is_read_twice_stands_beside_the_floor():
+    floor, workload = Floor(0, 1, cache_bytes=2000), Workload(name="a", op="softmax", shape=(1000,))
+    entry = Measurement(Job(workload, "ours"), "ok", times_us=[12.0]).to_json(floor)
+    rows = report.rows_of({"measurements": [entry]})
+    line = dict(zip(*report.time_table(rows), strict=True))
+    assert (line["floor"], line["x floor"]) == ("8.0 (10.0)", "1.50 (1.20)")
+    assert report.findings(rows)[-1].endswith("Ours over that bound: a 1.20.")
+
+
 def test_the_suite_feeds_pytest_benchmark_and_the_report(tmp_path):
     shapes, results, page = tmp_path / "shapes.json", tmp_path / "results.json", tmp_path / "page.md"
     shapes.write_text(

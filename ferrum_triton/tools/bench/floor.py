@@ -1,6 +1,7 @@
 """The floor: one empty launch, plus the bytes that must move at the speed of a copy."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ...layout.alignment import SECTOR_BYTES
@@ -15,16 +16,21 @@ LARGE_BYTES = 64 * 2**20
 class Floor:
     launch_us: float
     copy_gbps: float  # counting bytes read and written
+    cache_bytes: int = 0  # of the last level; 0 where we do not know it
 
     def microseconds(self, moved_bytes: int) -> float:
         return self.launch_us + moved_bytes / self.copy_gbps / 1e3
 
 
 def input_bytes(workload: Workload) -> int:
-    """The bytes of the memory sectors that hold any of x."""
+    return _sector_bytes(workload, range(len(workload.shape)))
+
+
+def _sector_bytes(workload: Workload, axes: Iterable[int]) -> int:
+    """The bytes of the memory sectors that hold any of x along these axes."""
     size = workload.element.size
     run, runs = size, 1
-    for stride, length in sorted(zip(workload.x_strides, workload.shape, strict=True)):
+    for stride, length in sorted((workload.x_strides[axis], workload.shape[axis]) for axis in axes):
         if runs == 1 and stride * size - run < SECTOR_BYTES:
             run += (length - 1) * stride * size
         else:
@@ -52,3 +58,13 @@ def moved_bytes(workload: Workload, backward: bool = False) -> int:
     saved = result if workload.elementwise else input_bytes(workload) * (workload.op != "topk")
     gradient = math.prod(workload.shape) * workload.element.size
     return forward + saved + companions + result + gradient
+
+
+def reread_bytes(workload: Workload, cache_bytes: int, backward: bool = False) -> int:
+    """The traffic beyond the floor, where a softmax must read again what the cache cannot hold of a slice."""
+    if not (workload.elementwise and cache_bytes):
+        return 0
+    held = cache_bytes / _sector_bytes(workload, workload.axes)
+    # The backward holds two arrays: the result and its gradient.
+    again = 2 * result_bytes(workload) * max(1 - held / 2, 0) if backward else 0
+    return round(input_bytes(workload) * max(1 - held, 0) + again)

@@ -7,7 +7,7 @@ from functools import cache
 from typing import Literal, NamedTuple
 
 from .contenders import CONTENDERS, INVARIANT, OURS
-from .floor import Floor, moved_bytes, result_bytes
+from .floor import Floor, moved_bytes, reread_bytes, result_bytes
 from .reference import Reference
 from .rigs import Rig, Subject, rig_named
 from .rigs.base import CaptureError
@@ -49,6 +49,8 @@ class Measurement:
             "bytes": moved,
             "floor_us": round(floor.microseconds(moved), 3),
         }
+        if reread := reread_bytes(workload, floor.cache_bytes, backward):
+            entry["bound_us"] = round(floor.microseconds(moved + reread), 3)
         if self.times_us:
             time = statistics.median(self.times_us)
             gradient = math.prod(workload.shape) * workload.element.size if backward else 0

@@ -31,6 +31,7 @@ class Row:
     backward: bool
     moved: int
     floor_us: float
+    bound_us: float | None  # where a slice must be read twice
     by: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     @property
@@ -90,8 +91,8 @@ def rows_of(results: Results) -> list[Row]:
     for entry in results["measurements"]:
         key = entry["workload"]["name"], entry["pass"]
         if key not in rows:
-            workload = parse_workload(entry["workload"])
-            rows[key] = Row(workload, entry["pass"] == "backward", entry["bytes"], entry["floor_us"])
+            workload, is_backward = parse_workload(entry["workload"]), entry["pass"] == "backward"
+            rows[key] = Row(workload, is_backward, entry["bytes"], entry["floor_us"], entry.get("bound_us"))
         rows[key].by[entry["contender"]] = entry
     return [row for row in rows.values() if any(entry["status"] != "skipped" for entry in row.by.values())]
 
@@ -131,11 +132,12 @@ def time_table(rows: Sequence[Row]) -> Table:
         table.append(
             [
                 row.name,
-                _figure(row.floor_us),
+                _figure(row.floor_us) + (f" ({row.bound_us:.1f})" if row.bound_us else ""),
                 *(_cell(row, name) for name in names),
                 *(_figure(row.wall(name)) for name in walled),
                 _figure(ours.get("gbps"), ".0f"),
-                _figure(row.ratio(OURS), ".2f"),
+                _figure(row.ratio(OURS), ".2f")
+                + (f" ({time / row.bound_us:.2f})" if time and row.bound_us else ""),
                 f"LOSS {against}" if row.is_loss else against,
                 _figure(ours.get("host_us")),
                 _figure(ours.get("extra_bytes"), ".2f", 2**20),
@@ -254,6 +256,13 @@ def findings(rows: Sequence[Row]) -> list[str]:
         lines.append(
             f"Batch invariance takes {mean:.3f} times as long, as a geometric mean of {len(costs)}, "
             f"and at worst {worst:.2f} ({where})."
+        )
+    if bounds := [
+        f"{row.name} {time / row.bound_us:.2f}" for row in rows if row.bound_us and (time := row.time(OURS))
+    ]:
+        lines.append(
+            "Where the cache holds no slice, a figure in brackets is for the bound, which counts the second "
+            f"read. Ours over that bound: {', '.join(bounds)}."
         )
     walls = [ours / eager for row in rows if (ours := row.wall(OURS)) and (eager := row.wall(EAGER))]
     if walls:

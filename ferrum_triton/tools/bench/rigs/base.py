@@ -253,7 +253,10 @@ class Rig:
         sources = [self.normal(count, "float32") for _ in range(2)]
         self.finish([copy(sources[0]) for copy in self._copies()])
         copy_us = min(statistics.median(self.time(copy, sources)) for copy in self._copies())
-        return Floor(statistics.median(self._launch_times()), 8 * count / copy_us / 1e3)
+        return Floor(statistics.median(self._launch_times()), 8 * count / copy_us / 1e3, self._cache_bytes())
+
+    def _cache_bytes(self) -> int:
+        return 0
 
     def _copies(self) -> list[Subject]:
         return [lambda x: -x]

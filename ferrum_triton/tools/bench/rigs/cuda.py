@@ -50,6 +50,9 @@ class CudaRig(TorchRig):
     def free_bytes(self) -> int:
         return torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
 
+    def _cache_bytes(self) -> int:
+        return int(torch.cuda.get_device_properties(self.device).L2_cache_size)
+
     def finish(self, results: object) -> None:
         torch.cuda.synchronize()
 
