@@ -59,11 +59,11 @@ def test_tune_covers_the_passes_that_a_training_step_runs(monkeypatch):
     monkeypatch.setattr(tuner, "default_workers", lambda backend: 0)
     rig = scripted_rig(lambda config: 50.0 if config == fast else 100.0)
     monkeypatch.setattr(tuner.PassTrial, "time", lambda _, config, n: [50.0 if config == fast else 100.0] * n)
-    workload = parse_workload({"op": "kl_divergence", "shape": [4, 64], "backward": True})
+    workload = parse_workload({"op": "kl_divergence", "shape": [4, 256], "backward": True})
     assert [each.status for each in tuner.Tuner(rig).run([workload])] == ["tuned"] * 3
 
     pipeline.clear_cache()
-    p, q = torch.randn(2, 4, 64, device=rig.device).clone().unbind()
+    p, q = torch.randn(2, 4, 256, device=rig.device).clone().unbind()
     ft.kl_divergence(p, q)
     ft.kl_divergence(p, q.requires_grad_()).backward(torch.ones(4, device=rig.device))
     assert [each.config for each in pipeline.decisions()] == [fast] * 3
