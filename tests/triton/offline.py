@@ -172,6 +172,7 @@ def facts(kernel):
         "passed_bytes": list(map(struct.calcsize, parameter_codes(kernel))),
         "pointers": ["ptr" in line for line in re.findall(r"\.param .*", entry)][:-2],
         "passed_pointers": [code == "Q" for code in parameter_codes(kernel)][:-2],
+        "registers": int(re.search(r"REG:(\d+)", usage)[1]),
         "spilled_bytes": int(re.search(r"STACK:(\d+)", usage)[1]),
     }
 

@@ -34,6 +34,7 @@ def test_every_variant_compiles_to_vector_accesses_and_the_parameters_we_pass_wi
     report = json.loads(done.stdout)
 
     assert {kernel["name"] for kernels in report.values() for kernel in kernels} - OF_TOKENS == KERNELS
+    assert report["clustered ragged rows"][0]["registers"] <= 96  # so that five programs fit
     for case, kernels in report.items():
         if case.startswith("narrow"):
             assert all(access.endswith("b32") for access in kernels[0]["accesses"] if "ld" in access), case

@@ -6,7 +6,6 @@ from ....core.config import Config
 from ....core.errors import ConfigError
 from ....kernels.resident import rowwise_resident
 from ....kernels.row_op import RowOp, Visit
-from ....kernels.versions import INSTALLED
 from ....layout.strides import cdiv
 from ..program import TritonProgram
 from ..tiling import FIRST_WITH_CLUSTERS, MAILBOX_BYTES, MAX_PEERS, Tiling, fits_mailboxes
@@ -43,9 +42,6 @@ def _registers(tiling: Tiling) -> int | None:
         return None
     if call.x.dtype.size == 2 and tile.peers > 4 and tile.inner <= 8 and 96 < held <= 128:
         return 168  # so that three programs fit: the longest columns of halves take up to 200 unasked
-    short_float_columns = call.x.dtype.size == 4 and tile.reduced == 1 and 64 < held <= 80
-    if short_float_columns and INSTALLED >= (3, 9) and tiling.problem.device.capability == 90:
-        return 128  # unasked, that ptxas takes as many and spills
     return None
 
 
