@@ -247,26 +247,37 @@ def _fold_moments(x: tl.tensor, index: tl.tensor, valid: tl.tensor, TILE: tl.con
 
 
 @triton.jit
+def _shrinkage(centre: tl.tensor) -> tl.tuple:
+    """1, or a power of two where even the centre's rounding would overflow when squared; and its inverse."""
+    HALF: tl.constexpr = 512 if centre.dtype == tl.float64 else 64  # of the exponent's range
+    is_huge = tl.abs(centre) > tl.full((), 2.0 ** (HALF - 8), centre.dtype)
+    small, large = tl.full((), 2.0 ** -(HALF + 8), centre.dtype), tl.full((), 2.0 ** (HALF + 8), centre.dtype)
+    return tl.where(is_huge, small, 1), tl.where(is_huge, large, 1)
+
+
+@triton.jit
 def moments_of_slices(slabs: tl.tuple, TILE: tl.constexpr) -> tl.tuple:
     """The state of all lanes' `(x, valid)`. Two plain sums across lanes cost less than merging states."""
+    HEADROOM: tl.constexpr = 2.0**24  # so that no sum of a held slice overflows
     count, total = 0.0, 0.0
     for k in tl.static_range(len(slabs)):
         x, valid = slabs[k]
-        count, total = count + count_valid(x, valid, TILE), total + _fold_add(x, x, valid, TILE)[0]
+        count += count_valid(x, valid, TILE)
+        total += dot_within_lanes(tl.where(valid, x, 0), tl.full(x.shape, 1 / HEADROOM, x.dtype), (), TILE)
     count, total = across_lanes((count, total), add_pairs, TILE)
     divisor = tl.maximum(count, 1)
     centre = tl.where(is_finite(total), total * reciprocal(divisor), 0)
+    shrink, grow = _shrinkage(centre * HEADROOM)
+    centre *= shrink * HEADROOM
     total, squares = 0.0, 0.0
     for k in tl.static_range(len(slabs)):
-        below = tl.where(slabs[k][1], slabs[k][0] - centre, 0)
-        total, squares = (
-            total + within_lanes(below, add, TILE),
-            squares + dot_within_lanes(below, below, (), TILE),
-        )
+        below = tl.where(slabs[k][1], tl.fma(slabs[k][0], shrink, -centre), 0)
+        total += within_lanes(below, add, TILE)
+        squares += dot_within_lanes(below, below, (), TILE)
     total, squares = across_lanes((total, squares), add_pairs, TILE)
     shift = divide(total, divisor)  # exact for constant data, whose squares then come to exactly 0
     mean, error = _sum_and_error(centre, shift)
-    return count, mean, error, maximum(squares - total * shift, 0.0)
+    return count, mean * grow, error * grow, maximum(squares - total * shift, 0.0) * grow * grow
 
 
 @triton.jit

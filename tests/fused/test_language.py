@@ -334,3 +334,18 @@ def test_a_row_has_the_same_bits_in_any_batch(default_target):
         for rows in x[2:], x.T.contiguous().T:
             part = run(default_target, fused, rows, w, trained=trained, upstream=torch.clone)
             assert all(torch.equal(a[-1], b[-1]) for a, b in zip(whole, part, strict=True))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_moments_of_huge_values(default_target, dtype):
+    if str(dtype).removeprefix("torch.") not in default_target.dtypes:
+        pytest.skip("no such type here")
+    info = torch.finfo(dtype)
+    root = info.max**0.5
+    x = torch.tensor([root / 100, 1.23e8 * root, info.max / 1.1e3, info.min], dtype=dtype)[:, None].repeat(
+        1, 100
+    )
+    x[0, ::2] *= 1.5
+    variance, mean = run(default_target, ft.fuse(lambda x: ft.var_mean(x, -1, correction=0)), x)
+    assert variance[1:].tolist() == [0, 0, 0]
+    assert_close([variance[0] / (root / 400) ** 2, mean / x[:, 1]], [1, [1.25, 1, 1, 1]])
