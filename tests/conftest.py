@@ -1,9 +1,12 @@
 """Chooses between the GPU and the interpreter, and hands targets to the tests that ask for them."""
 
+import gc
 import os
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+from ferrum_triton.core.gc_pause import paused_gc
 
 pytest.register_assert_rewrite("tests.oracle", "tests.targets")
 
@@ -33,6 +36,15 @@ _TARGET_ARGUMENTS = {
     "default_target": lambda target: target.config is None,
     "fast_target": lambda target: target.config is None and not target.simulated,
 }
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The frameworks and the tests live to the end, so the collector need not go through them."""
+    with paused_gc():
+        collected = yield
+        gc.freeze()
+    return collected
 
 
 def pytest_generate_tests(metafunc):
