@@ -47,6 +47,11 @@ def _masked_mean(axes: tuple[int, ...], x: Any, keep: Any) -> Any:
     return x.where(keep, 0).sum(axes, keepdim=True) / keep.expand(x.shape).sum(axes, keepdim=True)
 
 
+def _clip(x: Any, low: float, high: float) -> Any:
+    """On a bound, torch's own passes the gradient in 2.13 and none in 2.16."""
+    return x.where(x >= low, low).where(x <= high, high)
+
+
 def _positions(axes: tuple[int, ...], x: Any) -> Any:
     shape = [size if axis == axes[0] else 1 for axis, size in enumerate(x.shape)]
     return torch.arange(shape[axes[0]], device=x.device, dtype=x.dtype).view(shape).expand(x.shape)
@@ -64,7 +69,11 @@ SPELLINGS = {
     "rsqrt": _alike("v", lambda lib, x: lib.rsqrt(x * x + 1)),
     "logaddexp": _alike("vv", lambda lib, a, b: lib.logaddexp(a, b)),
     "maximum": _alike("aa", lambda lib, a, b: lib.maximum(abs(a), b)),
-    "clip": _alike("a", lambda lib, x: lib.clip(x, -1.0, 0.5) + lib.round(x) * lib.sign(x)),
+    "clip": Spelling(
+        "a",
+        lambda _, x: fm.clip(x, -1.0, 0.5) + fm.round(x) * fm.sign(x),
+        lambda _, x: _clip(x, -1.0, 0.5) + x.round() * x.sign(),
+    ),
     "where": _alike("avv", lambda lib, x, a, b: lib.where(x > 0, a, b)),
     "indices": Spelling(
         "f", lambda axes, x: x + fm.indices(x, axes[0]) % 3, lambda axes, x: x + _positions(axes, x) % 3
