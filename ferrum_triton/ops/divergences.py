@@ -13,7 +13,7 @@ from .common.fused_entry import check_arrays, run_fused
 from .common.fused_logits import Axes, check_logits, largest, scaled, tempered
 from .common.hints import ArrayLike, Axis, Mask, Result, Temperature
 from .common.spelling import FALSE, LAST, spelled
-from .common.temperature import checked_temperature, folds, is_one
+from .common.temperature import checked_temperature, folded, folds
 from .fuse import built_on_fuse, fuse
 
 _LEAST_MASS = 1e-30  # keeps a log and its derivatives finite where both rule a class out
@@ -92,7 +92,7 @@ def _run(
     axis, gain = checks.axis_spec(axis), None
     temperature = checked_temperature(temperature, p, axis)
     if folds(temperature, None):
-        gain, temperature = None if is_one(temperature) else 1 / temperature, None
+        gain, temperature = folded(p, None, None, temperature)[0], None
     options = gain, temperature, beta, axis, checks.flag("keepdims", keepdims)
     return run_fused(_divergence, group, axis, (0, 1, 2), p, q, mask, *options)
 

@@ -147,7 +147,8 @@ def test_errors(options, error, message):
 def test_a_changing_float_compiles_twice_at_most(softcap):
     def fn(x, t):
         options = {"softcap": softcap, "temperature": t}
-        return ft.log_softmax(x, **options), ft.entropy(x, **options), *ft.topk_logprobs(x, 2, **options)
+        divergence, top = ft.kl_divergence(x, -x, temperature=t), ft.topk_logprobs(x, 2, **options)
+        return ft.log_softmax(x, **options), ft.entropy(x, **options), divergence, *top
 
     torch.compiler.reset()
     counter, x = CompileCounterWithBackend("aot_eager"), torch.randn(3, 5)

@@ -32,9 +32,7 @@ def add_to_graph(op: Op, values: Sequence[Any], axis: Any, keepdims: Any, dtype:
 
 def add_fused_to_graph(text: str, values: Sequence[Any]) -> Arrays:
     """`text` is a program's. torch.compile traces this too."""
-    values = [
-        each if isinstance(each, torch.Tensor) else _float_for_graph(values[0], each) for each in values
-    ]
+    values = [each if isinstance(each, torch.Tensor) else float_for_graph(values[0], each) for each in values]
     return tuple(FUSED(*fused_ops.spelled(values), text, _mode_for_graph()))
 
 
@@ -43,10 +41,10 @@ def _for_graph(x: Array, operand: Any, value: Any) -> Any:
         return value
     if not (operand.or_number and isinstance(value, (float, torch.SymFloat))):
         raise TypeError(f"{operand.label} must be a torch array, as x is; got {type(value).__name__}")
-    return _float_for_graph(x, value)
+    return float_for_graph(x, value)
 
 
-def _float_for_graph(x: Array, value: Any) -> Any:
+def float_for_graph(x: Array, value: Any) -> Any:
     from torch.fx.experimental.symbolic_shapes import has_static_value  # which imports SymPy
 
     if has_static_value(value):

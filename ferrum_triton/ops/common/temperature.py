@@ -77,7 +77,7 @@ def checked_temperature(value: Any, x: Any, axis: Any) -> Any:
     return each
 
 
-def is_one(temperature: Any) -> bool:
+def _is_one(temperature: Any) -> bool:
     """A float that changes may pass through 1, and asking would tie a compiled graph to the answer."""
     return isinstance(temperature, float) and _is_constant(temperature) and temperature == 1
 
@@ -93,15 +93,24 @@ def folds(temperature: Any, softcap: Any) -> bool:
 
 def folded(x: Any, scale: Any, softcap: Any, temperature: Any) -> tuple[Any, Any]:
     """The scale and the softcap that give the same logits with no temperature."""
-    if is_one(temperature):
+    if _is_one(temperature):
         return scale, softcap
     softcap = None if softcap is None else softcap / temperature
     if not (is_array(scale) or is_array(temperature)) or type(x) is Value:
-        return (1.0 if scale is None else scale) / temperature, softcap
+        return _quotient(x, 1.0 if scale is None else scale, temperature), softcap
     check_arrays(x=x, scale=scale)
     if not is_compiling() and INTERCEPTING.get():  # `explain` runs nothing, and is to show the pass over x
         return scale if is_array(scale) else temperature, softcap
     return _scale_over(scale, temperature, "float64" if type_of(x).size == 8 else "float32"), softcap
+
+
+def _quotient(x: Any, scale: Any, temperature: Any) -> Any:
+    """Before 2.13, torch compiles again for each float that Python computes, so arrays divide."""
+    if type(x) is Value or not is_compiling():
+        return scale / temperature
+    from ...integrations.torch.apply_op import float_for_graph
+
+    return float_for_graph(x, scale) / float_for_graph(x, temperature)
 
 
 def _is_constant(number: float) -> bool:
