@@ -17,7 +17,13 @@ def vjp(xp: Namespace, op: Op, tape: Tape, grads: Arrays, wanted: Collection[str
         name: (a.shape, xp.dtype(a)) for name, a in tape.operands.items() if name in wanted and name != "x"
     }
     layouts["x"] = tape.shape, tape.element
-    return {name: xp.full(grads[0], shape, 0, dtype) for name, (shape, dtype) in layouts.items()}
+    # A sum of no terms, but in the graph: a rank with an empty shard must join a second backward too.
+    read = [each for each in (tape.operands.get("x"), *tape.results, *grads) if each is not None]
+    zero = sum(each.reshape(-1)[:0].sum() for each in read if xp.dtype(each).is_float)
+    return {
+        name: xp.full(grads[0], shape, 0, dtype) + xp.cast(zero, dtype)
+        for name, (shape, dtype) in layouts.items()
+    }
 
 
 def jvp(xp: Namespace, op: Op, tape: Tape, tangents: Gradients) -> Arrays:

@@ -139,6 +139,8 @@ def test_empty_inputs(fast_device, fn, shape):
     result = fn(x, -1)
     assert_close(result, fn(x.detach(), -1), equal_nan=True)
     assert torch.autograd.grad(result.sum(), x)[0].shape == shape
+    (gradient,) = torch.autograd.grad(fn(x, -1).square().sum(), x, create_graph=True)
+    assert torch.autograd.grad(gradient.sum(), x)[0].shape == shape
 
 
 @pytest.mark.parametrize("fn", [ft.sum, ft.prod, ft.max, ft.norm, ft.logsumexp])

@@ -72,8 +72,13 @@ def shards_have_second_derivatives(line, grid):
         with torch.enable_grad():
             return torch.autograd.grad(kl(p, q).sum(), p, create_graph=True)[0]
 
+    def of_whole_rows(p):
+        with torch.enable_grad():
+            return torch.autograd.grad(ft.logsumexp(p, -1).sum(), p, create_graph=True)[0]
+
     p, q = sample(3, 7), sample(3, 7).flip(1)
     _compare(curvature, [p, q], [spread(p, line, Shard(1)), spread(q, line, Shard(1))])
+    _compare(of_whole_rows, [p], [spread(p, line, Shard(0))])
 
 
 def a_group_splits_the_last_axis(line, grid):

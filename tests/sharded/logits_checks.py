@@ -62,7 +62,7 @@ def a_divergence_takes_a_collective_for_each_stage(line, grid):
         with CommDebugMode() as forward:
             result = function(p, q)
         with CommDebugMode() as backward:
-            result.backward(result.detach())
+            torch.autograd.grad(result, (p, q), result.detach())
         assert [forward.get_total_counts(), backward.get_total_counts()] == expected
 
 

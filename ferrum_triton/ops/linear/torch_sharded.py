@@ -10,6 +10,7 @@ from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 from ...arrays.torch_private import in_torch_func
 from ...arrays.torch_tensors import arrived
 from ...core.call import Arrays, Shape
+from ...integrations.torch.sharded.placement import to_local
 from ...integrations.torch.sharded.split import Split
 from ...layout.strides import dense_strides
 from .layer import Layer
@@ -99,7 +100,8 @@ def _shard(layer: Layer, name: str, mesh: Any, split: list[int | None]) -> Tenso
     }  # the function sums an option's over the classes
     terms = [own if axis in whole else Partial() for axis, own in zip(split, placements, strict=True)]
     on_mesh = array if isinstance(array, DTensor) else DTensor.from_local(array, mesh)
-    return on_mesh.redistribute(placements=placements).to_local(grad_placements=terms)
+    shard: Tensor = to_local(on_mesh.redistribute(placements=placements), terms)
+    return shard
 
 
 def _whole(shard: Tensor, shape: Shape, mesh: Any, placements: list[Any]) -> DTensor:

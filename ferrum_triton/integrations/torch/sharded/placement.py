@@ -7,10 +7,13 @@ from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 
 from ....arrays.torch_private import shard_shape
 from ....arrays.torch_tensors import arrived
-from ....core.call import Array, Axes
+from ....core.call import Array, Arrays, Axes
 from ....core.operands import Operand
 from ....layout.strides import cdiv, dense_strides
 from .split import Split
+
+# There, the gradient that `to_local` passes back has no graph, so second derivatives would lose terms.
+_CUTS_GRADIENTS = torch.__version__ < "2.13"
 
 
 class Placement:
@@ -123,8 +126,23 @@ def _sharded_axis(placement: Any, rank: int, axes: Axes) -> int | None:
 def local_shard(array: Array, placements: tuple[Any, ...], gradient: list[Any] | None = None) -> Array:
     if array.placements != placements:
         array = array.redistribute(placements=placements)
-    shard = array.to_local(grad_placements=gradient)
+    shard = to_local(array, gradient)
     return shard if type(shard) is torch.Tensor else _Arrived.apply(shard)  # type: ignore[no-untyped-call]
+
+
+def to_local(array: Array, gradient: list[Any] | None) -> Array:
+    shard = array.to_local(grad_placements=gradient)
+    if _CUTS_GRADIENTS and shard.grad_fn is not None:
+        shard.grad_fn.register_hook(_rejoined)
+    return shard
+
+
+def _rejoined(wholes: Arrays, parts: Arrays) -> Arrays | None:
+    whole, part = wholes[0], parts[0]
+    if whole is None or not torch.is_grad_enabled():
+        return None
+    layout = {"shape": whole.shape, "stride": whole.stride()}
+    return DTensor.from_local(part, whole.device_mesh, whole.placements, **layout), *wholes[1:]
 
 
 class _Arrived(torch.autograd.Function):
