@@ -47,6 +47,10 @@ def pytest_collection():
     return collected
 
 
+def pytest_unconfigure():
+    gc.unfreeze()  # or Triton's bindings report leaks as Python exits
+
+
 def pytest_generate_tests(metafunc):
     for argument, admits in _TARGET_ARGUMENTS.items():
         if argument in metafunc.fixturenames:
