@@ -68,17 +68,16 @@ def each_stage_takes_one_collective(line, grid):
 
 
 def shards_have_second_derivatives(line, grid):
-    def curvature(p, q):
-        with torch.enable_grad():
-            return torch.autograd.grad(kl(p, q).sum(), p, create_graph=True)[0]
+    def slope_of(function):
+        @torch.enable_grad()
+        def curvature(*given):
+            return torch.autograd.grad(function(*given).sum(), given[0], create_graph=True)[0]
 
-    def of_whole_rows(p):
-        with torch.enable_grad():
-            return torch.autograd.grad(ft.logsumexp(p, -1).sum(), p, create_graph=True)[0]
+        return curvature
 
     p, q = sample(3, 7), sample(3, 7).flip(1)
-    _compare(curvature, [p, q], [spread(p, line, Shard(1)), spread(q, line, Shard(1))])
-    _compare(of_whole_rows, [p], [spread(p, line, Shard(0))])
+    _compare(slope_of(kl), [p, q], [spread(p, line, Shard(1)), spread(q, line, Shard(1))])
+    _compare(slope_of(lambda p: ft.logsumexp(p, -1)), [p], [spread(p, line, Shard(0))])
 
 
 def a_group_splits_the_last_axis(line, grid):

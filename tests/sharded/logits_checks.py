@@ -57,12 +57,13 @@ def functions_of_logits_take_split_classes(line, grid):
 
 
 def a_divergence_takes_a_collective_for_each_stage(line, grid):
-    p, q = (spread(sample(ROWS, CLASSES) * scale, line, Shard(1)).requires_grad_() for scale in (1, 2))
+    classes = 8 if torch.__version__ < "2.13" else CLASSES  # 2.10 itself gathers an uneven leaf's gradient
+    p, q = (spread(sample(ROWS, classes) * scale, line, Shard(1)).requires_grad_() for scale in (1, 2))
     for function, expected in (ft.kl_divergence, [2, 0]), (ft.js_divergence, [3, 1]):
         with CommDebugMode() as forward:
             result = function(p, q)
         with CommDebugMode() as backward:
-            torch.autograd.grad(result, (p, q), result.detach())
+            result.backward(result.detach())
         assert [forward.get_total_counts(), backward.get_total_counts()] == expected
 
 
