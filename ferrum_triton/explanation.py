@@ -79,7 +79,8 @@ def _of_fused(call: Prepared, op: FusedOp, name: str) -> Explanation:
     )
     reads, lines = Counter[int](), [f"{name} on {arrays[0].device}, by the {launches[0].backend} backend"]
     for number, (sweep, launch) in enumerate(zip(sweeps, launches, strict=True), 1):
-        for placed, count in zip(sweep.inputs, sweep.work.reads(_holds_slices(launch)), strict=True):
+        work = getattr(launch.program, "work", sweep.work)  # whose stages a backend may have joined
+        for placed, count in zip(sweep.inputs, work.reads(_holds_slices(launch)), strict=True):
             reads[placed.step] += count
         stages = len(sweep.work.stages)
         title = f"{list(launch.call.x.shape)} over axes {list(launch.call.axes)}, "

@@ -183,7 +183,9 @@ def _fused_strides(call: Call) -> dict[str, tuple[int, ...]]:
         return {}
     counted = {f"index{place}": axes for place, axes in enumerate(work.indexes + work.slice_indexes)}
     counted["slice"] = tuple(axis for axis in range(len(shape)) if axis not in call.axes and work.stages)
-    counted["along"] = call.axes if work.totals.results or work.is_indexed else ()
+    counted["along"] = (
+        call.axes if work.totals.results or work.is_indexed or call.axes in work.indexes else ()
+    )
     shapes = {
         name: [size if a in axes else 1 for a, size in enumerate(shape)] for name, axes in counted.items()
     }

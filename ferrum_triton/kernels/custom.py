@@ -71,6 +71,14 @@ def number(given: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
+def is_at(index: tl.tuple, wanted: tl.tensor) -> tl.tensor:
+    """Whether an index, as `index_in_two` gives it, is its slice's `wanted` one: mostly one instruction."""
+    shared, own = index
+    short = wanted.to(own.dtype)
+    return own == tl.where((short == wanted) & (short >= 0), short - shared, -(2**31))
+
+
+@triton.jit
 def quotient(a: tl.tensor, b: tl.tensor) -> tl.tensor:
     """`a / b` from b's reciprocal, which elements that share a divisor compute once.
 

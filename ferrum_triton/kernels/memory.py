@@ -121,8 +121,24 @@ def slice_pointers(operand: Operand, slices: Slices, TILE: tl.constexpr) -> tl.t
 
 
 @triton.jit
+def _load_in_pieces(starts: tl.tensor, COUNT: tl.constexpr) -> tl.tensor:
+    """Triton would spread more than 16 bytes over several threads, and then move whole tiles to meet them."""
+    if COUNT * starts.dtype.element_ty.primitive_bitwidth <= 128:
+        return load_tile(starts + axis_range(COUNT, VECTOR_AXIS))
+    else:
+        halves = tl.join(
+            _load_in_pieces(starts, COUNT // 2), _load_in_pieces(starts + COUNT // 2, COUNT // 2)
+        )
+        return tl.reshape(tl.permute(halves, (0, 1, 2, 3, 5, 4)), starts.shape[:4] + [COUNT])
+
+
+@triton.jit
 def load_per_slice(operand: Operand, slices: Slices, TILE: tl.constexpr) -> tl.tensor:
-    return load_tile(slice_pointers(operand, slices, TILE))
+    if len(operand.alignment) == LINED_UP:
+        starts = _aligned_pointers(operand, slice_offsets(slices, operand.strides), TILE)
+        return _load_in_pieces(starts, TILE.vector)
+    else:
+        return load_tile(slice_pointers(operand, slices, TILE))
 
 
 @triton.jit

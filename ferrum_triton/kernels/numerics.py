@@ -140,9 +140,9 @@ def _rough_log2(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def x_log_x(x: tl.tensor) -> tl.tensor:
-    """Of a positive normal number, to within about `2**-22 * x`. libdevice's log is ten times as long."""
-    return x * (_rough_log2(x) * _LN_2 if x.dtype == tl.float32 else tl.log(x))
+def rough_log(x: tl.tensor) -> tl.tensor:
+    """Of a positive normal number, to within about `2**-22`. libdevice's log is ten times as long."""
+    return _rough_log2(x) * _LN_2 if x.dtype == tl.float32 else tl.log(x)
 
 
 @triton.jit

@@ -76,7 +76,7 @@ def _js(p: _Masses, q: _Masses, beta: Any) -> Any:
     mixture = beta * p.each + ((1 - beta) * ratio) * q.each + _LEAST_MASS
     of_mixture = apply("x_log_x", mixture).total(p.axes, p.mask) / p.total
     js = beta * p.expected(p.below) + (1 - beta) * (q.expected(q.below) + log(ratio)) - of_mixture
-    bound = abs(p.each - q.each).total(p.axes, p.mask)  # which is exactly 0 for equal inputs
+    bound = abs(p.each - ratio * q.each).total(p.axes, p.mask)  # which is exactly 0 for equal inputs
     return _as(js, minimum(where(js < 0, 0.0, js), bound))
 
 

@@ -42,6 +42,7 @@ _COMPOSED: dict[str, Callable[..., Any]] = {
     "rsqrt": lambda xp, x: 1 / xp.sqrt(x),
     "sigmoid": _sigmoid,
     "logaddexp": _logaddexp,
+    "rough_log": lambda xp, x: xp.log(x),
     "x_log_x": lambda xp, x: x * xp.log(x),
 }
 

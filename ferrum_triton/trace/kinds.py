@@ -18,6 +18,7 @@ _OF_FLOATS = (
     "sigmoid",
     "logaddexp",
     "round",
+    "rough_log",
     "x_log_x",
 )
 _OF_BITS = ("and", "or", "xor")

@@ -27,6 +27,7 @@ _SPELLINGS = {
     " + log_one_plus({0} == {1} ? 1.0f : metal::precise::exp(-metal::fabs({0} - {1})))",
     "power": "metal::precise::pow({0}, {1})",
     "round": "metal::rint({0})",
+    "rough_log": "metal::precise::log({0})",
     "x_log_x": "{0} * metal::precise::log({0})",
     "maximum": "Max<{type}>::combine({0}, {1})",
     "minimum": "Min<{type}>::combine({0}, {1})",

@@ -12,12 +12,15 @@ from .printer import OPERATORS, Language
 _SPELLINGS = {
     **OPERATORS,
     **{name: f"tl.{name}({{0}})" for name in ("abs", "exp", "log", "floor")},
-    **{name: f"{name}({{0}})" for name in ("log1p", "sqrt", "tanh", "rsqrt", "expm1", "sigmoid", "x_log_x")},
+    **{
+        name: f"{name}({{0}})" for name in ("log1p", "sqrt", "tanh", "rsqrt", "expm1", "sigmoid", "rough_log")
+    },
     **{name: f"{name}({{0}}, {{1}})" for name in ("divide", "maximum", "minimum", "logaddexp", "power")},
     "constant": "tl.full({like}.shape, {literal}, {type})",
     "convert": "{0}.to({type})",
     "round": "nearest_whole({0})",
     "quotient": "{0} // {1}",
+    "x_log_x": "{0} * rough_log({0})",
     "where": "tl.where({0}, {1}, {2})",
 }
 
@@ -26,9 +29,9 @@ import triton
 import triton.language as tl
 
 from ferrum_triton.kernels.custom import expm1, fold_elements, log1p, logaddexp, nearest_whole
-from ferrum_triton.kernels.custom import number, power, quotient, rsqrt, sigmoid
+from ferrum_triton.kernels.custom import is_at, number, power, quotient, rsqrt, sigmoid
 from ferrum_triton.kernels.numerics import divide, exp_of_product, maximum, minimum, narrow, sqrt, tanh
-from ferrum_triton.kernels.numerics import widen, widen_vectors, x_log_x
+from ferrum_triton.kernels.numerics import rough_log, widen, widen_vectors
 
 
 """

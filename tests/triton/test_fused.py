@@ -64,9 +64,15 @@ def test_new_floats_and_batches_compile_nothing_and_plan_little(fake, monkeypatc
 
 @pytest.mark.parametrize(("width", "reads"), [(1000, 1), (151936, 1), (2**20, 2)])
 def test_a_slice_is_read_once_if_it_fits_a_cluster_and_else_once_for_each_stage(fake, width, reads):
-    explained = ft.explain(kl, empty(64, width), empty(64, width))
-    assert explained.reads == (reads, reads)
+    spread = ft.fuse(lambda x, y: ft.sum(abs(x - ft.mean(y, -1, keepdims=True)) * y, -1))
+    explained = ft.explain(spread, empty(64, width), empty(64, width))
+    assert explained.reads == (1, reads)
     assert f"is read {('once', 'twice')[reads - 1]}" in str(explained)
+
+
+@pytest.mark.parametrize("width", [1000, 151936, 2**20])
+def test_a_kl_is_read_once_at_any_width(fake, width):
+    assert ft.explain(kl, empty(64, width), empty(64, width)).reads == (1, 1)
 
 
 def test_elements_that_need_no_state_are_written_as_they_are_folded(fake):

@@ -18,6 +18,7 @@ from ...kernels.reduce import Partials
 from ...kernels.tiles import Operand, Strides
 from ...layout.alignment import align_up
 from ...layout.strides import cdiv
+from ...trace.fused.joining import JoinedPass
 from ...trace.fused.passes import Pass, StageFold
 from ...trace.fused.triton_source import triton_source
 from ..interface import Problem
@@ -29,7 +30,7 @@ from .program import TritonProgram
 from .reduce import add_merge
 from .rowwise.resident import check_cluster, prefetch_distance
 from .rowwise.split import merging
-from .tiling import WARP, Tiling, allowed_workspace, fit
+from .tiling import WARP, Tiling, allowed_workspace, fit, streamed
 
 _FIELD_ALIGNMENT = 128
 
@@ -50,9 +51,9 @@ def _fold(fold: StageFold, floats: DType) -> Fold:
 def _op_of(work: Pass, floats: DType) -> FusedOp:
     module = load_source(triton_source(work))
     folds = tuple(tuple(_fold(fold, floats) for fold in stage.folds) for stage in work.stages)
-    return FusedOp(
-        module["compute"], folds, triton_dtype(floats), work.whole, work.writes_early, module["__name__"]
-    )
+    leaders = work.leaders if isinstance(work, JoinedPass) else 0
+    facts = triton_dtype(floats), work.whole, work.writes_early, module["__name__"], leaders
+    return FusedOp(module["compute"], folds, *facts)
 
 
 class FusedProgram(TritonProgram):
@@ -65,8 +66,10 @@ class FusedProgram(TritonProgram):
                 f"variant for this fused function must be {others} or 'stream'; got {variant!r}"
             )
         super().__init__(fit(problem, config if work.stages else replace(config, variant="stream")))
-        self.work, self.op, tiling = work, _op_of(work, self.call.accumulator), self.tiling
+        tiling = self.tiling
         self.holds_slices = variant in ("resident", "cluster") or (variant == "stream" and tiling.steps == 1)
+        work = work if self.holds_slices else streamed(self.call)
+        self.work, self.op = work, _op_of(work, self.call.accumulator)
         if not work.stages:
             self._add_write(())
         elif self.holds_slices:
@@ -144,7 +147,7 @@ class FusedProgram(TritonProgram):
         wave = cdiv(cores * max(_THREADS_PER_CORE // (WARP * tiling.warps), 1), steps)
         room = math.floor(allowed_workspace(tiling.problem)) // (sum(lengths) * floats.size)
         groups = wave * cdiv(tiling.tiles, wave * _MOST_TILES_IN_A_GROUP)
-        groups = min(groups, tiling.tiles, room // cores * cores or max(room, 1))
+        groups = min(groups, tiling.tiles, room // cores * cores or max(room, 1)) if totals else tiling.tiles
         results = totals + tallies
         partials = tuple(
             [self.workspace(groups * each, floats) for each in lengths] if groups > 1 else results
@@ -172,7 +175,9 @@ class FusedProgram(TritonProgram):
         elements = tuple(Operand(each, *tiling.layout("out", None)) for each in self._results("element"))
         return Visit(
             tuple(operand(tiling, name) for name in work.names[: work.arrays]),
-            indexes[:along],
+            tuple(
+                () if axes == call.axes else each for axes, each in zip(work.indexes, indexes, strict=False)
+            ),
             tuple(map(constant, work.names[work.arrays :], work.constants)),
             indexes[along:],
             self._strides("along").reduced,

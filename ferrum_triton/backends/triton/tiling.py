@@ -14,6 +14,8 @@ from ...kernels.cluster import mailbox_bytes
 from ...kernels.packed import Packing
 from ...kernels.tiles import LINED_UP, REPEATED, SHIFTED, Shape, Strides, Tile
 from ...layout.strides import cdiv, common_power_of_2, next_power_of_2, offset_range
+from ...trace.fused.joining import joined
+from ...trace.fused.passes import Pass as FusedPass
 from ..interface import Problem
 from .general import capacity
 from .vectors import Pass, fit_vectors, past_aligned, widest_vector
@@ -225,8 +227,17 @@ def _inner_lanes(problem: Problem, kept: int, vector: int) -> int:
     return inner
 
 
+def streamed(call: Call) -> FusedPass:
+    """A fused pass as it runs where slices are not held. Joining it would change a batch-invariant row."""
+    work = call.primitive.fused
+    assert work is not None
+    return (None if call.invariant else joined(work)) or work
+
+
 def is_light(call: Call) -> bool:
     """Whether the monoid costs one instruction per element. The others also pay to merge two states."""
+    if call.primitive.fused and streamed(call) is not call.primitive.fused:
+        return False
     return call.primitive.monoid in ("add", "counted_add", "multiply", "max", "min", "light_custom")
 
 

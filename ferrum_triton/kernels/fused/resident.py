@@ -106,7 +106,7 @@ def _of_cluster(
         for k in tl.static_range(len(spare[i])):
             state = state + (tl.where(is_peer, _from_word(words[k], spare[i][k].dtype), spare[i][k]),)
         shared, words = shared + (state,), words[len(state) :]
-    return merge_lanes(shared, STAGE, OP, PEERS)
+    return merge_lanes(shared, (), STAGE, OP, PEERS)
 
 
 @triton.jit
@@ -125,8 +125,8 @@ def fused_resident(
     if len(ranks) == 0:
         return
     slices = locate_slices(tile, visit.shape, TILE)
+    known = begin(slices, visit, TILE)  # first, or Triton would give the slabs its layout
     parts = [load_slabs(rank * TILE.reduced, slices, visit, OP, TILE, SLABS) for rank in ranks]
-    known = begin(slices, visit, TILE)
     if len(ahead) > 0:
         prefetch_slabs(tile + ahead[0], ranks[0] * TILE.reduced, visit, OP, TILE, SLABS)
     if TILE.peers > 1:

@@ -27,6 +27,7 @@ from ..tiles import (
     Shape,
     Site,
     Slices,
+    Strides,
     axis_range,
     coordinates,
     lane_zeros,
@@ -63,6 +64,7 @@ class FusedOp(CompiledIn):
     whole: int  # so many of the first arrays are not broadcast
     writes_early: bool
     module: str
+    leaders: int = 0  # in a joined pass, the folds of the first stage that its sums follow
 
     @property
     def stages(self) -> tl.constexpr:
@@ -79,11 +81,17 @@ def fold_count(op: FusedOp, stage: int) -> int:
     return len(op.folds[stage])
 
 
+@triton.constexpr_function
+def _leaders(op: FusedOp, stage: int) -> int:
+    """The folds that follow no others."""
+    return op.leaders if op.leaders and stage == 0 else len(op.folds[stage])
+
+
 class Visit(NamedTuple):
     """All that a pass reads and writes. Vectors start where they are aligned in the anchor."""
 
     arrays: tl.tuple
-    indexes: tl.tuple  # the Strides of each
+    indexes: tl.tuple  # the Strides of each, or () for the row-major index in a slice
     constants: tl.tuple  # each is an Operand, or a tuple of one number
     slice_indexes: tl.tuple
     index_strides: tl.tuple  # of the row-major index in a slice
@@ -109,6 +117,12 @@ def begin(slices: Slices, visit: Visit, TILE: tl.constexpr) -> tl.tuple:
 
 
 @triton.jit
+def _index(strides: Strides, site: Site, TILE: tl.constexpr) -> tl.tuple:
+    within = axis_range(TILE.vector, VECTOR_AXIS) * (strides.inner if TILE.columns else strides.reduced[-1])
+    return slice_offsets(site.slices, strides), strided_offset(coordinates(site), strides.reduced) + within
+
+
+@triton.jit
 def load_slab(
     site: Site, visit: Visit, OP: tl.constexpr, TILE: tl.constexpr, EVICT: tl.constexpr
 ) -> tl.tuple:
@@ -116,15 +130,11 @@ def load_slab(
     loaded: tl.tuple = ()
     for i in tl.static_range(len(visit.arrays)):
         loaded = loaded + (load(visit.arrays[i], site, TILE, EVICT if i < OP.whole else NORMALLY),)
+    along = index_in_two(visit, site, tl.int32, TILE)
     for i in tl.static_range(len(visit.indexes)):
-        strides = visit.indexes[i]
-        within = axis_range(TILE.vector, VECTOR_AXIS) * (
-            strides.inner if TILE.columns else strides.reduced[-1]
-        )
-        index = slice_offsets(site.slices, strides) + strided_offset(coordinates(site), strides.reduced)
-        loaded = loaded + (index + within,)
+        loaded = loaded + (_index(visit.indexes[i], site, TILE) if len(visit.indexes[i]) > 0 else along,)
     like = tl.full((TILE.unroll, TILE.outer, TILE.reduced, TILE.inner, TILE.vector), 0, tl.int1)
-    return loaded, site.valid, index_in_two(visit, site, tl.int32, TILE), like
+    return loaded, site.valid, along, like
 
 
 @triton.jit
@@ -160,10 +170,20 @@ def _combine(a: tl.tuple, b: tl.tuple, FOLD: tl.constexpr) -> tl.tuple:
 
 
 @triton.jit
-def combine(a: tl.tuple, b: tl.tuple, STAGE: tl.constexpr, OP: tl.constexpr) -> tl.tuple:
+def _moved(states: tl.tuple, leading: tl.tuple, known: tl.tuple, OP: tl.constexpr) -> tl.tuple:
+    """The sums among joined `states`, as measured from the tops of `leading`."""
+    return OP.compute(OP.stages + 5, (), known + fields(states) + fields(leading))
+
+
+@triton.jit
+def combine(a: tl.tuple, b: tl.tuple, known: tl.tuple, STAGE: tl.constexpr, OP: tl.constexpr) -> tl.tuple:
     states: tl.tuple = ()
-    for i in tl.static_range(len(a)):
+    for i in tl.static_range(_leaders(OP, STAGE)):
         states = states + (_combine(a[i], b[i], fold_of(OP, STAGE, i)),)
+    if len(states) < len(a):
+        of_a, of_b = _moved(a, states, known, OP), _moved(b, states, known, OP)
+        for i in tl.static_range(len(of_a)):
+            states = states + ((of_a[i] + of_b[i],),)
     return states
 
 
@@ -178,10 +198,16 @@ def _merge_lanes(state: tl.tuple, FOLD: tl.constexpr, TILE: tl.constexpr) -> tl.
 
 
 @triton.jit
-def merge_lanes(states: tl.tuple, STAGE: tl.constexpr, OP: tl.constexpr, TILE: tl.constexpr) -> tl.tuple:
+def merge_lanes(
+    states: tl.tuple, known: tl.tuple, STAGE: tl.constexpr, OP: tl.constexpr, TILE: tl.constexpr
+) -> tl.tuple:
     merged: tl.tuple = ()
-    for i in tl.static_range(len(states)):
+    for i in tl.static_range(_leaders(OP, STAGE)):
         merged = merged + (_merge_lanes(states[i], fold_of(OP, STAGE, i), TILE),)
+    if len(merged) < len(states):
+        sums = _moved(states, merged, known, OP)
+        for i in tl.static_range(len(sums)):
+            merged = merged + (_merge_lanes((sums[i],), fold_of(OP, STAGE, OP.leaders + i), TILE),)
     return merged
 
 
@@ -239,8 +265,12 @@ def fold(
     """The states of some slabs, per lane or, with WHOLE, per slice."""
     computed = [OP.compute(STAGE, slab[0], known) for slab in slabs]
     states: tl.tuple = ()
-    for i in tl.static_range(fold_count(OP, STAGE)):
+    for i in tl.static_range(_leaders(OP, STAGE)):
         states = states + (_fold(slabs, computed, 2 * i, fold_of(OP, STAGE, i), TILE, WHOLE),)
+    if len(states) < fold_count(OP, STAGE):
+        terms = [OP.compute(OP.stages + 4, slab[0], known + fields(states)) for slab in slabs]
+        for i in tl.static_range(len(terms[0]) // 2):
+            states = states + (_fold(slabs, terms, 2 * i, fold_of(OP, STAGE, OP.leaders + i), TILE, WHOLE),)
     return states
 
 

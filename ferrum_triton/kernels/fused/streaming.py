@@ -108,7 +108,7 @@ def _fold_tile(
     IS_LAST: tl.constexpr = OP.stages == STAGE + 1
     REVISITS: tl.constexpr = not IS_LAST or (len(visit.elements) > 0 and not OP.writes_early)
     site = locate(step, slices, visit.anchor, visit.shape, TILE)
-    slab = load_slab(site, visit, OP, TILE, LAST if REVISITS else NORMALLY)
+    slab = load_slab(site, visit, OP, TILE, LAST if REVISITS else FIRST if STAGE > 0 else NORMALLY)
     if IS_LAST and OP.writes_early:
         write_slab(site, slab, known, visit, OP, TILE, NORMALLY)
     return fold((slab,), known, STAGE, OP, TILE, False)
@@ -127,21 +127,23 @@ def _fold_part(
 ) -> tl.tuple:
     """The states of each slice over one step in every `parts`."""
     INSIDE: tl.constexpr = TILE.inside
-    states, step = identities(STAGE, OP, TILE), part
+    states, turn, last = identities(STAGE, OP, TILE), part, last_step(visit.shape, TILE)
     ends = load_ends(part, slices, visit, OP, TILE)
-    while step <= last_step(visit.shape, TILE):
+    while turn <= last:
+        # Every other stage goes backwards, since what was read last is the likeliest to be in L2 still.
+        step = last - turn if STAGE % 2 == 1 and not TILE.ordered else turn
         if TILE.peels and is_interior(step, visit.shape, TILE):
             folded = _fold_tile(step, slices, known, visit, STAGE, OP, INSIDE)
             end_peeled_step()
         else:
             folded = _fold_tile(step, slices, known, visit, STAGE, OP, TILE)
-        states = combine(states, folded, STAGE, OP)
-        step += parts
+        states = combine(states, folded, known, STAGE, OP)
+        turn += parts
     if TILE.trimmed:
-        states = combine(states, fold(ends, known, STAGE, OP, TILE, False), STAGE, OP)
+        states = combine(states, fold(ends, known, STAGE, OP, TILE, False), known, STAGE, OP)
         if OP.stages == STAGE + 1 and OP.writes_early:
             write_ends(part, ends, slices, known, visit, OP, TILE)
-    return merge_lanes(states, STAGE, OP, TILE)
+    return merge_lanes(states, known, STAGE, OP, TILE)
 
 
 @triton.jit
@@ -216,16 +218,16 @@ def fused_merge_parts(
     take_turn(OVERLAP)
     slices = locate_slices(tl.program_id(0).to(TILE.index), visit.shape, TILE)
     earlier, spare = merged_fields(states, STAGE, slices, OP, TILE), identities(STAGE, OP, TILE)
-    merged, first = spare, 0
+    known, merged, first = begin(slices, visit, TILE) + earlier, spare, 0
     while first < states.parts:
         part = first + axis_range(TILE.reduced, REDUCED_AXIS)
         loaded = _load(states, len(earlier), spare, tl.minimum(part, states.parts - 1), slices, TILE)
-        merged = combine(merged, _or_identities(loaded, part < states.parts, spare), STAGE, OP)
+        merged = combine(merged, _or_identities(loaded, part < states.parts, spare), known, STAGE, OP)
         first += TILE.reduced
-    whole = fields(merge_lanes(merged, STAGE, OP, TILE))
+    whole = fields(merge_lanes(merged, known, STAGE, OP, TILE))
     _save(states, len(earlier), whole, states.parts, slices, TILE)
     if OP.stages == STAGE + 1:
-        write_slices(slices, begin(slices, visit, TILE) + earlier + whole, visit, OP, TILE)
+        write_slices(slices, known + whole, visit, OP, TILE)
 
 
 @triton.jit

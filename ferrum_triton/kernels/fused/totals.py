@@ -1,7 +1,7 @@
 """The fused kernel for a pass that also sums over its slices, as a weight's gradient or a mean loss does.
 
 A program takes one tile in every `groups`, and each lane keeps its place along the slices, so it can keep
-the sums for that place. `merge_parts` then adds those of the groups.
+the sums for that place. `merge_parts` then adds those of the groups. With only tallies, each tile is a group.
 """
 
 from typing import NamedTuple
@@ -77,6 +77,35 @@ def _store(pointer: tl.tensor, site: Site, sums: tl.tensor, visit: Visit, TILE: 
 
 
 @triton.jit
+def _take(
+    tile: tl.tensor,
+    later: tl.tuple,
+    start: tl.tensor,
+    visit: Visit,
+    states: States,
+    OP: tl.constexpr,
+    TILE: tl.constexpr,
+    SLABS: tl.constexpr,
+) -> tl.tuple:
+    """Gives a tile's terms of the totals and of the tallies. It prefetches `later`, which is optional."""
+    slices = locate_slices(tile, visit.shape, TILE)
+    known = begin(slices, visit, TILE)
+    slabs = load_slabs(start, slices, visit, OP, TILE, SLABS)
+    if len(later) > 0:
+        prefetch_slabs(later[0], start, visit, OP, TILE, SLABS)
+    if len(states) > 0:
+        known = known + merged_fields(states, OP.stages, slices, OP, TILE)
+    else:
+        for stage in tl.static_range(OP.stages):
+            known = known + fields(fold(slabs, known, stage, OP, TILE, True))
+        write_slices(slices, known, visit, OP, TILE)
+    write_slabs(start, slabs, slices, known, visit, OP, TILE)
+    return fields([_terms(slab, slices, known, OP, TILE) for slab in slabs]), _of_slices(
+        slices, known, OP, TILE
+    )
+
+
+@triton.jit
 def fused_totals(
     visit: Visit,
     states: States,
@@ -92,35 +121,23 @@ def fused_totals(
     program = tl.program_id(0).to(TILE.index)
     step, group = program // sums.groups, program % sums.groups
     start, tile = step * TILE.step, group
-    SHAPE: tl.constexpr = (
-        TILE.unroll,
-        TILE.outer,
-        TILE.reduced,
-        TILE.inner,
-        1 if TILE.columns else TILE.vector,
-    )
     COUNT: tl.constexpr = len(sums.totals)
-    kept: tl.tuple = ()
-    for _ in tl.static_range(SLABS * COUNT):
-        kept = kept + (tl.full(SHAPE, 0, OP.floats),)
-    tallied: tl.tuple = ()
-    for _ in tl.static_range(len(sums.tallies)):
-        tallied = tallied + (tl.full((1, TILE.outer, 1, TILE.inner, 1), 0, OP.floats),)
-    while tile < tiles:
-        slices = locate_slices(tile, visit.shape, TILE)
-        slabs = load_slabs(start, slices, visit, OP, TILE, SLABS)
-        known = begin(slices, visit, TILE)
-        prefetch_slabs(tl.minimum(tile + sums.groups, tiles - 1), start, visit, OP, TILE, SLABS)
-        if len(states) > 0:
-            known = known + merged_fields(states, OP.stages, slices, OP, TILE)
-        else:
-            for stage in tl.static_range(OP.stages):
-                known = known + fields(fold(slabs, known, stage, OP, TILE, True))
-            write_slices(slices, known, visit, OP, TILE)
-        write_slabs(start, slabs, slices, known, visit, OP, TILE)
-        terms = fields([_terms(slab, slices, known, OP, TILE) for slab in slabs])
-        kept, tallied = _plus(kept, terms), _plus(tallied, _of_slices(slices, known, OP, TILE))
-        tile += sums.groups
+    if COUNT == 0:  # a loop would keep every address in registers
+        kept, tallied = _take(tile, (), start, visit, states, OP, TILE, SLABS)
+    else:
+        VECTOR: tl.constexpr = 1 if TILE.columns else TILE.vector
+        kept, tallied = (), ()
+        for _ in tl.static_range(SLABS * COUNT):
+            kept = kept + (
+                tl.full((TILE.unroll, TILE.outer, TILE.reduced, TILE.inner, VECTOR), 0, OP.floats),
+            )
+        for _ in tl.static_range(len(sums.tallies)):
+            tallied = tallied + (tl.full((1, TILE.outer, 1, TILE.inner, 1), 0, OP.floats),)
+        while tile < tiles:
+            later = (tl.minimum(tile + sums.groups, tiles - 1),)
+            terms, of_slices = _take(tile, later, start, visit, states, OP, TILE, SLABS)
+            kept, tallied = _plus(kept, terms), _plus(tallied, of_slices)
+            tile += sums.groups
     first = locate_slices(group, visit.shape, TILE)
     for i in tl.static_range(SLABS * COUNT):
         site = site_of(start, i // COUNT, first, visit, TILE)

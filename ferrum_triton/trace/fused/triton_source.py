@@ -3,7 +3,9 @@
 from ...core.dtypes import DTYPES
 from ..graph import Graph
 from ..triton_source import IMPORTS, language_of
+from .joining import JoinedPass
 from .passes import Pass
+from .picks import with_cheap_picks
 
 _HEAD = """\
 @triton.jit
@@ -14,17 +16,20 @@ def compute(PART: tl.constexpr, loaded, known):
 _SPELLINGS = {
     "exp": "exp_of_product({0}, 1.0)",  # as a logsumexp's fold spells it, so that the two are computed once
     "divide": "quotient({0}, {1})",
+    "is_at": "is_at(loaded[{literal}], {0})",
     "cast": "widen(narrow({0}, tl.{literal}), {type})",
 }
 
 
 def triton_source(work: Pass) -> str:
-    """PART numbers the stages, and then the elements, the totals, the tallies and the slices."""
+    """PART numbers the stages, and then the elements, totals, tallies, slices and any joined sums."""
     language = language_of(DTYPES[work.floats])
     language = language._replace(spellings={**language.spellings, **_SPELLINGS})
 
     def argument(place: int, type: str) -> str:
         known = place - work.varying
+        if work.arrays <= place < work.varying:
+            return f"(loaded[{place}][0] + loaded[{place}][1]).to({type})"
         if known < 0:
             return f"widen_vectors(loaded[{place}], {type})"
         if work.constants[known : known + 1] in (("float",), ("int",)):
@@ -32,6 +37,7 @@ def triton_source(work: Pass) -> str:
         return f"widen(known[{known}], {type})"
 
     def branch(part: int, title: str, graph: Graph) -> list[str]:
+        graph = with_cheap_picks(graph, work)
         read = {step.value: language.types[step.kind] for step in graph.steps if step.op == "argument"}
         lines = [f"a{place} = {argument(place, type)}" for place, type in read.items()]
         computed, results = language.lines(
@@ -50,5 +56,10 @@ def triton_source(work: Pass) -> str:
         ("tallies of slices", work.tallies),
         ("each slice", work.slices),
     ]
+    if isinstance(work, JoinedPass):
+        parts += [
+            ("sums that follow stage 1", work.terms),
+            ("those sums, once its tops have risen", work.moved),
+        ]
     body = (line for part, (title, graph) in enumerate(parts) for line in branch(part, title, graph))
     return IMPORTS + _HEAD + "".join(f"{line}\n" for line in body)

@@ -4,7 +4,7 @@ from ....core.config import Config
 from ....layout.strides import cdiv, next_power_of_2, previous_power_of_2
 from ...interface import Problem
 from ..general import general_config
-from ..tiling import can_pack, is_light
+from ..tiling import WARP, can_pack, is_light, streamed
 from ..widening import choose_as_read
 from .loads import THREADS, Loads, clamp, inner_lanes
 from .reductions import reduce_columns, reduce_rows
@@ -22,10 +22,18 @@ def heuristic(problem: Problem) -> Config:
     if general := general_config(problem, is_light(problem.call)):
         return general
     if problem.call.primitive.family == "rowwise":
-        return softmax_columns(problem) if columns else _packed(problem) or softmax_rows(problem)
+        config = softmax_columns(problem) if columns else _packed(problem) or softmax_rows(problem)
+        if not _streams_once(problem) or (config.variant == "resident" and config.block_reduced <= WARP):
+            return config
     if not columns:
         return _packed(problem) or reduce_rows(problem)
     return choose_as_read(problem, reduce_columns)
+
+
+def _streams_once(problem: Problem) -> bool:
+    """Whether a fused pass needs no second visit, and so gains nothing from holding long slices."""
+    call = problem.call
+    return bool(call.primitive.fused and not call.primitive.elementwise and len(streamed(call).visits) == 1)
 
 
 def _packed(problem: Problem) -> Config | None:
