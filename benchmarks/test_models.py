@@ -39,7 +39,7 @@ MODELS = {
 }
 # The model, its batch, and the rounds. Steps that wait on the host scatter more, and so get more.
 STEPS = [("Qwen2.5-0.5B", (8, 2048), 3), ("Qwen2.5-0.5B", (2, 512), 10), ("BERT base", (32, 512), 6)]
-WARM_STEPS, TIMED_STEPS = 1, 3  # in each round
+WARM_STEPS, TIMED_STEPS = 2, 3  # in each round
 
 
 @functools.lru_cache(maxsize=1)

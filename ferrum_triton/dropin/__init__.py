@@ -28,6 +28,8 @@ class _Switch:
             if self.overrides is None:
                 report = TakeoverReport()
                 self.overrides, self.report = _install(report), report
+            else:
+                self.overrides.install()
             self.holders.add(holder)
             return self.report
 
@@ -59,6 +61,7 @@ def enable() -> TakeoverReport:
     """Routes torch's eager CUDA softmaxes and reductions to our kernels, in every thread.
 
     Results keep torch's semantics. A call that we do not support, or would not speed up, stays with torch.
+    An op that has only handed calls back is in the end left to torch altogether, until this is called again.
 
     Returns:
         A report that keeps counting until `disable`. Enabling twice returns the same one.

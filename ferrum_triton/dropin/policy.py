@@ -26,6 +26,15 @@ def surely_too_small(op: str) -> int:
     return 0 if op == "logsumexp" else 2 * LONG_SLICE if "softmax" in op or op == "argmax" else LARGE_BYTES
 
 
+def patience(op: str) -> int:
+    """How many calls in a row, from its first, an op hands back before it is left to torch.
+
+    Every norm and bias of a model sums, and sums gain least. The others must outlast the layers of a deep
+    model, to meet its logits.
+    """
+    return 64 if op in ("sum", "mean") else 1024
+
+
 def reason_to_decline(op: str, x: torch.Tensor, axes: tuple[int, ...]) -> str | None:
     if invariance.is_on():  # a row must not change hands as its batch grows
         return None

@@ -15,6 +15,7 @@ class TakeoverReport:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._calls: Counter[tuple[str, str | None]] = Counter()
+        self._aside: set[str] = set()  # the ops whose calls no longer reach us
 
     def _count(self, op: str, reason_handed_back: str | None) -> None:
         with self._lock:
@@ -37,5 +38,6 @@ class TakeoverReport:
         lines = [f"ferrum_triton took {taken.total()} calls and handed {handed_back.total()} back to torch"]
         for op in sorted(taken | handed_back):
             reasons = ", ".join(f"{count} {reason}" for name, reason, count in calls if name == op and reason)
+            reasons += "; then left to torch, uncounted" * (op in self._aside)
             lines.append(f"  {op:21} {taken[op]:6} taken" + (f"; handed back: {reasons}" if reasons else ""))
         return "\n".join(lines)

@@ -25,6 +25,10 @@ class _Thread(threading.local):
 
 THREAD = _Thread()
 
+# Whether any thread has asked for it yet, and what to call the first time that one does.
+was_requested = False
+ON_FIRST_REQUEST: list[Callable[[], None]] = []
+
 
 def is_on() -> bool:
     requested = REQUESTED.get()
@@ -77,12 +81,21 @@ def batch_invariant(enabled: bool = True) -> Iterator[None]:
         finally:
             THREAD.requested_in_graph = outer
         return
+    if enabled and not was_requested:
+        _note_request()
     token = REQUESTED.set(enabled)
     try:
         with nullcontext() if torch is None else _backward_on_this_thread(torch):
             yield
     finally:
         REQUESTED.reset(token)
+
+
+def _note_request() -> None:
+    global was_requested
+    for listener in ON_FIRST_REQUEST:
+        listener()
+    was_requested = True
 
 
 @contextmanager

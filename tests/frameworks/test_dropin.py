@@ -6,7 +6,7 @@ import threading
 import pytest
 
 import ferrum_triton as ft
-from ferrum_triton.runtime import pipeline
+from ferrum_triton.runtime import invariance, pipeline
 
 torch = pytest.importorskip("torch")
 pytest.importorskip("triton")
@@ -238,3 +238,71 @@ def test_torchs_backward_takes_the_mode_of_its_forward(name, mode):
 def test_the_quick_refusal_is_of_calls_that_the_policy_refuses(op):
     x = torch.empty(policy.surely_too_small(op) // 2 - 1, dtype=torch.bfloat16, device="meta")
     assert policy.reason_to_decline(op, x, (0,)) == policy.TOO_SMALL
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    """Three calls to an op, and inputs of under 100 elements are too small unless invariance is on."""
+    axes = routes._axes
+
+    def declining(name, x, dim):
+        is_small = x.numel() < 100 and x.is_floating_point() and not invariance.is_on()
+        return policy.TOO_SMALL if is_small else axes(name, x, dim)
+
+    monkeypatch.setattr(routes, "_axes", declining)
+    monkeypatch.setattr(overrides, "patience", lambda op: 3)
+    monkeypatch.setattr(invariance, "was_requested", False)
+    return ft.enable()
+
+
+def small_sums(count=5):
+    for _ in range(count):
+        assert torch.ones(4, device=DEVICE).sum() == 4
+
+
+def test_an_op_that_only_hands_back_is_left_to_torch_until_it_is_enabled_again(impatient):
+    small_sums()
+    sample(200).sum(), sample(200).amax()
+    assert (impatient.handed_back, impatient.taken) == ({"sum": 3}, {"amax": 1})
+    assert "left to torch" in repr(impatient)
+    assert ft.enable() is impatient
+    sample(200).sum()
+    assert impatient.taken["sum"] == 1
+    assert "left to torch" not in repr(impatient)
+
+
+def test_an_op_may_step_aside_in_a_backward(impatient):
+    bias = sample(4).requires_grad_()
+    for _ in range(5):
+        (bias + sample(3, 4)).backward(torch.ones(3, 4, device=DEVICE))
+    assert impatient.handed_back == {"sum": 3}
+    assert bias.grad.tolist() == [15] * 4
+
+
+def in_another_thread():
+    thread = threading.Thread(target=small_sums, args=(1,))
+    thread.start()
+    thread.join()
+
+
+@pytest.mark.parametrize("first", [lambda: sample(200).sum(), in_another_thread])
+def test_an_op_stays_once_it_has_taken_a_call_or_has_several_callers(impatient, first):
+    first()
+    small_sums()
+    assert impatient.handed_back["sum"] >= 5
+
+
+def test_unsupported_calls_do_not_send_an_op_away(impatient):
+    for _ in range(5):
+        torch.ones(4, dtype=torch.int64, device=DEVICE).sum()
+    sample(200).sum()
+    assert impatient.taken == {"sum": 1}
+
+
+def test_batch_invariance_brings_every_op_back_for_good(impatient):
+    small_sums()
+    for _ in range(2):
+        with ft.batch_invariant():
+            small_sums(1)
+        small_sums()
+    assert (impatient.taken, impatient.handed_back) == ({"sum": 2}, {"sum": 13})
