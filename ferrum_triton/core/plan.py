@@ -130,9 +130,10 @@ def make_plan(call: Call) -> Plan:
     inner = UNIT
     if outer and (pace(outer[-1]) < pace(reduced[-1]) or _scatters_results(call, outer[-1])):
         inner = outer.pop()
-        if not call.primitive.elementwise and inner.out != 1 and call.reduced_count < SHORT_SLICE:
-            outer.sort(key=lambda dim: -dim.out)
-        outer.sort(key=lambda dim: dim.out == 1 and dim.size >= _SHORTEST_TRANSPOSED_AXIS)
+        if not (outer and _shares_sectors(call, inner, outer[-1])):
+            if not call.primitive.elementwise and inner.out != 1 and call.reduced_count < SHORT_SLICE:
+                outer.sort(key=lambda dim: -dim.out)
+            outer.sort(key=lambda dim: dim.out == 1 and dim.size >= _SHORTEST_TRANSPOSED_AXIS)
 
     fast, slow = (reduced[-1], outer + reduced[:-1]) if inner == UNIT else (inner, outer + reduced)
     return Plan(
@@ -152,6 +153,12 @@ def _scatters_results(call: Call, kept: Dim) -> bool:
         and kept.out > 1
         and 0 < abs(kept.x) * call.x.dtype.size <= SECTOR_BYTES
     )
+
+
+def _shares_sectors(call: Call, inner: Dim, beside: Dim) -> bool:
+    """Whether parting two kept dims would waste more of the reads than it saved of the writes."""
+    is_near = 0 < abs(beside.x) * call.x.dtype.size <= SECTOR_BYTES
+    return is_near and call.reduced_count > inner.size and not call.primitive.elementwise
 
 
 def merge_dims(dims: Iterable[Dim]) -> list[Dim]:

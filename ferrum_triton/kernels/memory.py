@@ -142,6 +142,13 @@ def load_per_slice(operand: Operand, slices: Slices, TILE: tl.constexpr) -> tl.t
 
 
 @triton.jit
+def load_at(operand: Operand, slices: Slices, index: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
+    """One element of each slice, which has one dim."""
+    offsets = _per_slice_offsets(slices, operand.strides, TILE) + index * operand.strides.reduced[0]
+    return load_tile(operand.pointer + offsets)
+
+
+@triton.jit
 def store_per_slice(
     operand: Operand, slices: Slices, values: tl.tensor, TILE: tl.constexpr, TRANSPOSE: tl.constexpr
 ) -> None:

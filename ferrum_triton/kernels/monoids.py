@@ -74,6 +74,7 @@ class Reduction(CompiledIn):
     monoid: Monoid
     finish: triton.JITFunction
     context: triton.JITFunction = logical_index
+    in_step: tl.dtype | None = None  # a narrower accumulator, which is enough for one step of a lane
 
 
 # Maps

@@ -49,11 +49,14 @@ def _fold_step(
     step: tl.tensor, slices: Slices, source: Source, shape: Shape, OP: tl.constexpr, TILE: tl.constexpr
 ) -> tl.tuple:
     site = locate(step, slices, source.x, shape, TILE)
-    x = OP.map(widen_vectors(load(source.x, site, TILE), OP.accumulator))
+    x = OP.map(
+        widen_vectors(load(source.x, site, TILE), OP.accumulator if OP.in_step is None else OP.in_step)
+    )
     valid = site.valid
     if len(source.mask) > 0:
         valid = valid & load(source.mask, site, TILE)
-    return OP.monoid.fold(x, OP.context(source, site, OP.accumulator, TILE), valid, TILE)
+    state = OP.monoid.fold(x, OP.context(source, site, OP.accumulator, TILE), valid, TILE)
+    return state if OP.in_step is None else (state[0].to(OP.accumulator),)
 
 
 @triton.jit

@@ -15,7 +15,7 @@ from .memory import load_per_slice, slice_pointers
 from .numerics import INF, exp_of_product, expm1, widen, widen_vectors
 from .row_op import RowOp
 from .softmax import Logits, Scaling, load_logits, scaling_of, slope, squash
-from .tiles import Operand, Site, Slices
+from .tiles import Operand, Site, Slices, coordinates
 
 _CONFIDENT = tl.constexpr(CONFIDENT)
 
@@ -54,7 +54,8 @@ def _begin(inputs: TokenGradient, slices: Slices, DTYPE: tl.constexpr, TILE: tl.
 
 @triton.jit
 def _load(inputs: TokenGradient, site: Site, TILE: tl.constexpr, EVICT: tl.constexpr) -> tl.tuple:
-    return load_logits(inputs.logits, site, TILE, EVICT)
+    """The logits, which of them count, and which vector is the first of its row."""
+    return load_logits(inputs.logits, site, TILE, EVICT) + (coordinates(site)[-1] < TILE.vector,)
 
 
 @triton.jit
@@ -99,12 +100,14 @@ def _as_settled(settled: tl.tuple, own: tl.tuple, row: _Row) -> tl.tuple:
 
 @triton.jit
 def _emit(inputs: TokenGradient, loaded: tl.tuple, settled: tl.tuple, row: _Row) -> tl.tensor:
-    """This also stores the token's two results, again for each tile: they have the same bits each time."""
+    """A row's first vector also stores the token's two results. Stores to one address would queue in L2."""
     log_p, dropped = (row.chosen - settled[-2]) * row.scaling.gain - settled[-1], row.weight == 0
     shortfall = tl.where(log_p > -_CONFIDENT, -expm1(log_p), 1 - exp_of_product(log_p, 1.0))
     at_token = tl.where(dropped, 0, row.weight * shortfall * slope(inputs.logits, row.chosen, row.scaling))
-    store_tile(row.log_p, log_p, row.valid)
-    store_tile(row.at_token, at_token, row.valid)
+    is_first = row.valid & loaded[2]
+    from_any_lane = tl.full(is_first.shape, 0, tl.int32)
+    store_tile(row.log_p + from_any_lane, log_p, is_first)
+    store_tile(row.at_token + from_any_lane, at_token, is_first)
 
     # Spelled as in `logsumexp.fold`, so that a resident row computes each exponential once.
     u = _slab(inputs, loaded, row)[0]

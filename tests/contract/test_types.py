@@ -113,3 +113,8 @@ def test_bfloat16_rounds_once_to_nearest(target):
 
 def test_a_result_past_float16s_range_is_infinite(default_target):
     assert default_target.run(ft.sum, host.full(3, -60000, "float16")) == -np.inf
+
+
+@spread("fn, dtype", [(ft.sum, "int16"), (ft.sum, "uint16")], has_dtypes)
+def test_a_sum_of_narrow_integers_may_pass_32_bits(chosen, fn, dtype):
+    chosen.check(fn, host.array(np.full(2**16 + 9, np.iinfo(dtype).max), dtype), 0)

@@ -118,6 +118,14 @@ def test_long_slices_are_read_by_whole_lines_though_their_results_are_transposed
     assert tile.inner * tile.vector == 64
 
 
+@pytest.mark.parametrize("length", [64, 2**20])
+def test_columns_that_share_a_sector_share_a_tile_though_their_results_lie_apart(length):
+    x = shaped(length, 2**26 // length, 3).transpose(1, 2)
+    program = program_of(problem_of(ft.sum, x, 0))
+    assert program.plan.outer[-1].x == 3
+    assert program.tiling.tile.outer >= 16
+
+
 def test_a_gpu_with_no_clusters_says_so():
     with pytest.raises(ft.ConfigError, match="which A100 lacks"):
         program_of(

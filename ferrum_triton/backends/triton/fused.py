@@ -19,7 +19,8 @@ from ...kernels.tiles import Operand, Strides
 from ...layout.alignment import align_up
 from ...layout.strides import cdiv
 from ...trace.fused.joining import JoinedPass
-from ...trace.fused.passes import Pass, StageFold
+from ...trace.fused.passes import Pass, Stage, StageFold
+from ...trace.fused.picks import picked_by
 from ...trace.fused.triton_source import triton_source
 from ..interface import Problem
 from .arguments import operand
@@ -30,27 +31,30 @@ from .program import TritonProgram
 from .reduce import add_merge
 from .rowwise.resident import check_cluster, prefetch_distance
 from .rowwise.split import merging
-from .tiling import WARP, Tiling, allowed_workspace, fit, streamed
+from .tiling import ALL_REGISTERS, WARP, Tiling, allowed_workspace, fit, streamed
 
 _FIELD_ALIGNMENT = 128
 
 # A lane adds one term to a total for each tile that it takes. This many keep a float32 sum within 1e-5.
 _MOST_TILES_IN_A_GROUP = 256
-_THREADS_PER_CORE = 512  # that fit with 128 registers each
+_CORE_REGISTERS = 65536
 
 
-def _fold(fold: StageFold, floats: DType) -> Fold:
+def _fold(fold: StageFold, floats: DType, pick: int | None) -> Fold:
     element = floats if fold.kind == "float" else INT64
     if fold.definition is None:
-        return Fold(MONOIDS[fold.monoid], triton_dtype(element), fold.monoid)
+        return Fold(MONOIDS[fold.monoid], triton_dtype(element), fold.monoid, pick)
     custom: Any = custom_reduction(fold.definition, element, floats)
     return Fold(custom.monoid, triton_dtype(element), custom.module)
 
 
 @functools.lru_cache(maxsize=4096)
-def _op_of(work: Pass, floats: DType) -> FusedOp:
-    module = load_source(triton_source(work))
-    folds = tuple(tuple(_fold(fold, floats) for fold in stage.folds) for stage in work.stages)
+def _op_of(work: Pass, floats: DType, loads_picks: bool) -> FusedOp:
+    def folds_of(stage: Stage) -> tuple[Fold, ...]:
+        picks = picked_by(work, stage) if loads_picks else [None] * len(stage.folds)
+        return tuple(_fold(fold, floats, pick) for fold, pick in zip(stage.folds, picks, strict=True))
+
+    module, folds = load_source(triton_source(work)), tuple(map(folds_of, work.stages))
     leaders = work.leaders if isinstance(work, JoinedPass) else 0
     facts = triton_dtype(floats), work.whole, work.writes_early, module["__name__"], leaders
     return FusedOp(module["compute"], folds, *facts)
@@ -69,7 +73,9 @@ class FusedProgram(TritonProgram):
         tiling = self.tiling
         self.holds_slices = variant in ("resident", "cluster") or (variant == "stream" and tiling.steps == 1)
         work = work if self.holds_slices else streamed(self.call)
-        self.work, self.op = work, _op_of(work, self.call.accumulator)
+        is_one_dim = len(self.plan.reduced) == 1 and set(work.indexes) == {self.call.axes}
+        loads_picks = self.holds_slices and tiling.tile.columns and tiling.tile.peers == 1 and is_one_dim
+        self.work, self.op = work, _op_of(work, self.call.accumulator, loads_picks)
         if not work.stages:
             self._add_write(())
         elif self.holds_slices:
@@ -91,12 +97,21 @@ class FusedProgram(TritonProgram):
 
     @property
     def _registers(self) -> int | None:
-        """Unless two programs of a cluster fit a multiprocessor, nothing is in flight while one computes."""
-        tiling, tile = self.tiling, self.tiling.tile
-        held_bytes = tiling.held * tiling.steps * self.call.primitive.streams * self.call.accumulator.size
-        return (
-            128 if tile.peers > 1 and not tile.columns and held_bytes <= 4 * 80 else tiling.column_registers
-        )
+        """Unasked, ptxas takes so many that too few programs are left to load while others compute."""
+        tiling, tile, work = self.tiling, self.tiling.tile, self.work
+        words = tiling.held * (tiling.steps if self.holds_slices else 1) * self.call.accumulator.size // 4
+        if work.totals.results:  # which it keeps beside the arrays
+            words *= work.arrays + len(work.totals.results)
+            return 128 if words <= 80 else 168 if words <= 128 and tiling.warps <= 4 else ALL_REGISTERS
+        if tile.columns:
+            return 80 if self.holds_slices and words * work.whole <= 40 else ALL_REGISTERS
+        words *= work.arrays
+        as_loaded = words * self.call.x.dtype.size // self.call.accumulator.size
+        if tile.peers == 1 or (words > 80 and as_loaded > 64):
+            return None
+        if words > 80 and tiling.warps <= 4:
+            return 168
+        return 80 if as_loaded <= 40 and len(work.stages) == 1 and tiling.warps <= 8 else 128
 
     def _add_resident(self, config: Config) -> None:
         tiling, words = self.tiling, self.work.most_fields
@@ -144,7 +159,8 @@ class FusedProgram(TritonProgram):
         tiling, floats, length = self.tiling, self.call.accumulator, self.plan.reduced_count
         totals, tallies, cores = self._results("total"), self._results("tally"), tiling.problem.device.cores
         lengths = [length] * len(totals) + [1] * len(tallies)
-        wave = cdiv(cores * max(_THREADS_PER_CORE // (WARP * tiling.warps), 1), steps)
+        per_core = max(_CORE_REGISTERS // ((self._registers or ALL_REGISTERS) * WARP * tiling.warps), 1)
+        wave = cdiv(cores * per_core, steps)
         room = math.floor(allowed_workspace(tiling.problem)) // (sum(lengths) * floats.size)
         groups = wave * cdiv(tiling.tiles, wave * _MOST_TILES_IN_A_GROUP)
         groups = min(groups, tiling.tiles, room // cores * cores or max(room, 1)) if totals else tiling.tiles

@@ -5,7 +5,7 @@ from typing import Any
 
 from ...core.call import Call
 from ...core.config import Config
-from ...core.dtypes import UINT8, DType, wide
+from ...core.dtypes import INT32, UINT8, DType, wide
 from ...core.errors import ConfigError
 from ...kernels.finishes import FINISHES, without_negative_zero
 from ...kernels.monoids import MAPS, MONOIDS, Reduction, index_in_two, logical_index, unchanged
@@ -46,12 +46,14 @@ def reduction_of(call: Call) -> Reduction:
         )
     ties = call.invariant and op.result_rule == "same" and call.x.dtype.is_float
     finish = without_negative_zero if ties else _known(FINISHES, op.finish)
+    adds_small_integers = op.monoid == "add" and op.map == "identity" and not call.accumulator.is_float
     return Reduction(
         dtype,
         _known(MAPS, op.map),
         _known(MONOIDS, op.monoid),
         finish,
         index_in_two if op.indexed else logical_index,
+        triton_dtype(INT32) if adds_small_integers and call.x.dtype.size <= 2 else None,
     )
 
 
@@ -153,6 +155,8 @@ def _merge_blocks(parts: int, results: int, ordered: bool) -> tuple[int, int, in
     if parts <= 64 and results <= 1024 and not ordered:  # one kernel serves all that are small
         return 64, 16, 4
     block_parts = next(size for size in (8, 32, 128, 256, 512, 2048) if size >= parts or size == 2048)
+    if results == 1 and parts > 4 * block_parts and not ordered:
+        block_parts *= 4
     block_parts = max(block_parts, next_power_of_2(cdiv(parts, MAX_STEPS)))
     block_results = 1 if results == 1 else max(1024 // block_parts, 4)
     return block_parts, block_results, min(cdiv(block_parts * block_results, 8 * WARP), 16)

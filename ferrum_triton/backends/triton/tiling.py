@@ -220,7 +220,9 @@ def _inner_lanes(problem: Problem, kept: int, vector: int) -> int:
     inner = min(kept, next_power_of_2(across))
     fewest = WARP
     if is_transposed(problem):  # a tile must be long on both sides, or its reads or its writes scatter
-        inner = min(inner, max(kept // min(_TRANSPOSED_OUTER, next_power_of_2(plan.outer_count)), 1))
+        writes_much = kept >= 512 and plan.reduced_count <= 2 and not problem.call.primitive.elementwise
+        outer = _TRANSPOSED_OUTER * (4 if writes_much else 1)  # which is then 6 to 30% faster
+        inner = min(inner, max(kept // min(outer, next_power_of_2(plan.outer_count)), 1))
         fewest = 8
     while plan.outer_count >= kept and inner > fewest and less_padded(across, inner) < inner:
         inner //= 2  # lanes that would be padding take other rows instead
@@ -248,7 +250,7 @@ def _is_worth_peeling(problem: Problem, tile: Tile, variant: str) -> bool:
         return False
     if call.primitive.elementwise:
         return variant == "relay" and tile.cuts_vectors and call.x.dtype.size == 2
-    return tile.cuts_vectors or not is_light(call)
+    return tile.cuts_vectors or not is_light(call) or call.x.dtype.size == 1
 
 
 def allowed_workspace(problem: Problem) -> float:

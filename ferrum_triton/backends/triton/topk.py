@@ -34,7 +34,8 @@ from .vectors import widest_vector
 _BLOCK, _VECTOR = BLOCK.value, PARTS.value
 _STEPS_IN_A_PART = 4
 _FEWEST_BLOCKS = 64  # that repay a pass of their own
-_MOST_WARPS = 8  # that choose together. With 16, k = 1,024 takes a quarter more instructions
+# Two programs of this many warps fit a multiprocessor. With 8 and no limit, k = 1,024 takes 9% longer.
+_MOST_WARPS, _REGISTERS = 16, 64
 
 
 def _has_logits(call: Call) -> bool:
@@ -187,7 +188,7 @@ class TopKProgram(TritonProgram):
         )
         op = maxima_op(call.primitive.finish, triton_dtype(accumulator(call)))
         choice = Choice(op, self.tiling.tile, groups, by_blocks, 8 * call.x.dtype.size)
-        self.add_launch(choose_best, arguments, (choice,), self.tiling.tiles)
+        self.add_launch(choose_best, arguments, (choice,), self.tiling.tiles, registers=_REGISTERS)
 
     def _add_pass(self, problem: Problem, config: Config, below: Ranked | None, maxima: Any) -> None:
         """Of a pass's own results, only the state of logits is of use."""

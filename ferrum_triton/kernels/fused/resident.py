@@ -6,13 +6,14 @@ import triton.language as tl
 from ..cluster import close_mailbox, mailbox_bytes, open_mailboxes, place_in_cluster, share_words
 from ..coalescing import NORMALLY
 from ..launch_order import take_turn
-from ..memory import prefetch
+from ..memory import load_at, prefetch
 from ..tiles import Site, Slices, locate_slab, locate_slices
 from .steps import (
     Visit,
     begin,
     fields,
     fold,
+    fold_of,
     identities,
     load_ends,
     load_slab,
@@ -66,6 +67,50 @@ def write_slabs(
     write_ends(start, slabs, slices, known, visit, OP, TILE)
     for slab in tl.static_range(len(slabs) - TILE.trimmed):
         write_slab(site_of(start, slab, slices, visit, TILE), slabs[slab], known, visit, OP, TILE, NORMALLY)
+
+
+@triton.jit
+def _or_picked(
+    folded: tl.tuple,
+    slices: Slices,
+    known: tl.tuple,
+    visit: Visit,
+    STAGE: tl.constexpr,
+    AT: tl.constexpr,
+    FOLD: tl.constexpr,
+    OP: tl.constexpr,
+    TILE: tl.constexpr,
+) -> tl.tuple:
+    """Loading one element again costs less than asking each whether it is the one."""
+    if FOLD.picked_by is None:
+        return folded
+    else:
+        wanted = known[FOLD.picked_by].to(tl.int64)
+        exists = (wanted >= 0) & (wanted < visit.shape.reduced[0])
+        index = tl.where(exists, wanted, 0).to(TILE.index)
+        loaded = [load_at(array, slices, index, TILE) for array in visit.arrays]
+        element = OP.compute(STAGE, loaded + [(0, index) for _ in visit.indexes], known)[AT]
+        return (tl.broadcast(tl.where(exists, element + 0, 0), folded[0])[0],)
+
+
+@triton.jit
+def fold_held(
+    slabs: tl.tuple,
+    slices: Slices,
+    known: tl.tuple,
+    visit: Visit,
+    STAGE: tl.constexpr,
+    OP: tl.constexpr,
+    TILE: tl.constexpr,
+) -> tl.tuple:
+    """The states of all that a program holds of each slice. Triton drops the folds that a pick replaces."""
+    folded = fold(slabs, known, STAGE, OP, TILE, True)
+    states: tl.tuple = ()
+    for i in tl.static_range(len(folded)):
+        states = states + (
+            _or_picked(folded[i], slices, known, visit, STAGE, 2 * i, fold_of(OP, STAGE, i), OP, TILE),
+        )
+    return states
 
 
 @triton.jit
@@ -132,7 +177,7 @@ def fused_resident(
     if TILE.peers > 1:
         first = open_mailboxes(OP.stages, WORDS, TILE)
     for stage in tl.static_range(OP.stages):
-        own = [fold(part, known, stage, OP, TILE, True) for part in parts]
+        own = [fold_held(part, slices, known, visit, stage, OP, TILE) for part in parts]
         if TILE.peers > 1:
             mailbox = first + stage * mailbox_bytes(TILE.slices * WORDS, TILE.peers)
             known = known + fields(_of_cluster(mailbox, ranks, own, stage, OP, TILE))

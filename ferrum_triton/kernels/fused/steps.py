@@ -42,6 +42,7 @@ class Fold(CompiledIn):
     monoid: Monoid
     dtype: tl.dtype
     name: str  # of one of ours; or else of the user's module, which holds a digest of its source
+    picked_by: int | None = None  # in `known`, the index of the one element that it sums, to load that alone
 
     @property
     def is_logsumexp(self) -> bool:

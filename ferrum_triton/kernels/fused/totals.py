@@ -24,8 +24,8 @@ from ..tiles import (
     locate_slices,
     strided_offset,
 )
-from .resident import load_slabs, prefetch_slabs, site_of, write_slabs
-from .steps import Visit, begin, fields, fold, write_slices
+from .resident import fold_held, load_slabs, prefetch_slabs, site_of, write_slabs
+from .steps import Visit, begin, fields, write_slices
 from .streaming import States, merged_fields
 
 
@@ -97,7 +97,7 @@ def _take(
         known = known + merged_fields(states, OP.stages, slices, OP, TILE)
     else:
         for stage in tl.static_range(OP.stages):
-            known = known + fields(fold(slabs, known, stage, OP, TILE, True))
+            known = known + fields(fold_held(slabs, slices, known, visit, stage, OP, TILE))
         write_slices(slices, known, visit, OP, TILE)
     write_slabs(start, slabs, slices, known, visit, OP, TILE)
     return fields([_terms(slab, slices, known, OP, TILE) for slab in slabs]), _of_slices(

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import nullcontext
+from itertools import chain
 
 import torch
 from torch import Tensor
@@ -56,8 +57,10 @@ def sweep(
         products = _Products(layer, dtype, wanted, wide_x)
         fits = len(upstream) == 1 and set(wanted) <= set(FACTORS)
         if fits and upstream[0] is not None and is_plain(layer):
+            each = products.logits(0)
+            first = next(each)  # so that the device is busy while the host prepares the rest
             one_pass = OnePass(layer, upstream[0])
-            for block, logits in products.logits(0):
+            for block, logits in chain([first], each):
                 one_pass.overwrite(block, logits)
                 products.pull(block, logits)
             return [one_pass.result()], products.gradients()

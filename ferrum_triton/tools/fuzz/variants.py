@@ -25,6 +25,8 @@ _KERNELS: tuple[tuple[str, str, Variant, int, int], ...] = (
     ("log_softmax", "bfloat16", "relay", 64, 1),
 )
 
+_JOINED = (("softmax", (0,)), ("multiply", (3, 1)), ("sum", (4,)))
+
 _SHARED_MEMORY = Config(variant="cluster", block_kept=64, block_reduced=8, vector=4, warps=16, split=16)
 
 # Layouts that have gone wrong on a GPU. They are kept small, since racecheck is slow.
@@ -137,4 +139,7 @@ def _fused(batch: int) -> Iterator[tuple[str, FusedCase]]:
             best=True,
             config=Config(variant=variant, block_kept=8, block_reduced=lanes, unroll=2, split=3),
         )
-        yield f"fuse {variant}, {layout} {'columns' if columns else 'rows'}", case
+        name = f"{variant}, {layout} {'columns' if columns else 'rows'}"
+        yield f"fuse {name}", case
+        if variant in ("stream", "split") and columns == (variant == "split"):
+            yield f"fuse joined {name}", replace(case, steps=_JOINED, results=(5,), trained=(), best=False)

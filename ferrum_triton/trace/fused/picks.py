@@ -1,7 +1,7 @@
 """Spells more cheaply what picks one element of each slice, as a loss picks its target."""
 
 from ..graph import Graph, Step, pruned
-from .passes import Pass
+from .passes import Pass, Stage
 
 _ZERO, _TRUE = Step("constant", value=0.0), Step("constant", value=True, kind="bool")
 
@@ -44,3 +44,16 @@ def with_cheap_picks(graph: Graph, work: Pass) -> Graph:
         found = rule and (rule(*operands) or rule(*operands[::-1]))
         renumbered.append(add(found or step._replace(operands=operands)))
     return pruned(steps, [renumbered[each] for each in graph.results])
+
+
+def picked_by(work: Pass, stage: Stage) -> list[int | None]:
+    """For each fold that sums just the element at an index, which of the constants holds that index."""
+    steps, results = with_cheap_picks(stage.graph, work)
+
+    def constant(mask: Step) -> int | None:
+        pick = steps[mask.operands[0]] if mask.op == "is_at" else _ZERO
+        place = pick.value - work.varying if pick.op == "argument" else -1
+        return place if work.constants[place : place + 1] == ("array",) and pick.kind == "int" else None
+
+    pairs = zip(stage.folds, results[1::2], strict=True)
+    return [constant(steps[mask]) if fold.monoid == "add" else None for fold, mask in pairs]

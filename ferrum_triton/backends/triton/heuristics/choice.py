@@ -49,8 +49,8 @@ def _packed(problem: Problem) -> Config | None:
         gains = uneven
     elif is_light(call):
         gains = uneven and width < 32
-    else:  # rows of 32 or 64 would fall in one bank of shared memory
-        gains = width % 32 > 0 and (uneven or width > 8)
+    else:  # aligned rows of 32 or 64 would fall in one bank of shared memory
+        gains = uneven or (width > 8 and width % 32 > 0)
     return Config(variant="packed", block_kept=64 * max(32 // padded, 1), warps=2) if gains else None
 
 

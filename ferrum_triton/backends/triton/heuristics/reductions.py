@@ -3,11 +3,14 @@
 from dataclasses import replace
 
 from ....core.config import Config
-from ....layout.alignment import LINE_BYTES
+from ....layout.alignment import LINE_BYTES, SECTOR_BYTES
 from ....layout.strides import cdiv, next_power_of_2, previous_power_of_2
 from ...interface import Problem
 from ..tiling import MAX_STEPS, WARP, fit, is_light, is_transposed, less_padded
 from .loads import THREADS, Loads, clamp, in_full_waves, inner_lanes, spread
+
+_SHORT_ROW_BYTES = 320
+_TRANSPOSED_LANES = 512  # 32 along x by 16 along the result. 128 took 20% longer
 
 
 def _lies_across(problem: Problem) -> bool:
@@ -17,7 +20,28 @@ def _lies_across(problem: Problem) -> bool:
     return len(plan.reduced) > 1 and is_short and beside.x == plan.fast.size and beside.size >= WARP
 
 
+def _short_rows(problem: Problem) -> Config | None:
+    """For many rows whose time goes on instructions: merges of lanes, masks at the ends, and padding."""
+    plan, loads, aligned = problem.plan, Loads.of(problem), Loads.aligned(problem)
+    row_bytes = plan.reduced_count * problem.call.x.dtype.size
+    if plan.kept_count < 256 * problem.device.cores or len(plan.reduced) > 1 or loads.vector == 1:
+        return None
+    if is_light(problem.call):
+        is_shifted = loads.uneven and not loads.ragged and loads.along > 1
+        return loads.config("stream", THREADS, 1, 2, 2 * WARP) if is_shifted else None
+    if not 64 < row_bytes <= _SHORT_ROW_BYTES:
+        return None
+    loads = aligned if aligned.bytes >= 4 else loads
+    lanes = 1 if row_bytes <= 96 else 2 if row_bytes <= 192 else 4
+    unroll = less_padded(cdiv(loads.along, lanes), loads.unroll) if loads.ragged else min(loads.unroll, 8)
+    return loads.config("stream", max(2 * WARP // lanes, WARP), lanes, unroll, WARP * max(lanes, 2))
+
+
 def reduce_rows(problem: Problem) -> Config:
+    return _short_rows(problem) or _rows(problem)
+
+
+def _rows(problem: Problem) -> Config:
     loads, cores, light = Loads.of(problem), problem.device.cores, is_light(problem.call)
     along, unroll = loads.along, loads.unroll
     plain = light and not loads.ragged
@@ -72,6 +96,12 @@ def _straddles_lines(problem: Problem) -> bool:
     return any(dim.x * problem.call.x.dtype.size % LINE_BYTES for dim in problem.plan.reduced)
 
 
+def _has_neighbours(problem: Problem) -> bool:
+    """Whether the inner dim is so short that the next slices share its sectors, and so should its tile."""
+    plan = problem.plan
+    return 0 < plan.outer[-1].x * problem.call.x.dtype.size <= LINE_BYTES // 2
+
+
 def reduce_columns(problem: Problem) -> Config:
     loads = _column_loads(problem)
     return _wide_strips(problem, loads) or _strips(problem, loads)
@@ -96,12 +126,18 @@ def _strips(problem: Problem, loads: Loads) -> Config:
         unroll = 4  # its exponentials cost more than its merges, and padding has them too
     wide = loads.uneven or (light and _straddles_lines(problem))
     inner = inner_lanes(loads, 4 if wide else 1 if light else 2)
+    if _has_neighbours(problem):
+        inner = min(4 * loads.line, next_power_of_2(loads.across * plan.outer[-1].size), THREADS)
     available = next_power_of_2(loads.across) * next_power_of_2(plan.outer_count)
 
     most = max(THREADS // inner, 1)
     lanes = clamp(previous_power_of_2(loads.along // 16), 1, most)
     if not light or loads.along <= 256:  # no more lanes than fill the device, since each costs a merge
         lanes = min(lanes, next_power_of_2(cdiv(1024 * cores, loads.across * plan.outer_count)))
+    if loads.along >= WARP:  # so that a warp reads whole sectors, where a row is less than one
+        lanes = max(
+            lanes, SECTOR_BYTES // next_power_of_2(plan.reduced[-1].x * call.x.dtype.size or LINE_BYTES)
+        )
     lanes = min(max(lanes, THREADS // available), next_power_of_2(loads.along))
     kept = THREADS // lanes
     if loads.across > inner and not is_transposed(problem):
@@ -110,6 +146,9 @@ def _strips(problem: Problem, loads: Loads) -> Config:
     if is_transposed(problem) or light or loads.bytes <= 4:  # short columns: several to a thread
         held = 16 if is_transposed(problem) and loads.across < 8 else unroll
         kept *= clamp(held // next_power_of_2(loads.along), 1, 4)
+    is_many = plan.kept_count >= 8 * cores * _TRANSPOSED_LANES * loads.vector
+    if is_transposed(problem) and light and is_many and loads.bytes < 16:
+        kept, lanes, threads, unroll = _TRANSPOSED_LANES, 1, THREADS, min(unroll, 16 // loads.vector)
     config = loads.config("stream", kept, lanes, less_padded(cdiv(loads.along, lanes), unroll), threads)
 
     tiling = fit(problem, config)
@@ -122,4 +161,8 @@ def _strips(problem: Problem, loads: Loads) -> Config:
     # Each part costs a state per column, so use only as many as keep the memory system busy.
     if loads.bytes > 4 and not light:
         return in_full_waves(problem, config, 4, least_steps=4)
-    return spread(problem, config, 32 if loads.bytes <= 4 else 4.9 if wide else 3, least_steps=4)
+    if loads.bytes <= 4 or (loads.bytes < 16 and tiling.tiles == 1):
+        return spread(problem, config, 32 if loads.bytes <= 4 else 16, least_steps=4)
+    if MAX_STEPS < tiling.steps <= 2 * MAX_STEPS and tiling.tiles > 2 * cores and config.unroll <= 8:
+        config = replace(config, unroll=2 * config.unroll)  # 6% faster than a split for accuracy's sake
+    return spread(problem, config, 8 if call.x.dtype.size == 1 else 4.9 if wide else 3, least_steps=4)

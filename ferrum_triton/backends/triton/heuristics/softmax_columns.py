@@ -11,6 +11,8 @@ from ..tiling import WARP, can_relay, fit, fits_mailboxes, less_padded, most_pee
 from ..widening import choose_as_read
 from .loads import THREADS, Loads, in_full_waves, most_parts
 
+_MOST_ROWS = 24  # in a lane that holds its columns, since each costs an address
+
 
 def softmax_columns(problem: Problem) -> Config:
     along = problem.plan.reduced_count
@@ -20,6 +22,8 @@ def softmax_columns(problem: Problem) -> Config:
         return Loads.of(problem, 1).config("resident", THREADS // lanes, lanes, 1, THREADS)
     resident = _resident_columns(problem)
     if resident and resident.warps * WARP == THREADS and resident.block_reduced <= 8:
+        if resident.block_reduced >= 4 and problem.call.x.dtype.size == 2 and _shares_sectors(problem):
+            return replace(resident, block_kept=2 * resident.block_kept, warps=8)  # 4 to 14% faster
         return resident
     clustered = _clustered_columns(problem)
     if clustered and (clustered.split > 1 or not resident):
@@ -35,19 +39,29 @@ def _shares_sectors(problem: Problem) -> bool:
 
 def _resident_columns(problem: Problem) -> Config | None:
     """None where a strip of columns would take too many registers."""
-    call, along = problem.call, problem.plan.reduced_count
-    held = 80 // call.primitive.streams  # float32 values of each array in a lane
+    call, plan, along = problem.call, problem.plan, problem.plan.reduced_count
+    held = (
+        96 if call.primitive.fused else 80
+    ) // call.primitive.streams  # float32 values of each array in a lane
     # Narrower vectors leave a lane more rows, and so fewer states to merge across lanes.
     choices = [(4, 128, 128), (4, 128, 64), (2, 128, 64), (2, 256, 64), *((v, 512, 64) for v in (2, 4, 8))]
     if call.primitive.streams > 1:
         choices.insert(1, (4, 256, 128))
+    if call.primitive.fused:
+        choices.insert(2, (4, 512, 128))
+        if (
+            8 < along <= _MOST_ROWS and plan.inner.size >= THREADS
+        ):  # a thread to a column has no states to merge
+            return Loads.of(problem, 2).config("resident", THREADS, 1, 1, THREADS)
     for limit, threads, strip_bytes in choices:
         loads = Loads.aligned(problem, 2 * limit if along < 4 else limit)
-        if problem.plan.inner.size >= WARP and (loads.bytes < 4 or (along <= 32 and call.x.dtype.size == 2)):
+        if plan.inner.size >= WARP and (loads.bytes < 4 or along <= 32):
             loads = Loads.of(problem, limit)  # shifts cost less than addresses
         inner = min(max(strip_bytes // loads.bytes, 4), 16, next_power_of_2(loads.across))
         lanes = next_power_of_2(cdiv(along * loads.vector * call.accumulator.size, 4 * held))
-        lanes = max(lanes, next_power_of_2(cdiv(along, 24)))  # each row that a lane holds costs an address
+        lanes = max(lanes, next_power_of_2(cdiv(along, _MOST_ROWS)))
+        if along > 4 and plan.inner.size * call.x.dtype.size < 8:  # or each store would touch 32 sectors
+            lanes = max(lanes, 2)
         too_narrow = call.x.dtype.size == 4 and inner * loads.bytes < LINE_BYTES and inner < loads.across
         if lanes * inner <= threads and not (too_narrow and _shares_sectors(problem)):
             return loads.config("resident", threads // lanes * (2 if along == 1 else 1), lanes, 1, threads)

@@ -9,6 +9,7 @@ from ..tiling import WARP, can_relay, fits_mailboxes, most_peers
 from .loads import THREADS, Loads, clamp, spread
 
 _HELD_VECTORS = 15  # of all arrays in a lane: 120 registers, once halves are widened
+_LOADED_VECTORS = 16  # the same, where a lane keeps halves as they are, in 64 registers
 
 
 def softmax_rows(problem: Problem) -> Config:
@@ -29,11 +30,14 @@ def _clustered_rows(loads: Loads) -> Config | None:
             (lanes, per_lane if arrays < 4 else max(3 * per_lane // arrays, 1)) for lanes, per_lane in halved
         ]
         if problem.call.primitive.fused:  # which has no relay to turn to
-            choices.append((4 * THREADS, max(held // arrays, 1)))
+            as_loaded = _LOADED_VECTORS // arrays if problem.call.x.dtype.size == 2 else 1
+            choices += [(2 * THREADS, max(as_loaded, 1)), (4 * THREADS, max(held // arrays, 1))]
     elif problem.plan.kept_count * loads.along < problem.device.cores * THREADS * held * 4:  # one wave
         choices = [*halved, (2 * THREADS, held)]
     else:
         choices = [(THREADS, held), (THREADS, held * 5 // 4), (2 * THREADS, held)]
+        if loads.ragged or problem.call.primitive.fused:  # whose larger programs would fit only two at a time
+            choices.insert(2, (THREADS, 2 * held))
     for lanes, per_lane in choices:
         peers = cdiv(loads.along, lanes * per_lane)
         if peers <= most_peers(problem) and fits_mailboxes(problem.call, 1, peers):
