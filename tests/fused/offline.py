@@ -99,7 +99,9 @@ def main(capability, first=0, count=0):
     if count:
         return {seed: of_case(capability, draw_program(seed, 10**7)) for seed in range(first, first + count)}
     *cases, tallied = (each for each in variant_cases(False).items() if isinstance(each[1], FusedCase))
-    report = {name: of_case(capability, case) for name, case in (*cases[1::3], tallied)}
+    joined = [each for each in cases if "joined" in each[0]]
+    staged = [each for each in cases if each not in joined]
+    report = {name: of_case(capability, case) for name, case in (*staged[1::3], *joined, tallied)}
     for name, call in {**ALIGNED, "unusual": (unusual, shaped(65536, 300, dtype=torch.float64), 3)}.items():
         report[name] = [kernel for problem in problems(capability, *call) for kernel in kernels_of(problem)]
     return report

@@ -73,7 +73,7 @@ def test_explain_plans_a_divergence_for_another_device(capsys):
     pytest.importorskip("triton")
     arguments = ["--op", "kl_divergence", "--shape", "2048x151936", "--dtype", "bfloat16", "--device", "H100"]
     assert main(["explain", *arguments]) == 0
-    assert "cluster" in capsys.readouterr().out
+    assert "fused_fold_parts" in capsys.readouterr().out
 
 
 def test_the_floor_counts_both_arrays():

@@ -102,9 +102,12 @@ class FusedProgram(TritonProgram):
         words = tiling.held * (tiling.steps if self.holds_slices else 1) * self.call.accumulator.size // 4
         if work.totals.results:  # which it keeps beside the arrays
             words *= work.arrays + len(work.totals.results)
-            return 128 if words <= 80 else 168 if words <= 128 and tiling.warps <= 4 else ALL_REGISTERS
+            if words <= 80 and not tile.columns:
+                return 128
+            return 168 if words <= 128 and tiling.warps <= 4 else ALL_REGISTERS
         if tile.columns:
-            return 80 if self.holds_slices and words * work.whole <= 40 else ALL_REGISTERS
+            is_small = len(work.stages) == tile.lanes == 1 and words * work.whole <= 40
+            return 80 if self.holds_slices and is_small else ALL_REGISTERS
         words *= work.arrays
         as_loaded = words * self.call.x.dtype.size // self.call.accumulator.size
         if tile.peers == 1 or (words > 80 and as_loaded > 64):

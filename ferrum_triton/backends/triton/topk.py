@@ -188,7 +188,8 @@ class TopKProgram(TritonProgram):
         )
         op = maxima_op(call.primitive.finish, triton_dtype(accumulator(call)))
         choice = Choice(op, self.tiling.tile, groups, by_blocks, 8 * call.x.dtype.size)
-        self.add_launch(choose_best, arguments, (choice,), self.tiling.tiles, registers=_REGISTERS)
+        registers = _REGISTERS if self.tiling.warps == _MOST_WARPS else None
+        self.add_launch(choose_best, arguments, (choice,), self.tiling.tiles, registers=registers)
 
     def _add_pass(self, problem: Problem, config: Config, below: Ranked | None, maxima: Any) -> None:
         """Of a pass's own results, only the state of logits is of use."""

@@ -47,11 +47,10 @@ def _resident_columns(problem: Problem) -> Config | None:
     choices = [(4, 128, 128), (4, 128, 64), (2, 128, 64), (2, 256, 64), *((v, 512, 64) for v in (2, 4, 8))]
     if call.primitive.streams > 1:
         choices.insert(1, (4, 256, 128))
-    if call.primitive.fused:
+    if work := call.primitive.fused:
         choices.insert(2, (4, 512, 128))
-        if (
-            8 < along <= _MOST_ROWS and plan.inner.size >= THREADS
-        ):  # a thread to a column has no states to merge
+        is_small = work.whole <= 2 and not work.totals.results and 8 < along <= _MOST_ROWS
+        if is_small and plan.inner.size >= THREADS:  # a thread to a column has no states to merge
             return Loads.of(problem, 2).config("resident", THREADS, 1, 1, THREADS)
     for limit, threads, strip_bytes in choices:
         loads = Loads.aligned(problem, 2 * limit if along < 4 else limit)
