@@ -28,7 +28,15 @@ def expm1(x: tl.tensor) -> tl.tensor:
 @triton.jit
 def power(a: tl.tensor, b: tl.tensor) -> tl.tensor:
     a, b = tl.broadcast(a, b)
-    return interpreted_power(a, b) if numerics.INTERPRETED else libdevice.pow(a, b)
+    result = interpreted_power(a, b) if numerics.INTERPRETED else libdevice.pow(a, b)
+    if a.dtype == tl.float32:  # libdevice has 2**16 an ulp short, and a quantiser's scale must be exact
+        bits = a.to(tl.int32, bitcast=True)
+        exponent = ((bits >> 23) - 127).to(tl.float32) * b
+        is_power_of_2 = (a > 0) & (a < numerics.INF) & (bits << 9 == 0)
+        is_exact = is_power_of_2 & (b == tl.floor(b)) & (tl.abs(exponent) < 127)
+        exact = (tl.where(is_exact, exponent, 0).to(tl.int32) + 127) << 23
+        result = tl.where(is_exact, exact.to(tl.float32, bitcast=True), result)
+    return result
 
 
 @triton.jit

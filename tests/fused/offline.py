@@ -49,6 +49,15 @@ ALIGNED = {
     ),
     "no stage": (ft.fuse(lambda x, s: ft.math.sigmoid(x) * 2**s), shaped(4096, 4096), 2.0),
 }
+OTHERS = {
+    "unusual": (unusual, shaped(65536, 300, dtype=torch.float64), 3),
+    "fuse with a picked class": (
+        lambda x, targets, weight: ft.cross_entropy(x, targets, 1, weight=weight),
+        trained(8, 19, 2**19),
+        shaped(8, 2**19, dtype=torch.int64),
+        shaped(19, dtype=torch.float32),
+    ),
+}
 
 
 def problems(capability, function, *arguments):
@@ -102,7 +111,7 @@ def main(capability, first=0, count=0):
     joined = [each for each in cases if "joined" in each[0]]
     staged = [each for each in cases if each not in joined]
     report = {name: of_case(capability, case) for name, case in (*staged[1::3], *joined, tallied)}
-    for name, call in {**ALIGNED, "unusual": (unusual, shaped(65536, 300, dtype=torch.float64), 3)}.items():
+    for name, call in (ALIGNED | OTHERS).items():
         report[name] = [kernel for problem in problems(capability, *call) for kernel in kernels_of(problem)]
     return report
 

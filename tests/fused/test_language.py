@@ -110,6 +110,12 @@ def test_whole_powers_of_two_are_exact(fast_target):
     assert ones.dtype == torch.float32
 
 
+def test_powers_near_the_exact_ones_and_at_the_ends_of_the_range(fast_target):
+    a = torch.tensor([0.0, 0.25, 1, 2, -2, 3, 2.0**100, math.inf])[:, None]
+    b = torch.tensor([-3, -0.5, 0, 1, 2, 126, 128, math.inf, math.nan])
+    assert_close(run(fast_target, ft.fuse(lambda a, b: a**b), a, b), a**b)
+
+
 def test_large_logits_lose_no_digits_to_a_scale(default_target):
     x = normal(4, 50) * 0.02 + 30
     fused = ft.fuse(lambda x: (ft.log_softmax(x, temperature=0.01), ft.log_softmax(x, scale=-300.0)))

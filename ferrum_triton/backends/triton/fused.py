@@ -25,19 +25,19 @@ from ...trace.fused.triton_source import triton_source
 from ..interface import Problem
 from .arguments import operand
 from .custom import custom_reduction, load_source
+from .fused_registers import programs_per_core, register_limit
 from .launch import triton_dtype
 from .placeholders import Number
 from .program import TritonProgram
 from .reduce import add_merge
 from .rowwise.resident import check_cluster, prefetch_distance
 from .rowwise.split import merging
-from .tiling import ALL_REGISTERS, WARP, Tiling, allowed_workspace, fit, streamed
+from .tiling import Tiling, allowed_workspace, fit, streamed
 
 _FIELD_ALIGNMENT = 128
 
 # A lane adds one term to a total for each tile that it takes. This many keep a float32 sum within 1e-5.
 _MOST_TILES_IN_A_GROUP = 256
-_CORE_REGISTERS = 65536
 
 
 def _fold(fold: StageFold, floats: DType, pick: int | None) -> Fold:
@@ -76,6 +76,7 @@ class FusedProgram(TritonProgram):
         is_one_dim = len(self.plan.reduced) == 1 and set(work.indexes) == {self.call.axes}
         loads_picks = self.holds_slices and tiling.tile.columns and tiling.tile.peers == 1 and is_one_dim
         self.work, self.op = work, _op_of(work, self.call.accumulator, loads_picks)
+        self._registers = register_limit(tiling, work, self.holds_slices)
         if not work.stages:
             self._add_write(())
         elif self.holds_slices:
@@ -94,27 +95,6 @@ class FusedProgram(TritonProgram):
         self.add_launch(
             kernel, (self._visit(tiling), *arguments), constants, programs, registers=self._registers
         )
-
-    @property
-    def _registers(self) -> int | None:
-        """Unasked, ptxas takes so many that too few programs are left to load while others compute."""
-        tiling, tile, work = self.tiling, self.tiling.tile, self.work
-        words = tiling.held * (tiling.steps if self.holds_slices else 1) * self.call.accumulator.size // 4
-        if work.totals.results:  # which it keeps beside the arrays
-            words *= work.arrays + len(work.totals.results)
-            if words <= 80 and not tile.columns:
-                return 128
-            return 168 if words <= 128 and tiling.warps <= 4 else ALL_REGISTERS
-        if tile.columns:
-            is_small = len(work.stages) == tile.lanes == 1 and words * work.whole <= 40
-            return 80 if self.holds_slices and is_small else ALL_REGISTERS
-        words *= work.arrays
-        as_loaded = words * self.call.x.dtype.size // self.call.accumulator.size
-        if tile.peers == 1 or (words > 80 and as_loaded > 64):
-            return None
-        if words > 80 and tiling.warps <= 4:
-            return 168
-        return 80 if as_loaded <= 40 and len(work.stages) == 1 and tiling.warps <= 8 else 128
 
     def _add_resident(self, config: Config) -> None:
         tiling, words = self.tiling, self.work.most_fields
@@ -162,8 +142,7 @@ class FusedProgram(TritonProgram):
         tiling, floats, length = self.tiling, self.call.accumulator, self.plan.reduced_count
         totals, tallies, cores = self._results("total"), self._results("tally"), tiling.problem.device.cores
         lengths = [length] * len(totals) + [1] * len(tallies)
-        per_core = max(_CORE_REGISTERS // ((self._registers or ALL_REGISTERS) * WARP * tiling.warps), 1)
-        wave = cdiv(cores * per_core, steps)
+        wave = cdiv(cores * programs_per_core(tiling, self._registers), steps)
         room = math.floor(allowed_workspace(tiling.problem)) // (sum(lengths) * floats.size)
         groups = wave * cdiv(tiling.tiles, wave * _MOST_TILES_IN_A_GROUP)
         groups = min(groups, tiling.tiles, room // cores * cores or max(room, 1)) if totals else tiling.tiles

@@ -88,8 +88,12 @@ def _or_picked(
         wanted = known[FOLD.picked_by].to(tl.int64)
         exists = (wanted >= 0) & (wanted < visit.shape.reduced[0])
         index = tl.where(exists, wanted, 0).to(TILE.index)
-        loaded = [load_at(array, slices, index, TILE) for array in visit.arrays]
-        element = OP.compute(STAGE, loaded + [(0, index) for _ in visit.indexes], known)[AT]
+        loaded: tl.tuple = ()
+        for i in tl.static_range(len(visit.arrays)):
+            loaded = loaded + (load_at(visit.arrays[i], slices, index, TILE),)
+        for _ in tl.static_range(len(visit.indexes)):
+            loaded = loaded + ((index * 0, index),)
+        element = OP.compute(STAGE, loaded, known)[AT]
         return (tl.broadcast(tl.where(exists, element + 0, 0), folded[0])[0],)
 
 

@@ -1,0 +1,35 @@
+"""How many registers a thread of a fused pass may have.
+
+Unasked, ptxas takes so many that too few programs are left to load while others compute. Each limit here
+is the most at which one more program fits a multiprocessor. The gains are on an H100 with Triton 3.9.
+"""
+
+from ...trace.fused.passes import Pass
+from .tiling import ALL_REGISTERS, WARP, Tiling
+
+_CORE_REGISTERS = 65536
+
+
+def register_limit(tiling: Tiling, work: Pass, holds_slices: bool) -> int | None:
+    tile, call = tiling.tile, tiling.problem.call
+    words = tiling.held * (tiling.steps if holds_slices else 1) * call.accumulator.size // 4  # of one array
+    if work.totals.results:  # its grid is one wave, so we must know how many fit: 10% for a layer norm
+        words *= work.arrays + len(work.totals.results)
+        if words <= 80 and not tile.columns:
+            return 128
+        return 168 if words <= 128 and tiling.warps <= 4 else ALL_REGISTERS
+    if tile.columns:  # a thread to each short column, as in a segmentation loss
+        is_small = holds_slices and len(work.stages) == tile.lanes == 1 and words * work.whole <= 40
+        return 96 if is_small else ALL_REGISTERS
+    words *= work.arrays
+    as_loaded = words * call.x.dtype.size // call.accumulator.size
+    if tile.peers == 1 or (words > 80 and as_loaded > 64):
+        return None
+    if words > 80 and tiling.warps <= 4:
+        return 168
+    # With one stage, halves can stay as they were loaded: 7% for the backward of a reverse KL.
+    return 80 if as_loaded <= 40 and len(work.stages) == 1 and tiling.warps <= 8 else 128
+
+
+def programs_per_core(tiling: Tiling, registers: int | None) -> int:
+    return max(_CORE_REGISTERS // ((registers or ALL_REGISTERS) * WARP * tiling.warps), 1)
