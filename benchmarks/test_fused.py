@@ -3,6 +3,7 @@
 Times are the device's, from a CUDA graph. `-k ours` leaves out the peers, whose compilation takes minutes.
 """
 
+import gc
 import math
 import os
 import statistics
@@ -96,6 +97,7 @@ def test_a_fused_program(publish, rig, floor, rehearsing, name, contender, backw
     read, written = size_of(rotation[0][:-1]), size_of(results)
     moved = read + written + backward * size_of(rotation[0])  # a backward reads the inputs again
     rotation += [inputs() for _ in range(1 if rehearsing else max(rig.rotation_bytes // read, 1))]
+    gc.collect()  # or freeing the reference's arrays could hide what the step takes
     extra = (rig.peak_bytes(step, rotation[0]) or written) - written
     times = rig.time(step, rotation)
     race = Race(times, [floor.microseconds(moved)] * len(times))

@@ -134,10 +134,9 @@ def _strips(problem: Problem, loads: Loads) -> Config:
     lanes = clamp(previous_power_of_2(loads.along // 16), 1, most)
     if not light or loads.along <= 256:  # no more lanes than fill the device, since each costs a merge
         lanes = min(lanes, next_power_of_2(cdiv(1024 * cores, loads.across * plan.outer_count)))
-    if loads.along >= WARP:  # so that a warp reads whole sectors, where a row is less than one
-        lanes = max(
-            lanes, SECTOR_BYTES // next_power_of_2(plan.reduced[-1].x * call.x.dtype.size or LINE_BYTES)
-        )
+    row_bytes = plan.reduced[-1].x * call.x.dtype.size
+    if loads.along >= WARP and row_bytes > 0:  # so that a warp reads whole sectors, where a row is less
+        lanes = max(lanes, SECTOR_BYTES // next_power_of_2(row_bytes))
     lanes = min(max(lanes, THREADS // available), next_power_of_2(loads.along))
     kept = THREADS // lanes
     if loads.across > inner and not is_transposed(problem):

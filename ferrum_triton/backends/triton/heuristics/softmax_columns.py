@@ -40,14 +40,13 @@ def _shares_sectors(problem: Problem) -> bool:
 def _resident_columns(problem: Problem) -> Config | None:
     """None where a strip of columns would take too many registers."""
     call, plan, along = problem.call, problem.plan, problem.plan.reduced_count
-    held = (
-        96 if call.primitive.fused else 80
-    ) // call.primitive.streams  # float32 values of each array in a lane
+    work = call.primitive.fused
+    held = (96 if work else 80) // call.primitive.streams  # float32 values of each array in a lane
     # Narrower vectors leave a lane more rows, and so fewer states to merge across lanes.
     choices = [(4, 128, 128), (4, 128, 64), (2, 128, 64), (2, 256, 64), *((v, 512, 64) for v in (2, 4, 8))]
     if call.primitive.streams > 1:
         choices.insert(1, (4, 256, 128))
-    if work := call.primitive.fused:
+    if work:
         choices.insert(2, (4, 512, 128))
         is_small = work.whole <= 2 and not work.totals.results and 8 < along <= _MOST_ROWS
         if is_small and plan.inner.size >= THREADS:  # a thread to a column has no states to merge
