@@ -41,6 +41,9 @@ _LARGE_REGRESSIONS: dict[str, Case | FusedCase] = {
     "sum with a transposed result": Case(
         "sum", "bfloat16", View((2, 4, 128, 128), (2**18, 2**16, 1, 512)), (1,)
     ),
+    "cross_entropy of short columns": Case(
+        "cross_entropy", "bfloat16", View.dense(2, 19, 7301), (1,), weight=View.dense(19), gradient=True
+    ),
     "softmax of a vocabulary": Case("softmax", "bfloat16", View.dense(7, 50257), (1,), gradient=True),
     "cluster with much shared memory": Case(
         "softmax", "float32", View.dense(1, 1024, 260), (1,), config=_SHARED_MEMORY
