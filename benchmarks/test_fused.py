@@ -16,6 +16,7 @@ import pytest
 from races import Race, ReplayClock, disagreement
 
 from ferrum_triton.tools.bench.rigs import rig_named
+from ferrum_triton.tools.bench.rigs.base import CaptureError
 
 torch = pytest.importorskip("torch")
 
@@ -99,7 +100,12 @@ def test_a_fused_program(publish, rig, floor, rehearsing, name, contender, backw
     rotation += [inputs() for _ in range(1 if rehearsing else max(rig.rotation_bytes // read, 1))]
     gc.collect()  # or freeing the reference's arrays could hide what the step takes
     extra = (rig.peak_bytes(step, rotation[0]) or written) - written
-    times = rig.time(step, rotation)
+    try:
+        times = rig.time(step, rotation)
+    except CaptureError as error:
+        if contender == "ours":
+            raise
+        pytest.xfail(str(error))
     race = Race(times, [floor.microseconds(moved)] * len(times))
     cells = {contender: f"{race.ratio:.2f}"}
     if contender == "ours":

@@ -13,9 +13,9 @@ import torch
 import ferrum_triton as ft
 from ferrum_triton.tools.fuzz.programs import draw_program
 
-from ..fused.offline import problems_of_case
+from ..fused.offline import problems, problems_of_case, trained
 from . import fake_cuda
-from .problems import program_of
+from .problems import program_of, shaped
 from .test_compiled import has_16_byte
 from .test_costs import TorchOps
 
@@ -88,6 +88,12 @@ def test_the_workspace_is_small(fake, shape):
     torch.autograd.grad(ft.layer_norm(x, weight, weight, 1), (x, weight), x.detach())
     used = [launch.program.workspace_bytes for launch in pipeline.decisions()]
     assert max(used) <= max(0.025 * 2 * x.numel(), 4.1 * 2**20)
+
+
+@pytest.mark.parametrize(("function", "registers"), [(kl, 80), (ft.js_divergence, 128)])
+def test_only_a_short_backward_is_held_to_few_registers(function, registers):
+    *_, backward = problems(90, function, trained(2048, 151936), shaped(2048, 151936))
+    assert [kernel._registers for kernel in program_of(backward).launches] == [registers]
 
 
 def test_a_segmentation_loss_allocates_under_3_percent_of_its_logits(fake):

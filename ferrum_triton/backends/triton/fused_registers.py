@@ -8,6 +8,7 @@ from ...trace.fused.passes import Pass
 from .tiling import ALL_REGISTERS, WARP, Tiling
 
 _CORE_REGISTERS = 65536
+_FEW_STEPS = 48  # a KL's backward has 38. A JS's has 90, and would spill 400 bytes
 
 
 def register_limit(tiling: Tiling, work: Pass, holds_slices: bool) -> int | None:
@@ -27,8 +28,9 @@ def register_limit(tiling: Tiling, work: Pass, holds_slices: bool) -> int | None
         return None
     if words > 80 and tiling.warps <= 4:
         return 168
-    # With one stage, halves can stay as they were loaded: 7% for the backward of a reverse KL.
-    return 80 if as_loaded <= 40 and len(work.stages) == 1 and tiling.warps <= 8 else 128
+    # A short pass can keep halves as they were loaded: 7% for the backward of a reverse KL.
+    is_short = len(work.stages) == 1 and len(work.elements.steps) <= _FEW_STEPS
+    return 80 if is_short and as_loaded <= 40 and tiling.warps <= 8 else 128
 
 
 def programs_per_core(tiling: Tiling, registers: int | None) -> int:
