@@ -148,17 +148,17 @@ def make_plan(call: Call) -> Plan:
 
 def _scatters_results(call: Call, kept: Dim) -> bool:
     """Whether rows are so short that writing their results out of order would cost more than reading them."""
-    return (
-        not call.primitive.elementwise
-        and kept.out > 1
-        and 0 < abs(kept.x) * call.x.dtype.size <= SECTOR_BYTES
-    )
+    return not call.primitive.elementwise and kept.out > 1 and _steps_within_a_sector(call, kept)
 
 
 def _shares_sectors(call: Call, inner: Dim, beside: Dim) -> bool:
     """Whether parting two kept dims would waste more of the reads than it saved of the writes."""
-    is_near = 0 < abs(beside.x) * call.x.dtype.size <= SECTOR_BYTES
+    is_near = _steps_within_a_sector(call, beside)
     return is_near and call.reduced_count > inner.size and not call.primitive.elementwise
+
+
+def _steps_within_a_sector(call: Call, dim: Dim) -> bool:
+    return 0 < abs(dim.x) * call.x.dtype.size <= SECTOR_BYTES
 
 
 def merge_dims(dims: Iterable[Dim]) -> list[Dim]:

@@ -15,7 +15,7 @@ def register_limit(tiling: Tiling, work: Pass, holds_slices: bool) -> int | None
     tile, call = tiling.tile, tiling.problem.call
     words = tiling.held * (tiling.steps if holds_slices else 1) * call.accumulator.size // 4  # of one array
     if work.totals.results:  # its grid is one wave, so we must know how many fit: 10% for a layer norm
-        words *= work.arrays + len(work.totals.results)
+        words *= call.primitive.streams
         if words <= 80 and not tile.columns:
             return 128
         return 168 if words <= 128 and tiling.warps <= 4 else ALL_REGISTERS

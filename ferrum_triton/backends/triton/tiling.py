@@ -37,6 +37,7 @@ _MOST_CORES_WITHOUT_CLUSTERS = _GROUPS * (_FEWER_PEERS - 1)
 MAX_STEPS = 64
 
 _TRANSPOSED_OUTER = 16
+TRANSPOSED_LANES = 512  # of a large tile: 32 along x by 16 along the result. 128 took 20% longer
 
 _WIDEST_PACKED = 64
 
@@ -80,7 +81,7 @@ class Tiling:
             return None
         held = self.held * call.primitive.streams
         plain = call.accumulator.size == 4 and not (
-            call.has("mask") or call.has("softcap") or call.primitive.definition or call.primitive.fused
+            call.has("mask") or call.has("softcap") or call.primitive.definition
         )
         return 128 if plain and held <= 64 else ALL_REGISTERS
 
@@ -220,8 +221,9 @@ def _inner_lanes(problem: Problem, kept: int, vector: int) -> int:
     inner = min(kept, next_power_of_2(across))
     fewest = WARP
     if is_transposed(problem):  # a tile must be long on both sides, or its reads or its writes scatter
-        writes_much = kept >= 512 and plan.reduced_count <= 2 and not problem.call.primitive.elementwise
-        outer = _TRANSPOSED_OUTER * (4 if writes_much else 1)  # which is then 6 to 30% faster
+        writes_much = plan.reduced_count <= 2 and not problem.call.primitive.elementwise
+        # Longer runs of results made four such shapes 6 to 30% faster, and one 5% slower.
+        outer = _TRANSPOSED_OUTER * (4 if kept >= TRANSPOSED_LANES and writes_much else 1)
         inner = min(inner, max(kept // min(outer, next_power_of_2(plan.outer_count)), 1))
         fewest = 8
     while plan.outer_count >= kept and inner > fewest and less_padded(across, inner) < inner:

@@ -79,9 +79,10 @@ class _Joiner:
         self.work, self.steps, self._numbers = work, list[Step](), dict[str, int]()
         self._varies: list[bool] = []  # along a slice
         self._waits: list[bool] = []  # for a state
-        self._first = work.varying + len(work.constants) + len(work.slice_indexes)
         leaders, given = work.stages[0].folds, self._copy(work.stages[0].graph)
-        *places, self._first_sum = accumulate((len(fold.fields) for fold in leaders), initial=self._first)
+        *places, self._first_sum = accumulate(
+            (len(fold.fields) for fold in leaders), initial=work.first_field
+        )
         self._tops = {  # the elements and the mask of each
             self._argument(place): (x, mask)
             for place, fold, x, mask in zip(places, leaders, given[::2], given[1::2], strict=True)
@@ -95,7 +96,7 @@ class _Joiner:
             self.steps.append(step)
             for flags, own in (
                 (self._varies, place is not None and place < self.work.varying),
-                (self._waits, place is not None and place >= self._first),
+                (self._waits, place is not None and place >= self.work.first_field),
             ):
                 flags.append(own or any(flags[each] for each in step.operands))
         return self._numbers[key]
@@ -240,7 +241,7 @@ class _Joiner:
         )
 
     def _moved(self) -> list[int]:
-        later = self._first_sum + len(self._sums) - self._first
+        later = self._first_sum + len(self._sums) - self.work.first_field
 
         def change(slopes: Slopes) -> int:
             def part(top: int, slope: int) -> int:

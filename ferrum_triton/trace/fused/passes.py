@@ -96,6 +96,11 @@ class Pass:
         return self.arrays + len(self.indexes)
 
     @property
+    def first_field(self) -> int:
+        """The place of the states' first field among a graph's arguments."""
+        return self.varying + len(self.constants) + len(self.slice_indexes)
+
+    @property
     def folds(self) -> list[StageFold]:
         return [fold for stage in self.stages for fold in stage.folds]
 
@@ -134,8 +139,7 @@ class Pass:
         """Whether the last stage can write the elements as it folds, since they do not need its states."""
         if not (self.stages and self.elements.results) or self.sums_slices:
             return False
-        first = self.varying + len(self.constants) + len(self.slice_indexes)
-        first += sum(len(fold.fields) for stage in self.stages[:-1] for fold in stage.folds)
+        first = self.first_field + sum(len(fold.fields) for stage in self.stages[:-1] for fold in stage.folds)
         return all(step.value < first for step in self.elements.steps if step.op == "argument")
 
     @property

@@ -6,11 +6,10 @@ from ....core.config import Config
 from ....layout.alignment import LINE_BYTES, SECTOR_BYTES
 from ....layout.strides import cdiv, next_power_of_2, previous_power_of_2
 from ...interface import Problem
-from ..tiling import MAX_STEPS, WARP, fit, is_light, is_transposed, less_padded
+from ..tiling import MAX_STEPS, TRANSPOSED_LANES, WARP, fit, is_light, is_transposed, less_padded
 from .loads import THREADS, Loads, clamp, in_full_waves, inner_lanes, spread
 
 _SHORT_ROW_BYTES = 320
-_TRANSPOSED_LANES = 512  # 32 along x by 16 along the result. 128 took 20% longer
 
 
 def _lies_across(problem: Problem) -> bool:
@@ -20,17 +19,18 @@ def _lies_across(problem: Problem) -> bool:
     return len(plan.reduced) > 1 and is_short and beside.x == plan.fast.size and beside.size >= WARP
 
 
-def _short_rows(problem: Problem) -> Config | None:
+def _short_rows(problem: Problem, loads: Loads) -> Config | None:
     """For many rows whose time goes on instructions: merges of lanes, masks at the ends, and padding."""
-    plan, loads, aligned = problem.plan, Loads.of(problem), Loads.aligned(problem)
-    row_bytes = plan.reduced_count * problem.call.x.dtype.size
+    plan = problem.plan
     if plan.kept_count < 256 * problem.device.cores or len(plan.reduced) > 1 or loads.vector == 1:
         return None
     if is_light(problem.call):
         is_shifted = loads.uneven and not loads.ragged and loads.along > 1
         return loads.config("stream", THREADS, 1, 2, 2 * WARP) if is_shifted else None
+    row_bytes = plan.reduced_count * problem.call.x.dtype.size
     if not 64 < row_bytes <= _SHORT_ROW_BYTES:
         return None
+    aligned = Loads.aligned(problem)
     loads = aligned if aligned.bytes >= 4 else loads
     lanes = 1 if row_bytes <= 96 else 2 if row_bytes <= 192 else 4
     unroll = less_padded(cdiv(loads.along, lanes), loads.unroll) if loads.ragged else min(loads.unroll, 8)
@@ -38,11 +38,12 @@ def _short_rows(problem: Problem) -> Config | None:
 
 
 def reduce_rows(problem: Problem) -> Config:
-    return _short_rows(problem) or _rows(problem)
+    loads = Loads.of(problem)
+    return _short_rows(problem, loads) or _rows(problem, loads)
 
 
-def _rows(problem: Problem) -> Config:
-    loads, cores, light = Loads.of(problem), problem.device.cores, is_light(problem.call)
+def _rows(problem: Problem, loads: Loads) -> Config:
+    cores, light = problem.device.cores, is_light(problem.call)
     along, unroll = loads.along, loads.unroll
     plain = light and not loads.ragged
     widest = 256 if plain else THREADS
@@ -145,9 +146,9 @@ def _strips(problem: Problem, loads: Loads) -> Config:
     if is_transposed(problem) or light or loads.bytes <= 4:  # short columns: several to a thread
         held = 16 if is_transposed(problem) and loads.across < 8 else unroll
         kept *= clamp(held // next_power_of_2(loads.along), 1, 4)
-    is_many = plan.kept_count >= 8 * cores * _TRANSPOSED_LANES * loads.vector
+    is_many = plan.kept_count >= 8 * cores * TRANSPOSED_LANES * loads.vector
     if is_transposed(problem) and light and is_many and loads.bytes < 16:
-        kept, lanes, threads, unroll = _TRANSPOSED_LANES, 1, THREADS, min(unroll, 16 // loads.vector)
+        kept, lanes, threads, unroll = TRANSPOSED_LANES, 1, THREADS, min(unroll, 16 // loads.vector)
     config = loads.config("stream", kept, lanes, less_padded(cdiv(loads.along, lanes), unroll), threads)
 
     tiling = fit(problem, config)
