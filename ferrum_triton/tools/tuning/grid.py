@@ -41,6 +41,19 @@ def standard_grid() -> list[Workload]:
         for tokens, width in product((8192, 32768), (128, 768, 1024, 4096))
     ]
     totals = [Workload(op="sum", shape=(2**power,), axis=None, dtype=_SINGLE) for power in (20, 24)]
-    return with_unique_names(
-        sampling + losses + long_rows + attention + routers + norms + bias_gradients + totals
-    )
+    plain = sampling + losses + long_rows + attention + routers + norms + bias_gradients + totals
+    return with_unique_names(plain + _logits_functions())
+
+
+def _logits_functions() -> list[Workload]:
+    """Those of training, and so with their backwards. The divergences and the last two losses are fused."""
+    trained: dict[str, Any] = {"dtype": _HALF, "backward": True}
+    return [
+        *(_rows("cross_entropy", width, 512, **trained) for width in _VOCABULARIES[1:]),
+        *(
+            _rows(op, _VOCABULARIES[-1], 512, **trained)
+            for op in ("entropy", "kl_divergence", "js_divergence")
+        ),
+        _rows("cross_entropy", 1000, 256, soft_targets=True, **trained),
+        Workload(op="cross_entropy", shape=(8, 19, 512, 1024), axis=(1,), weight=True, **trained),
+    ]
