@@ -90,9 +90,9 @@ def _take(
     """Gives a tile's terms of the totals and of the tallies. It prefetches `later`, which is optional."""
     slices = locate_slices(tile, visit.shape, TILE)
     known = begin(slices, visit, TILE)
-    slabs = load_slabs(start, slices, visit, OP, TILE, SLABS)
-    if len(later) > 0:
+    if len(later) > 0:  # after the loads, ptxas would put it off until the arithmetic was done
         prefetch_slabs(later[0], start, visit, OP, TILE, SLABS)
+    slabs = load_slabs(start, slices, visit, OP, TILE, SLABS)
     if len(states) > 0:
         known = known + merged_fields(states, OP.stages, slices, OP, TILE)
     else:
