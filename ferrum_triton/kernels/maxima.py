@@ -17,9 +17,10 @@ from .numerics import highest, lowest, maximum, narrow
 from .ordering import fold_axis
 from .softmax import scaling_of
 from .stats import STATS_FINISHES, STATS_MONOIDS, fold_terms
-from .tiles import UNROLL_AXIS, VECTOR_AXIS, Operand, Site, Slices, coordinates
+from .tiles import REDUCED_AXIS, UNROLL_AXIS, VECTOR_AXIS, Operand, Site, Slices, axis_range, coordinates
 
 BLOCK = tl.constexpr(64)  # so that the maxima take 1.6% of the input's memory
+PITCH = tl.constexpr(8)  # a slice's maxima take a multiple of this
 
 
 class Ranked(NamedTuple):
@@ -74,13 +75,27 @@ def _leave_maxima(
         blocks = tl.reshape(
             tl.broadcast_to(fold_axis((lanes,), 3, maximum, False)[0], lanes.shape), runs.shape
         )
-        first = coordinates(site)[-1]
-        first = tl.where(site.whole, first, highest(first))
-        if TILE.columns:
-            first = tl.min(first, UNROLL_AXIS, keep_dims=True)
-        pointers = slice_pointers(source.maxima, site.slices, TILE) + first // BLOCK
-        store_tile(pointers, narrow(blocks, pointers.dtype.element_ty), first & (BLOCK - 1) == 0)
+        _store_maxima(source.maxima, site, blocks, LANES, TILE)
     return runs
+
+
+@triton.jit
+def _store_maxima(
+    maxima: Operand, site: Site, blocks: tl.tensor, LANES: tl.constexpr, TILE: tl.constexpr
+) -> None:
+    """A block's first lane stores it. The last block's other lanes fill its vector, which is read whole."""
+    place = coordinates(site)[-1]
+    first = tl.where(site.whole, place, highest(place))
+    if TILE.columns:
+        place, first = tl.min(place, UNROLL_AXIS, keep_dims=True), tl.min(first, UNROLL_AXIS, keep_dims=True)
+    block, stores = place // BLOCK, first & (BLOCK - 1) == 0
+    STEP: tl.constexpr = TILE.step * (1 if TILE.columns else TILE.vector)
+    if not TILE.interior or BLOCK * PITCH > STEP:
+        lane, last = axis_range(TILE.reduced, REDUCED_AXIS) % LANES, (site.length - 1) // BLOCK
+        fills = site.slices.valid & (block == last) & (lane > 0) & (last % PITCH + lane < PITCH)
+        block, blocks, stores = block + lane, tl.where(lane == 0, blocks, 0), stores | fills
+    pointers = slice_pointers(maxima, site.slices, TILE) + block
+    store_tile(pointers, narrow(blocks, pointers.dtype.element_ty), stores)
 
 
 @triton.jit

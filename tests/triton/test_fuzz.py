@@ -48,6 +48,28 @@ def loads_stay_within_arrays(monkeypatch):
     monkeypatch.setattr(interpreter_builder, "create_masked_load", watched_load)
 
 
+@pytest.fixture
+def loads_find_only_what_was_written(monkeypatch):
+    """As initcheck does on a GPU: new arrays hold a byte that no wider value here is made of."""
+    allocate, load = torch.empty_strided, interpreter_builder.create_masked_load
+
+    def poisoned(*arguments, **options):
+        array = allocate(*arguments, **options)
+        array.untyped_storage().fill_(0xA5)
+        return array
+
+    def watched_load(pointers, mask, *rest, **options):
+        loaded = load(pointers, mask, *rest, **options)
+        values = np.ascontiguousarray(loaded.data[np.broadcast_to(mask.data, loaded.data.shape)])
+        is_poison = (values.view(np.uint8).reshape(-1, values.itemsize) == 0xA5).all(1)
+        assert values.itemsize == 1 or not is_poison.any(), "a load finds memory that nothing wrote"
+        return loaded
+
+    if not has_gpu():
+        monkeypatch.setattr(torch, "empty_strided", poisoned)
+        monkeypatch.setattr(interpreter_builder, "create_masked_load", watched_load)
+
+
 @pytest.mark.parametrize("seed", range(100))
 def test_a_random_call(seed):
     case = draw(seed, 2000)
@@ -55,8 +77,17 @@ def test_a_random_call(seed):
 
 
 @pytest.mark.parametrize("name", VARIANTS)
-def test_a_variant(name):
+def test_a_variant(name, loads_find_only_what_was_written):
     assert verify.fault_of(VARIANTS[name], DEVICE) is None
+
+
+@pytest.mark.parametrize("blocks", [65, 68, 71, 72])
+@pytest.mark.parametrize(("dtype", "axis"), [("bfloat16", 1), ("float32", 1), ("float32", 0)])
+def test_the_last_vector_of_maxima_is_written_whole(blocks, dtype, axis, loads_find_only_what_was_written):
+    shape = (2, 64 * blocks - 3 * (blocks % 2))[:: 1 if axis else -1]
+    config = ft.Config(block_kept=2, block_reduced=16, unroll=4, variant="split", split=2)
+    case = Case("topk", dtype, View.dense(*shape), (axis,), options={"k": 3}, config=config)
+    assert verify.fault_of(case, DEVICE) is None
 
 
 _SMALL_TILES = {"block_kept": 2, "block_reduced": 4, "unroll": 2}

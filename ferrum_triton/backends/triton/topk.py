@@ -14,7 +14,7 @@ from ...core.config import Config
 from ...core.dtypes import DType
 from ...core.errors import ConfigError
 from ...core.plan import UNIT, Dim, Plan
-from ...kernels.maxima import BLOCK, Ranked, maxima_op
+from ...kernels.maxima import BLOCK, PITCH, Ranked, maxima_op
 from ...kernels.monoids import Reduction
 from ...kernels.tiles import Operand, Shape, Strides, Tile
 from ...kernels.topk import PARTS, Best, Choice, Level, choose_best
@@ -169,7 +169,7 @@ class TopKProgram(TritonProgram):
         if _has_logits(call) and not lengths[1:]:
             self._add_pass(rows, config, None, ())
         for length in lengths[1:]:
-            pitch = align_up(length, _VECTOR)
+            pitch = align_up(length, PITCH.value)
             maxima = self.workspace(rows.plan.kept_count * pitch, _stored(call))
             read, below = _as_read(problem), None
             if levels[1:]:
