@@ -24,7 +24,6 @@ from .placeholders import Fixed, Leaf, Pointer, map_leaves
 from .tiling import WARP
 
 _FIRST_WITH_OVERLAP = 90  # the compute capability that has programmatic dependent launch
-_MOST_PROGRAMS_WITH_OVERLAP = 2**16  # every program pays a little for it, and a launch gains it once
 _PROGRAM_REGISTERS = 65536
 
 _lock = threading.RLock()  # each kernel is compiled once, and the interpreter is not safe across threads
@@ -59,7 +58,7 @@ class Kernel:
         registers: int | None = None,
         cluster: int = 1,
     ) -> None:
-        self.overlaps = capability >= _FIRST_WITH_OVERLAP and programs <= _MOST_PROGRAMS_WITH_OVERLAP
+        self.overlaps = capability >= _FIRST_WITH_OVERLAP
         self.function, self.constants = function, (*map(pinned, constants), self.overlaps)
         self.programs, self.warps, self.cluster = programs, pinned(warps), cluster
         self.name: str = function.__name__
