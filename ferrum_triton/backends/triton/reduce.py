@@ -103,7 +103,7 @@ class ReduceProgram(TritonProgram):
             tiling.check_steps(config)
             whole = self.source(), outputs, counts(call), *walk
             self.add_launch(
-                reduce_slices, whole, compiled_in, tiling.tiles, registers=tiling.column_registers
+                reduce_slices, whole, compiled_in, tiling.tiles, registers=tiling.streaming_registers
             )
             return
 
@@ -117,7 +117,7 @@ class ReduceProgram(TritonProgram):
         partials = Partials(self.workspace(fields * field_bytes, UINT8), field_bytes, parts, read)
         first = self.source(), partials, out[0], *walk
         self.add_launch(
-            reduce_parts, first, compiled_in, tiling.tiles * parts, registers=tiling.column_registers
+            reduce_parts, first, compiled_in, tiling.tiles * parts, registers=tiling.streaming_registers
         )
         partials = partials._replace(parts=parts * read // plan.kept_count, results=plan.kept_count)
         add_merge(self, partials, self.results, counts(call), reduction)

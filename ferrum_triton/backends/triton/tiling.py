@@ -41,6 +41,8 @@ TRANSPOSED_LANES = 512  # of a large tile: 32 along x by 16 along the result. 12
 
 _WIDEST_PACKED = 64
 
+_HALVING = 1.15  # what a block of half the size costs, for each element
+
 _WORD_BYTES = 4  # what a shifted operand is loaded by
 
 # Past this a tile spills, and takes minutes to compile.
@@ -74,16 +76,18 @@ class Tiling:
         return tile.unroll * tile.outer * tile.reduced * tile.inner * tile.vector // (WARP * self.warps)
 
     @property
-    def column_registers(self) -> int | None:
+    def streaming_registers(self) -> int | None:
         """Columns need room for a step's loads. Where it can, this leaves room for four programs too."""
         call = self.problem.call
-        if not self.tile.columns:
-            return None
         held = self.held * call.primitive.streams
         plain = call.accumulator.size == 4 and not (
             call.has("mask") or call.has("softcap") or call.primitive.definition
         )
-        return 128 if plain and held <= 64 else ALL_REGISTERS
+        if self.tile.columns:
+            return 128 if plain and held <= 64 else ALL_REGISTERS
+        # Six programs must fit. Triton 3.9 gives these variances 105 registers, and they take 20% longer.
+        ends_unevenly = self.tile.ragged and _span_if_uneven("x", call.x, self.tile.vector)
+        return 80 if plain and held <= 32 and ends_unevenly and call.primitive.monoid == "moments" else None
 
     def cut(self, split: int) -> tuple[int, int]:
         """About `split` parts of a slice, or more if accuracy needs them, and the steps in each."""
@@ -226,7 +230,7 @@ def _inner_lanes(problem: Problem, kept: int, vector: int) -> int:
         outer = _TRANSPOSED_OUTER * (4 if kept >= TRANSPOSED_LANES and writes_much else 1)
         inner = min(inner, max(kept // min(outer, next_power_of_2(plan.outer_count)), 1))
         fewest = 8
-    while plan.outer_count >= kept and inner > fewest and less_padded(across, inner) < inner:
+    while plan.outer_count >= kept and inner > fewest and less_padded(across, inner, 2) < inner:
         inner //= 2  # lanes that would be padding take other rows instead
     return inner
 
@@ -335,10 +339,10 @@ def _check_held(held: int, config: Config) -> None:
         )
 
 
-def less_padded(count: int, block: int) -> int:
+def less_padded(count: int, block: int, halvings: int = 1) -> int:
     """Halves the block when that spares much padding, which costs as many instructions as data does."""
-    half = block // 2
-    return half if half and cdiv(count, block) * block > 1.15 * cdiv(count, half) * half else block
+    costs = [cdiv(count, block >> n) * (block >> n) * _HALVING**n for n in range(halvings + 1) if block >> n]
+    return block >> min(range(len(costs)), key=costs.__getitem__)
 
 
 def resident_vectors(needed: int) -> tuple[int, int]:

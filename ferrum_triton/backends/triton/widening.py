@@ -39,7 +39,8 @@ def _can_widen(problem: Problem) -> bool:
     array, size = call.arrays.get(anchor), call.x.dtype.size
     starts = [dim.stride(anchor) * size for dim in (*plan.outer, *plan.reduced[:-1])]
     aligned = common_power_of_2(VECTOR_BYTES, array.misalignment if array else 0, *starts) == VECTOR_BYTES
-    return aligned and len(merge_dims(dims)) == 1
+    pads_less = op.family == "reduce" and plan.inner.size * size <= _NARROW_BYTES  # though it stays shifted
+    return (aligned or pads_less) and len(merge_dims(dims)) == 1
 
 
 def widened(problem: Problem) -> Problem:

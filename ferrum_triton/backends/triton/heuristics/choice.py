@@ -7,7 +7,8 @@ from ..general import general_config
 from ..tiling import WARP, can_pack, is_light, streamed
 from ..widening import choose_as_read
 from .loads import THREADS, Loads, clamp, inner_lanes
-from .reductions import reduce_columns, reduce_rows
+from .reduce_columns import reduce_columns
+from .reduce_rows import reduce_rows
 from .softmax_columns import softmax_columns
 from .softmax_rows import softmax_rows
 

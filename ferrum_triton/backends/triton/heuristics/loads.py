@@ -4,13 +4,14 @@ import math
 from dataclasses import dataclass, replace
 
 from ....core.config import Config, Variant
-from ....layout.alignment import LINE_BYTES
+from ....layout.alignment import LINE_BYTES, VECTOR_BYTES
 from ....layout.strides import cdiv, next_power_of_2, previous_power_of_2
 from ...interface import Problem
 from ..tiling import MAX_STEPS, WARP, Tiling, allowed_workspace, fit, less_padded
 from ..vectors import fit_vectors
 
 THREADS = 128
+CORE_THREADS = 1024  # on each multiprocessor, which keep memory busy
 _LANE_BYTES = 64  # in flight per lane; more costs registers and gains nothing
 
 
@@ -74,9 +75,18 @@ def clamp(value: int, low: int, high: int) -> int:
 
 
 def inner_lanes(loads: Loads, lines: int = 1) -> int:
-    """Lanes for so many cache lines, or half as many where that divides the columns much better."""
+    """Lanes for so many cache lines, or fewer where that divides the columns much better."""
     lanes = min(lines * loads.line, next_power_of_2(loads.across))
-    return less_padded(loads.across, lanes) if lanes >= loads.line else lanes
+    halvings = 2 if lanes >= 2 * loads.line and loads.bytes < VECTOR_BYTES else 1  # narrow loads cost more
+    return less_padded(loads.across, lanes, halvings) if lanes >= loads.line else lanes
+
+
+def lanes_with_neighbours(loads: Loads) -> int | None:
+    """Where the inner dim is so short that the next slices share its sectors, a tile must take those too."""
+    beside = loads.problem.plan.outer[-1]
+    if not 0 < beside.x * loads.problem.call.x.dtype.size <= LINE_BYTES // 2:
+        return None
+    return min(4 * loads.line, next_power_of_2(loads.across * beside.size), THREADS)
 
 
 def most_parts(tiling: Tiling, state_bytes: int) -> int:

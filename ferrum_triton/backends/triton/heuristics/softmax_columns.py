@@ -9,8 +9,9 @@ from ....layout.strides import cdiv, next_power_of_2
 from ...interface import Problem
 from ..tiling import WARP, can_relay, fit, fits_mailboxes, less_padded, most_peers
 from ..widening import choose_as_read
-from .loads import THREADS, Loads, in_full_waves, most_parts
+from .loads import THREADS, Loads, in_full_waves, lanes_with_neighbours, most_parts
 
+_FEW_HELD = 8  # elements in a thread, with which programs end faster than they can be started
 _MOST_ROWS = 24  # in a lane that holds its columns, since each costs an address
 
 
@@ -52,17 +53,26 @@ def _resident_columns(problem: Problem) -> Config | None:
         if is_small and plan.inner.size >= THREADS:  # a thread to a column has no states to merge
             return Loads.of(problem, 2).config("resident", THREADS, 1, 1, THREADS)
     for limit, threads, strip_bytes in choices:
-        loads = Loads.aligned(problem, 2 * limit if along < 4 else limit)
-        if plan.inner.size >= WARP and (loads.bytes < 4 or along <= 32):
+        limit *= 2 if along < 4 else 1
+        loads = Loads.aligned(problem, limit)
+        if plan.inner.size >= min(4 * along, WARP) and (loads.bytes < 4 or along <= 32):
             loads = Loads.of(problem, limit)  # shifts cost less than addresses
         inner = min(max(strip_bytes // loads.bytes, 4), 16, next_power_of_2(loads.across))
         lanes = next_power_of_2(cdiv(along * loads.vector * call.accumulator.size, 4 * held))
         lanes = max(lanes, next_power_of_2(cdiv(along, _MOST_ROWS)))
-        if along > 4 and plan.inner.size * call.x.dtype.size < 8:  # or each store would touch 32 sectors
+        if (
+            along > 2
+            and plan.inner.size * call.x.dtype.size < SECTOR_BYTES
+            and (along > 4 or loads.across == 1)
+        ):
+            # or each store would touch 32 sectors
             lanes = max(lanes, 2)
         too_narrow = call.x.dtype.size == 4 and inner * loads.bytes < LINE_BYTES and inner < loads.across
         if lanes * inner <= threads and not (too_narrow and _shares_sectors(problem)):
-            return loads.config("resident", threads // lanes * (2 if along == 1 else 1), lanes, 1, threads)
+            columns = (
+                2 if lanes == 1 and (along == 1 or (loads.vector * along <= _FEW_HELD and not work)) else 1
+            )
+            return loads.config("resident", threads // lanes * columns, lanes, 1, threads)
     return None
 
 
@@ -77,6 +87,8 @@ def _clustered_columns(problem: Problem) -> Config | None:
         # Past four, more peers cost more than fuller ones do.
         is_short = problem.plan.reduced_count <= 2 * most * THREADS // loads.line
         choices = [(loads.line, most // 2 if is_short else most), (8, most)]
+        if is_short and arrays > 1 and loads.vector == 4 and not problem.call.primitive.fused:
+            choices[0] = 2 * loads.line, most  # 2 to 8% faster where rows lie 512 KiB apart, and else as fast
     for lanes, rows in choices:
         inner = min(lanes, next_power_of_2(loads.across))
         inner = less_padded(loads.across, inner) if inner > 16 else inner
@@ -105,6 +117,7 @@ def _split_columns(problem: Problem) -> Config:
     loads = Loads.aligned(problem, 4)
     widest = THREADS if loads.bytes <= 4 or _shares_sectors(problem) else 2 * loads.line
     inner = less_padded(loads.across, min(widest, next_power_of_2(loads.across)))
+    inner = lanes_with_neighbours(loads) or inner
     unroll = 8 if problem.call.primitive.streams > 1 or problem.call.accumulator is not FLOAT32 else 16
     config = loads.config("stream", inner, THREADS // inner, unroll, THREADS)
     return in_full_waves(problem, config, 4 if loads.bytes > 4 else 8)

@@ -30,7 +30,7 @@ def add_split(
     strides = Strides(dense_strides([dim.size for dim in (*plan.outer, plan.inner)])[:-1], 1, ())
     lead = (0,) if tile.kept_vector > 1 and plan.inner.size % tile.vector == 0 else ()
     shared = visit(tiling), States(Operand(workspace, strides, lead), grains, parts)
-    launch = partial(program.add_launch, constants=(op, tile), registers=tiling.column_registers)
+    launch = partial(program.add_launch, constants=(op, tile), registers=tiling.streaming_registers)
 
     launch(rowwise.rowwise_fold_parts, shared, programs=tiling.tiles * parts)
     if parts <= tile.reduced and steps < _LONG_PART and copies == 1:  # a third launch would not repay
