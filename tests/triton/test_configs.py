@@ -126,6 +126,25 @@ def test_columns_that_share_a_sector_share_a_tile_though_their_results_lie_apart
     assert program.tiling.tile.outer >= 16
 
 
+def test_a_long_softmax_takes_columns_that_share_a_sector_into_one_tile():
+    x = shaped(37352, 172, 4)[..., :3]
+    assert program_of(problem_of(ft.softmax, x, 0)).tiling.tile.outer >= 16
+
+
+@pytest.mark.parametrize("fn", [ft.mean, ft.var])
+@pytest.mark.parametrize(("kept", "run", "pitch"), [(992, 14, 14), (43, 13, 16), (15, 8, 8)])
+def test_few_slices_of_short_runs_are_read_beside_their_neighbours(fn, kept, run, pitch):
+    x = shaped(2**26 // (kept * pitch), kept, pitch)[..., :run]
+    program = program_of(problem_of(fn, x, (0, 2)))
+    assert program.tiling.tile.outer >= 8
+    assert program.launches[0].programs >= GPUS[90].cores
+
+
+def test_a_narrow_matrix_is_widened_wherever_it_starts():
+    program = program_of(problem_of(ft.sum, shaped(2**20, 72), 0, misalignment=14))
+    assert program.plan.inner.size == 8 * 72
+
+
 def test_a_gpu_with_no_clusters_says_so():
     with pytest.raises(ft.ConfigError, match="which A100 lacks"):
         program_of(

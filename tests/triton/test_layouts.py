@@ -125,6 +125,13 @@ def test_tall_columns_are_read_several_rows_wide(fn, shape):
     under(TALL).check(fn, host.random(shape), -2)
 
 
+@pytest.mark.parametrize("offset", [1, 6])
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+@pytest.mark.parametrize("fn", [ft.sum, ft.var, ft.logsumexp])
+def test_tall_columns_that_start_inside_a_vector(fn, dtype, offset):
+    under(TALL).check(fn, offset_by(offset, host.random((1024, 6), dtype)), 0)
+
+
 @pytest.mark.parametrize("fn", [ft.mean, ft.softmax])
 @pytest.mark.parametrize("mask_shape", [(1024, 3), (1024, 1), (3,)])
 def test_tall_columns_with_a_mask(fn, mask_shape):
