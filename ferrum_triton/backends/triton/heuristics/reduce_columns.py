@@ -128,7 +128,5 @@ def _spread_strips(loads: Loads, config: Config) -> Config:
         return spread(problem, config, _SHIFTED, least_steps=8)
     if MAX_STEPS < tiling.steps <= 2 * MAX_STEPS and tiling.tiles > 2 * cores and config.unroll <= 8:
         config = replace(config, unroll=2 * config.unroll)  # 6% faster than a split for accuracy's sake
-    per_core = (
-        _BYTES if problem.call.x.dtype.size == 1 else _STRADDLING if _wants_width(loads) else _WHOLE_VECTORS
-    )
-    return spread(problem, config, per_core, least_steps=4)
+    per_core = _STRADDLING if _wants_width(loads) else _WHOLE_VECTORS
+    return spread(problem, config, _BYTES if problem.call.x.dtype.size == 1 else per_core, least_steps=4)

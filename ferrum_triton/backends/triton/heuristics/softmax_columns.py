@@ -60,19 +60,12 @@ def _resident_columns(problem: Problem) -> Config | None:
         inner = min(max(strip_bytes // loads.bytes, 4), 16, next_power_of_2(loads.across))
         lanes = next_power_of_2(cdiv(along * loads.vector * call.accumulator.size, 4 * held))
         lanes = max(lanes, next_power_of_2(cdiv(along, _MOST_ROWS)))
-        if (
-            along > 2
-            and plan.inner.size * call.x.dtype.size < SECTOR_BYTES
-            and (along > 4 or loads.across == 1)
-        ):
-            # or each store would touch 32 sectors
-            lanes = max(lanes, 2)
+        if plan.inner.size * call.x.dtype.size < SECTOR_BYTES and along > (2 if loads.across == 1 else 4):
+            lanes = max(lanes, 2)  # or each store would touch 32 sectors
         too_narrow = call.x.dtype.size == 4 and inner * loads.bytes < LINE_BYTES and inner < loads.across
         if lanes * inner <= threads and not (too_narrow and _shares_sectors(problem)):
-            columns = (
-                2 if lanes == 1 and (along == 1 or (loads.vector * along <= _FEW_HELD and not work)) else 1
-            )
-            return loads.config("resident", threads // lanes * columns, lanes, 1, threads)
+            holds_few = lanes == 1 and (along == 1 or (loads.vector * along <= _FEW_HELD and not work))
+            return loads.config("resident", threads // lanes * (2 if holds_few else 1), lanes, 1, threads)
     return None
 
 
