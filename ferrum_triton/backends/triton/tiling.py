@@ -77,7 +77,7 @@ class Tiling:
 
     @property
     def streaming_registers(self) -> int | None:
-        """Columns need room for a step's loads. Where it can, this leaves room for four programs too."""
+        """A thread's limit. Columns need room for a step's loads, and if possible for four programs."""
         call = self.problem.call
         held = self.held * call.primitive.streams
         plain = call.accumulator.size == 4 and not (

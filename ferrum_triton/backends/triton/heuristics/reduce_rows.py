@@ -7,9 +7,7 @@ from ...interface import Problem
 from ..tiling import WARP, is_light, less_padded
 from .loads import CORE_THREADS, THREADS, Loads, clamp, spread
 
-_SHORT_ROW_BYTES = range(
-    65, 321
-)  # an argmax of 86 halves is at 1.18 of the floor as such a row, and else 1.81
+_SHORT_ROW_BYTES = 320  # an argmax of 86 halves is at 1.18 of the floor as such a row, and else at 1.81
 _BYTES_PER_LANE = 96  # of a short row. A ragged one takes twice that: 1.50 of the floor, from 2.02
 _FEWEST_SHIFTED = 4  # elements in a row; three are read singly in 55% of the time
 _STEPS_PER_MERGE = 4  # that a lane takes, where its state costs a merge. With 2, a logsumexp takes 9% longer
@@ -35,7 +33,7 @@ def _short_rows(problem: Problem, loads: Loads) -> Config | None:
         is_shifted = loads.uneven and not loads.ragged and loads.along > 1
         return loads.config("stream", THREADS, 1, 2, 2 * WARP) if is_shifted else None
     row_bytes = plan.reduced_count * problem.call.x.dtype.size
-    if not _SHORT_ROW_BYTES.start <= row_bytes < _SHORT_ROW_BYTES.stop:
+    if not LINE_BYTES // 2 < row_bytes <= _SHORT_ROW_BYTES:
         return None
     aligned = Loads.aligned(problem)
     loads = aligned if aligned.bytes >= 4 else loads
