@@ -20,7 +20,7 @@ from .stats import STATS_FINISHES, STATS_MONOIDS, fold_terms
 from .tiles import REDUCED_AXIS, UNROLL_AXIS, VECTOR_AXIS, Operand, Site, Slices, axis_range, coordinates
 
 BLOCK = tl.constexpr(64)  # so that the maxima take 1.6% of the input's memory
-PITCH = tl.constexpr(8)  # a slice's maxima take a multiple of this
+PARTS = tl.constexpr(8)  # the vectors in a block, and the elements in a vector
 
 
 class Ranked(NamedTuple):
@@ -90,9 +90,9 @@ def _store_maxima(
         place, first = tl.min(place, UNROLL_AXIS, keep_dims=True), tl.min(first, UNROLL_AXIS, keep_dims=True)
     block, stores = place // BLOCK, first & (BLOCK - 1) == 0
     STEP: tl.constexpr = TILE.step * (1 if TILE.columns else TILE.vector)
-    if not TILE.interior or BLOCK * PITCH > STEP:
+    if not TILE.interior or BLOCK * PARTS > STEP:
         lane, last = axis_range(TILE.reduced, REDUCED_AXIS) % LANES, (site.length - 1) // BLOCK
-        fills = site.slices.valid & (block == last) & (lane > 0) & (last % PITCH + lane < PITCH)
+        fills = site.slices.valid & (block == last) & (lane > 0) & (last % PARTS + lane < PARTS)
         block, blocks, stores = block + lane, tl.where(lane == 0, blocks, 0), stores | fills
     pointers = slice_pointers(maxima, site.slices, TILE) + block
     store_tile(pointers, narrow(blocks, pointers.dtype.element_ty), stores)

@@ -16,7 +16,7 @@ import triton.language as tl
 from .coalescing import load_tile, store_tile
 from .compiled_in import CompiledIn
 from .launch_order import take_turn
-from .maxima import Ranked, scores_of
+from .maxima import PARTS, Ranked, scores_of
 from .memory import load
 from .monoids import Reduction
 from .numerics import maximum, narrow, widen, widen_vectors
@@ -34,8 +34,6 @@ from .tiles import (
     locate_slices,
     slice_offsets,
 )
-
-PARTS = tl.constexpr(8)  # the vectors in a block, and the elements in a vector
 
 
 @dataclass(frozen=True, repr=False)

@@ -14,10 +14,10 @@ from ...core.config import Config
 from ...core.dtypes import DType
 from ...core.errors import ConfigError
 from ...core.plan import UNIT, Dim, Plan
-from ...kernels.maxima import BLOCK, PITCH, Ranked, maxima_op
+from ...kernels.maxima import BLOCK, PARTS, Ranked, maxima_op
 from ...kernels.monoids import Reduction
 from ...kernels.tiles import Operand, Shape, Strides, Tile
-from ...kernels.topk import PARTS, Best, Choice, Level, choose_best
+from ...kernels.topk import Best, Choice, Level, choose_best
 from ...layout.alignment import align_up
 from ...layout.strides import cdiv, next_power_of_2, previous_power_of_2
 from ..interface import Problem
@@ -169,7 +169,7 @@ class TopKProgram(TritonProgram):
         if _has_logits(call) and not lengths[1:]:
             self._add_pass(rows, config, None, ())
         for length in lengths[1:]:
-            pitch = align_up(length, PITCH.value)
+            pitch = align_up(length, _VECTOR)
             maxima = self.workspace(rows.plan.kept_count * pitch, _stored(call))
             read, below = _as_read(problem), None
             if levels[1:]:

@@ -81,12 +81,16 @@ def inner_lanes(loads: Loads, lines: int = 1) -> int:
     return less_padded(loads.across, lanes, halvings) if lanes >= loads.line else lanes
 
 
+def has_neighbours(problem: Problem) -> bool:
+    """Whether the next slices lie so near that they share sectors with these, and so should share a tile."""
+    return 0 < problem.plan.outer[-1].x * problem.call.x.dtype.size <= LINE_BYTES // 2
+
+
 def lanes_with_neighbours(loads: Loads) -> int | None:
-    """Where the inner dim is so short that the next slices share its sectors, a tile must take those too."""
-    beside = loads.problem.plan.outer[-1]
-    if not 0 < beside.x * loads.problem.call.x.dtype.size <= LINE_BYTES // 2:
+    """The lanes across the columns of such a tile, or None."""
+    if not has_neighbours(loads.problem):
         return None
-    return min(4 * loads.line, next_power_of_2(loads.across * beside.size), THREADS)
+    return min(4 * loads.line, next_power_of_2(loads.across * loads.problem.plan.outer[-1].size), THREADS)
 
 
 def most_parts(tiling: Tiling, state_bytes: int) -> int:

@@ -5,7 +5,7 @@ from ....layout.alignment import LINE_BYTES
 from ....layout.strides import cdiv, next_power_of_2, previous_power_of_2
 from ...interface import Problem
 from ..tiling import WARP, is_light, less_padded
-from .loads import CORE_THREADS, THREADS, Loads, clamp, spread
+from .loads import CORE_THREADS, THREADS, Loads, clamp, has_neighbours, spread
 
 _SHORT_ROW_BYTES = 320  # an argmax of 86 halves is at 1.18 of the floor as such a row, and else at 1.81
 _BYTES_PER_LANE = 96  # of a short row. A ragged one takes twice that: 1.50 of the floor, from 2.02
@@ -20,7 +20,7 @@ _MANY_WAVES = 128  # so that the last one's idle cores do not show
 def _lies_across(problem: Problem) -> bool:
     """Whether a slice is short runs, each of which lies beside those of the neighbouring slices."""
     plan, beside = problem.plan, problem.plan.outer[-1]
-    is_near = plan.fast.size <= beside.x <= LINE_BYTES // 2 // problem.call.x.dtype.size
+    is_near = has_neighbours(problem) and beside.x >= plan.fast.size
     return len(plan.reduced) > 1 and is_near and beside.size >= 4
 
 

@@ -41,7 +41,7 @@ def _registers(tiling: Tiling) -> int | None:
     if not (tile.columns and tiling.x_lines_up) or call.has("mask") or call.primitive.streams > 1:
         return None
     if call.x.dtype.size == 2 and tile.peers > 1 and 96 < held <= 128:
-        return 168  # so that three programs fit. Halves gain up to 22%, where floats would spill
+        return 168  # so that three programs fit. Halves gain up to 22%, where floats lose
     return None
 
 
